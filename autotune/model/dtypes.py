@@ -1,0 +1,64 @@
+"""Element types, and the spellings that users give them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from autotune.errors import unknown
+
+
+@dataclass(frozen=True)
+class DType:
+    name: str
+    numpy: np.dtype[Any]
+    ctype: str
+    """The CUDA C++ type."""
+    precision: int = 0
+    """Significand bits, the implicit one included; 0 for integers."""
+    header: str = ""
+    """The CUDA header that declares `ctype`, if it needs one."""
+
+    @property
+    def size(self) -> int:
+        return self.numpy.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.precision > 0
+
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        DType("int8", np.dtype(np.int8), "signed char"),
+        DType("int16", np.dtype(np.int16), "short"),
+        DType("int32", np.dtype(np.int32), "int"),
+        DType("int64", np.dtype(np.int64), "long long"),
+        DType("float16", np.dtype(np.float16), "__half", 11, "cuda_fp16.h"),
+        DType("bfloat16", np.dtype(ml_dtypes.bfloat16), "__nv_bfloat16", 8, "cuda_bf16.h"),
+        DType("float32", np.dtype(np.float32), "float", 24),
+        DType("float64", np.dtype(np.float64), "double", 53),
+    )
+}
+
+_ALIASES = {
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)},
+    "bf16": "bfloat16",
+    "half": "float16",
+    "float": "float32",
+    "single": "float32",
+    "double": "float64",
+    "int": "int32",
+}
+
+
+def parse_dtype(text: str) -> DType:
+    """Reads `bfloat16`, `BF16` or `torch.bfloat16` alike."""
+    spelling = text.strip().lower().rpartition(".")[2]
+    name = _ALIASES.get(spelling, spelling)
+    if name not in DTYPES:
+        raise unknown("dtype", text, DTYPES)
+    return DTYPES[name]

@@ -1,0 +1,32 @@
+"""A family of kernels: a template, a parameter space and a plan."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from autotune.model.device import Device
+from autotune.model.plan import Config, Plan, Scalar, collecting_guards
+from autotune.model.problem import Problem
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    operation: str
+    """The name of the operation that its kernels compute."""
+    template: Path
+    plan: Callable[[Problem, Config, Device], Plan]
+    """Derives every size of the launch, and rules out illegal configs with `require()`."""
+    space: Mapping[str, Sequence[Scalar]] = field(default_factory=dict)
+    """The values to try for each parameter."""
+    starts: Sequence[Config] = ()
+    """Configs that are usually good; the search tries the legal ones first."""
+    level: int = 0
+    """Its rung on the ladder from naive to fastest. Higher rungs are tried sooner."""
+
+
+def make_plan(family: Family, problem: Problem, config: Config, device: Device) -> Plan:
+    """The family's plan with its guards attached. Raises `IllegalConfigError`."""
+    with collecting_guards() as guards:
+        plan = family.plan(problem, config, device)
+    return replace(plan, guards=(*plan.guards, *guards))

@@ -1,0 +1,109 @@
+"""An operation: what a kernel must compute, and what it is measured against."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+from numpy.typing import NDArray
+
+from autotune.errors import AutotuneError, unknown
+from autotune.model.dtypes import DType, parse_dtype
+from autotune.model.family import Family
+from autotune.model.problem import Problem, format_shape, parse_shape
+from autotune.model.symbolic import Expr, Size, evaluate
+from autotune.model.tolerance import Tolerance
+
+Addresses: TypeAlias = Mapping[str, int]
+"""Buffer names to device addresses."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A dense row-major buffer that the operation reads, writes, or updates in place."""
+
+    name: str
+    shape: Sequence[Size]
+    dtype: DType
+    role: Literal["in", "out", "inout"] = "in"
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return tuple(evaluate(size, {}) for size in self.shape)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.extents)
+
+    @property
+    def nbytes(self) -> int:
+        return self.count * self.dtype.size
+
+    @property
+    def is_read(self) -> bool:
+        return self.role != "out"
+
+    @property
+    def is_written(self) -> bool:
+        return self.role != "in"
+
+
+class PeerUnavailableError(Exception):
+    """A vendor library is missing, or does not take the problem."""
+
+
+@dataclass(frozen=True)
+class LibraryPeer:
+    """A vendor routine to time the winners against."""
+
+    name: str
+    prepare: Callable[[Problem], Callable[[Addresses, int], None]]
+    """Returns a function that enqueues the routine, given the buffers and a stream handle."""
+    workspace_bytes: int = 0
+    """The size of the buffer named `workspace` that it is given."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    dims: Sequence[str]
+    dtypes: Sequence[str]
+    tensors: Callable[[Problem], Sequence[Tensor]]
+    reference: Callable[..., Mapping[str, NDArray[Any]]]
+    """`reference(problem, **inputs)` in NumPy, giving each output by name.
+
+    Floating-point inputs arrive as float64, unless the tolerance is bitwise.
+    """
+    tolerance: Callable[[Problem], Tolerance]
+    flops: Callable[[Problem], Size] = lambda problem: 0
+    layouts: Sequence[str] = ("nn",)
+    reference_kernel: Family | None = None
+    """The reference again, for the GPU, writing the types that `reference` would.
+
+    It is checked against NumPy on a subset of the indices of each dimension that the outputs have,
+    so those must be independent of each other, as they are in any tensor contraction.
+    """
+    peers: Sequence[Family | LibraryPeer] = ()
+    """The fastest of these is the baseline. A family enters with each of its starting configs."""
+
+    def problem(self, shape: str | Sequence[int], dtype: str, layout: str = "nn") -> Problem:
+        """Checks what a user asked for."""
+        sizes, element, layout = parse_shape(shape), parse_dtype(dtype), layout.strip().lower()
+        if len(sizes) != len(self.dims):
+            raise AutotuneError(
+                f"bad shape {format_shape(sizes)!r}: {self.name} takes {' x '.join(self.dims)}"
+            )
+        if element.name not in self.dtypes:
+            raise AutotuneError(f"{self.name} takes {', '.join(self.dtypes)}, not {element.name}")
+        if layout not in self.layouts:
+            raise unknown(f"{self.name} layout", layout, self.layouts)
+        return Problem(self.name, sizes, element, layout)
+
+    def symbolic(self, problem: Problem) -> Problem:
+        """The problem with its dimensions left open."""
+        return replace(problem, shape=tuple(Expr(dim) for dim in self.dims))
+
+    def work(self, problem: Problem) -> tuple[int, int]:
+        """The arithmetic operations, and the fewest bytes that must move."""
+        moved = sum(t.nbytes * (t.is_read + t.is_written) for t in self.tensors(problem))
+        return evaluate(self.flops(problem), {}), moved

@@ -1,0 +1,130 @@
+"""The one definition of a launch, which every runner and exporter reads."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, is_dataclass
+from typing import Any, TypeAlias
+
+from autotune.model import symbolic
+from autotune.model.symbolic import Expr, Size
+
+Scalar: TypeAlias = int | float | str
+Config: TypeAlias = Mapping[str, Any]
+"""Parameter names to scalars."""
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A TMA descriptor of a dense row-major buffer, passed to the kernel by value."""
+
+    buffer: str
+    element_bytes: int
+    shape: Sequence[Size]
+    box: Sequence[int]
+    """The part that one copy moves. Like `shape`, outermost dimension first."""
+    swizzle_bytes: int = 0
+
+
+Argument: TypeAlias = str | int | float | Expr | TensorMap | Sequence[Size]
+"""A buffer's name, a number, a tensor map, or the members of a vector such as `int2`."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    entry: str
+    grid: Sequence[Size]
+    block: Sequence[Size]
+    args: Sequence[Argument]
+    shared: Size = 0
+    """Bytes of dynamic shared memory."""
+
+
+@dataclass(frozen=True)
+class Memset:
+    """Sets every byte of a tensor or workspace."""
+
+    buffer: str
+    byte: int = 0
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A condition that can only be decided once dimensions and pointers are known."""
+
+    condition: Expr
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: Sequence[Launch | Memset]
+    constants: Mapping[str, Scalar] = field(default_factory=dict)
+    """What the template sees beside the config. They never depend on a dimension."""
+    workspaces: Mapping[str, Size] = field(default_factory=dict)
+    """Scratch buffers and their sizes in bytes. They start out holding garbage."""
+    guards: Sequence[Guard] = ()
+    """Filled in from the `require()` calls that could not be decided."""
+
+    @property
+    def entries(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(step.entry for step in self.steps if isinstance(step, Launch)))
+
+    def to_json(self) -> str:
+        return json.dumps(self, default=_encode, separators=(",", ":"))
+
+    @staticmethod
+    def from_json(text: str) -> "Plan":
+        plan: Plan = json.loads(text, object_hook=_decode)
+        return plan
+
+
+_PLAN_TYPES = {kind.__name__: kind for kind in (Plan, Launch, Memset, TensorMap, Guard)}
+# No template variable or buffer can have this name, so it marks our own objects.
+_TYPE_KEY = "@type"
+
+
+def _encode(value: object) -> Any:
+    if isinstance(value, Expr):
+        return {_TYPE_KEY: "Expr", "tree": symbolic.to_data(value)}
+    if is_dataclass(value):
+        return {_TYPE_KEY: type(value).__name__, **vars(value)}
+    raise TypeError(f"a plan cannot hold {value!r}")
+
+
+def _decode(fields: dict[str, Any]) -> Any:
+    kind = fields.pop(_TYPE_KEY, None)
+    if kind == "Expr":
+        return symbolic.from_data(fields["tree"])
+    return _PLAN_TYPES[kind](**fields) if kind else fields
+
+
+class IllegalConfigError(Exception):
+    """A config cannot serve a problem on a device; the message says why."""
+
+
+_guards: ContextVar[list[Guard]] = ContextVar("guards")
+
+
+@contextmanager
+def collecting_guards() -> Iterator[list[Guard]]:
+    guards: list[Guard] = []
+    token = _guards.set(guards)
+    try:
+        yield guards
+    finally:
+        _guards.reset(token)
+
+
+def require(condition: bool | Expr, why: str) -> None:
+    """Rules a config out, with a reason, unless `condition` holds."""
+    if isinstance(condition, Expr):
+        _guards.get().append(Guard(condition, why))
+    elif not condition:
+        raise IllegalConfigError(why)
+
+
+def address(buffer: str) -> Expr:
+    """A buffer's address, for alignment guards: `require(address("a") % 16 == 0, ...)`."""
+    return Expr(f"{buffer}_address")

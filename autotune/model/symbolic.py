@@ -1,0 +1,127 @@
+"""Integer expressions over run-time values, which evaluate in Python and print as C++.
+
+A family's `plan()` is written once. Given numbers it computes numbers; given symbols, the same
+arithmetic builds an `Expr`, so that one plan can describe every shape that a kernel serves.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias, overload
+
+Size: TypeAlias = "int | Expr"
+
+_OPERATORS: dict[str, Callable[..., int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "select": lambda condition, chosen, otherwise: chosen if condition else otherwise,
+}
+
+
+class UntraceableError(TypeError):
+    """Python needed the value of a dimension that is only known at run time."""
+
+
+def _binary(op: str) -> Callable[[Expr, Size], Expr]:
+    return lambda self, other: Expr(op, (self, other))
+
+
+def _reflected(op: str) -> Callable[[Expr, Size], Expr]:
+    return lambda self, other: Expr(op, (other, self))
+
+
+@dataclass(frozen=True, eq=False)
+class Expr:
+    """An operator applied to operands or, without operands, the symbol named `op`."""
+
+    op: str
+    operands: tuple[Size, ...] = ()
+
+    __add__, __radd__ = _binary("+"), _reflected("+")
+    __sub__, __rsub__ = _binary("-"), _reflected("-")
+    __mul__, __rmul__ = _binary("*"), _reflected("*")
+    __floordiv__, __rfloordiv__ = _binary("//"), _reflected("//")
+    __mod__, __rmod__ = _binary("%"), _reflected("%")
+    __lt__, __le__, __gt__, __ge__ = _binary("<"), _binary("<="), _binary(">"), _binary(">=")
+    __eq__, __ne__ = _binary("=="), _binary("!=")  # type: ignore[assignment]
+
+    def __neg__(self) -> Expr:
+        return 0 - self
+
+    def __bool__(self) -> bool:
+        raise UntraceableError(f"{self} is a run-time value: use require() or select(), not `if`")
+
+    def __str__(self) -> str:
+        return to_cpp(self)
+
+
+@overload
+def cdiv(dividend: int, divisor: int) -> int: ...
+@overload
+def cdiv(dividend: Size, divisor: Size) -> Size: ...
+def cdiv(dividend: Size, divisor: Size) -> Size:
+    """Division by a positive number, rounded up."""
+    return (dividend + (divisor - 1)) // divisor
+
+
+def select(condition: bool | Expr, chosen: Size, otherwise: Size) -> Size:
+    """`chosen if condition else otherwise`, for conditions on dimensions."""
+    if isinstance(condition, Expr):
+        return Expr("select", (condition, chosen, otherwise))
+    return chosen if condition else otherwise
+
+
+def minimum(first: Size, second: Size) -> Size:
+    """`min()`, for dimensions."""
+    return select(first < second, first, second)
+
+
+def evaluate(size: Size, values: Mapping[str, int]) -> int:
+    if not isinstance(size, Expr):
+        return size
+    if not size.operands:
+        return values[size.op]
+    return int(_OPERATORS[size.op](*(evaluate(operand, values) for operand in size.operands)))
+
+
+def to_cpp(size: Size) -> str:
+    """C++ with the value that `evaluate` gives, where symbols are non-negative 64-bit integers."""
+    if not isinstance(size, Expr):
+        return str(int(size))
+    if not size.operands:
+        return size.op
+    if size.op == "select":
+        condition, chosen, otherwise = map(to_cpp, size.operands)
+        return f"({condition} ? 0LL + {chosen} : {otherwise})"
+    left, right = map(to_cpp, size.operands)
+    if size.op in ("//", "%") and _may_be_negative(size):
+        # C++ rounds quotients towards zero where Python rounds them down.
+        remainder = f"(({left} % {right} + {right}) % {right})"
+        return remainder if size.op == "%" else f"(({left} - {remainder}) / {right})"
+    return f"({left} {size.op.replace('//', '/')} {right})"
+
+
+def _may_be_negative(size: Size) -> bool:
+    if isinstance(size, Expr):
+        return size.op == "-" or any(map(_may_be_negative, size.operands))
+    return size < 0
+
+
+def to_data(size: Size) -> Any:
+    """A form that JSON can hold: a number, or `[op, *operands]`."""
+    return [size.op, *map(to_data, size.operands)] if isinstance(size, Expr) else size
+
+
+def from_data(data: Any) -> Size:
+    return Expr(data[0], tuple(map(from_data, data[1:]))) if isinstance(data, list) else int(data)

@@ -1,0 +1,42 @@
+"""How far an output may be from the reference."""
+
+import math
+from dataclasses import dataclass
+
+from autotune.model.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """On standard normal inputs, `|got - want| <= absolute + relative * |want|` everywhere.
+
+    Integer outputs are always compared exactly. With both bounds zero, so are all others: the
+    inputs are then random bits, NaNs among them, and the outputs must match bit for bit.
+    """
+
+    relative: float = 0.0
+    absolute: float = 0.0
+    exact_on_signs: bool = False
+    """Whether inputs of +1 and -1 must give the reference, rounded once to the output type."""
+
+    @property
+    def is_bitwise(self) -> bool:
+        return not (self.relative or self.absolute)
+
+    @staticmethod
+    def of_sum(dtype: DType, terms: int) -> "Tolerance":
+        """For outputs that each add up `terms` inputs or products of inputs, in any order.
+
+        Such a sum is about sqrt(terms) in size, and the rounding errors of its additions grow to
+        another sqrt(terms) times that. Ten times this estimate rejects a plain sequential sum less
+        than once in 10^12 elements. 16-bit types are added in float32 by tensor cores, which
+        truncate where others round; that is allowed four bits.
+        """
+        if not dtype.is_float:
+            return Tolerance()
+        sum_precision = 20 if dtype.size <= 2 else dtype.precision
+        return Tolerance(
+            relative=math.ldexp(1, 1 - dtype.precision),
+            absolute=math.ldexp(10 * terms, -sum_precision),
+            exact_on_signs=True,
+        )

@@ -1,0 +1,107 @@
+"""Variants, and what became of them when they were measured."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from autotune.model.plan import Config, Plan, Scalar
+
+
+class Status(StrEnum):
+    OK = "ok"
+    WRONG_RESULT = "wrong_result"
+    OUT_OF_BOUNDS = "out_of_bounds"
+    COMPILE_ERROR = "compile_error"
+    LAUNCH_ERROR = "launch_error"
+    CRASHED = "crashed"
+    TIMEOUT = "timeout"
+
+
+class VariantError(Exception):
+    """One variant failed. The run goes on."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(status, message)
+        self.status = status
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def config_key(config: Config) -> str:
+    """One spelling for each config: its identity, and the order that breaks ties."""
+    return json.dumps(dict(config), sort_keys=True)
+
+
+def format_config(config: Config) -> str:
+    return " ".join(f"{name}={value}" for name, value in sorted(config.items()))
+
+
+def hash_source(source: str) -> str:
+    return hashlib.sha256(source.encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that generating a source takes. Generating it again tells whether a result is stale."""
+
+    template: str
+    """Relative to the built-in templates, or absolute."""
+    constants: Mapping[str, Scalar]
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self), sort_keys=True)
+
+    @staticmethod
+    def from_json(text: str) -> "Recipe":
+        return Recipe(**json.loads(text))
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One config of one family, ready to compile and launch without the family at hand."""
+
+    family: str
+    config: Config
+    recipe: Recipe
+    source: str
+    """Self-contained: our headers are inlined."""
+    plan: Plan
+
+    @cached_property
+    def source_hash(self) -> str:
+        return hash_source(self.source)
+
+    @cached_property
+    def identity(self) -> tuple[str, str, str, str]:
+        """Equal for two variants exactly when a measurement of one holds for the other."""
+        return self.family, config_key(self.config), self.source_hash, self.plan.to_json()
+
+
+@dataclass(frozen=True)
+class Trial:
+    variant: Variant
+    toolchain: str
+    status: Status
+    message: str = ""
+    time_us: float | None = None
+    error: float | None = None
+    """The largest error seen, as a fraction of the tolerance."""
+    registers: int | None = None
+
+
+@dataclass(frozen=True)
+class Finalist:
+    """A trial that was verified again, and re-timed in turns with its rivals and the baseline."""
+
+    trial: Trial
+    time_us: float
+    spread: float
+    """The interquartile range of its timings, over their median."""
+    peer: str | None = None
+    peer_us: float | None = None
+    warning: str = ""

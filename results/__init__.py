@@ -1,0 +1,1 @@
+"""The winners and benchmark tables that ship with the package."""

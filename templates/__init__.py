@@ -1,0 +1,1 @@
+"""Built-in operations and kernel families: each family is NAME.py beside NAME.cu.j2."""

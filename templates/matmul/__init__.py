@@ -1,0 +1,1 @@
+"""Matrix multiplication: C[M,N] = A[M,K] B[K,N], row-major."""

@@ -1,0 +1,28 @@
+"""One thread per element of C, along a 1-D grid."""
+
+from autotune.model.device import Device
+from autotune.model.family import Family
+from autotune.model.plan import Config, Launch, Plan
+from autotune.model.problem import Problem
+
+from ..tiling import count_tiles, require_block, template_beside
+from .operands import arguments, operand_constants
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    m, n, _ = problem.shape
+    block = config["block"]
+    require_block(block)
+    grid = (count_tiles(1, m * n, 1, block),)
+    launch = Launch("matmul_linear", grid, (block,), arguments(problem))
+    return Plan([launch], operand_constants(problem))
+
+
+LINEAR = Family(
+    name="linear",
+    operation="matmul",
+    template=template_beside(__file__),
+    plan=plan,
+    space={"block": [32, 64, 96, 128, 192, 256, 384, 512, 768, 1024]},
+    starts=[{"block": 256}],
+)

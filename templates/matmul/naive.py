@@ -1,0 +1,28 @@
+"""One thread per element of C, in 2-D blocks."""
+
+from autotune.model.device import Device
+from autotune.model.family import Family
+from autotune.model.plan import Config, Launch, Plan
+from autotune.model.problem import Problem
+
+from ..tiling import count_tiles, require_block, template_beside
+from .operands import arguments, operand_constants
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    m, n, _ = problem.shape
+    width, height = config["block_x"], config["block_y"]
+    require_block(width * height)
+    grid = (count_tiles(m, n, height, width),)
+    launch = Launch("matmul_naive", grid, (width, height), arguments(problem))
+    return Plan([launch], operand_constants(problem))
+
+
+NAIVE = Family(
+    name="naive",
+    operation="matmul",
+    template=template_beside(__file__),
+    plan=plan,
+    space={"block_x": [8, 16, 32, 64, 128], "block_y": [1, 2, 4, 8, 16, 32]},
+    starts=[{"block_x": 32, "block_y": 8}],
+)

@@ -1,0 +1,30 @@
+"""How the matrices are stored, and what `operands.j2` needs to know about them."""
+
+from autotune.model.operation import Tensor
+from autotune.model.plan import Argument, Scalar
+from autotune.model.problem import Problem
+
+
+def tensors(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
+    """A `t` in the layout means that the operand is stored transposed: A as [K,M], B as [N,K]."""
+    m, n, k = problem.shape
+    return (
+        Tensor("a", (k, m) if problem.layout[0] == "t" else (m, k), problem.dtype),
+        Tensor("b", (n, k) if problem.layout[1] == "t" else (k, n), problem.dtype),
+        Tensor("c", (m, n), problem.dtype, "out"),
+    )
+
+
+def arguments(problem: Problem) -> tuple[Argument, ...]:
+    return ("a", "b", "c", *problem.shape)
+
+
+def operand_constants(problem: Problem) -> dict[str, Scalar]:
+    return {
+        "header": problem.dtype.header,
+        "element": problem.dtype.ctype,
+        # Unsigned sums wrap around, where signed overflow would be undefined.
+        "sum": "float" if problem.dtype.is_float else "unsigned",
+        "a_k_major": problem.layout[0] == "n",
+        "b_k_major": problem.layout[1] == "t",
+    }

@@ -1,0 +1,83 @@
+"""Block tiles in shared memory, warp tiles within them, and thread tiles in registers."""
+
+from autotune.model.device import Device
+from autotune.model.family import Family
+from autotune.model.plan import Config, Launch, Plan, address, require
+from autotune.model.problem import Problem
+
+from ..tiling import count_tiles, require_block, template_beside
+from .operands import arguments, operand_constants, tensors
+
+RUN = 4
+"""A thread's rows and columns come in runs of this many; it is also the tiles' padding."""
+REGISTER_FILE = 65536
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    m, n, _ = problem.shape
+    block_m, block_n, block_k = config["block_m"], config["block_n"], config["block_k"]
+    warp_m, thread_m, thread_n = config["warp_m"], config["thread_m"], config["thread_n"]
+    vector, buffers = config["vector"], 2 if config["double_buffer"] else 1
+
+    require(thread_m % RUN == 0 and thread_n % RUN == 0, "thread tiles come in multiples of 4")
+    require(warp_m % thread_m == 0 and 32 % (warp_m // thread_m) == 0, "a warp has 32 threads")
+    warp_n = 32 // (warp_m // thread_m) * thread_n
+    require(block_m % warp_m == 0 and block_n % warp_n == 0, "warp tiles must fill the block tile")
+    require(max(warp_m, warp_n) <= 4 * min(warp_m, warp_n), "the warp tile is too lopsided to pay")
+    threads = (block_m // thread_m) * (block_n // thread_n)
+    require_block(threads, static_shared=buffers * block_k * (block_m + block_n + 2 * RUN) * 4)
+
+    require(vector in (1, 2, 4) and block_k % 4 == 0, "vector is 1, 2 or 4, and 4 divides block_k")
+    for lines in (block_m, block_n):
+        require(lines * block_k % (threads * vector) == 0, "threads must share the loads evenly")
+    if vector > 1:
+        for tensor in tensors(problem):
+            require(tensor.shape[1] % vector == 0, "vector loads need rows that they divide")
+            aligned = address(tensor.name) % (vector * tensor.dtype.size) == 0
+            require(aligned, "vector loads need aligned matrices")
+
+    # Sums, two sets of fragments, the tile in flight, and about 16 for addresses.
+    in_flight = (block_m + block_n) * block_k // threads
+    registers = thread_m * thread_n + 2 * (thread_m + thread_n) + in_flight + 16
+    require(registers <= min(255, REGISTER_FILE // threads), "the tiles would spill registers")
+
+    derived = {
+        "warp_n": warp_n,
+        "threads": threads,
+        "resident_blocks": min(8, REGISTER_FILE // (threads * registers)),
+    }
+    grid = (count_tiles(m, n, block_m, block_n),)
+    launch = Launch("matmul_register_tiled", grid, (threads,), arguments(problem))
+    return Plan([launch], {**operand_constants(problem), **derived})
+
+
+SPACE = {
+    "block_m": [32, 64, 128, 256],
+    "block_n": [32, 64, 128, 256],
+    "block_k": [8, 16, 32],
+    "warp_m": [16, 32, 64],
+    "thread_m": [4, 8, 16],
+    "thread_n": [4, 8, 16],
+    "vector": [1, 4],
+    "double_buffer": [0, 1],
+}
+
+REGISTER_TILED = Family(
+    name="register_tiled",
+    operation="matmul",
+    template=template_beside(__file__),
+    plan=plan,
+    space=SPACE,
+    starts=[
+        dict(zip(SPACE, (*tiles, vector, 1), strict=True))
+        for vector in (4, 1)
+        for tiles in (
+            (128, 128, 8, 32, 8, 8),
+            (128, 256, 8, 64, 8, 16),
+            (128, 128, 8, 64, 16, 8),
+            (64, 64, 16, 32, 8, 4),
+            (32, 32, 32, 16, 4, 4),
+        )
+    ],
+    level=2,
+)

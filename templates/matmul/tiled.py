@@ -1,0 +1,31 @@
+"""Square tiles of A and B in shared memory."""
+
+from autotune.model.device import Device
+from autotune.model.family import Family
+from autotune.model.plan import Config, Launch, Plan
+from autotune.model.problem import Problem
+
+from ..tiling import count_tiles, require_block, require_whole_tiles, template_beside
+from .operands import arguments, operand_constants
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    m, n, k = problem.shape
+    tile = config["tile"]
+    require_block(tile * tile, static_shared=2 * tile * (tile + config["pad"]) * 4)
+    if not config["bounds_check"]:
+        require_whole_tiles(tile, m, n, k)
+    grid = (count_tiles(m, n, tile, tile),)
+    launch = Launch("matmul_tiled", grid, (tile, tile), arguments(problem))
+    return Plan([launch], operand_constants(problem))
+
+
+TILED = Family(
+    name="tiled",
+    operation="matmul",
+    template=template_beside(__file__),
+    plan=plan,
+    space={"tile": range(2, 33), "pad": [0, 1], "bounds_check": [0, 1]},
+    starts=[{"tile": 32, "pad": 0, "bounds_check": 1}, {"tile": 16, "pad": 0, "bounds_check": 1}],
+    level=1,
+)

@@ -1,0 +1,28 @@
+"""Launch rules that the families of every operation share."""
+
+from pathlib import Path
+
+from autotune.model.device import MAX_GRID, MAX_STATIC_SHARED, MAX_THREADS
+from autotune.model.plan import require
+from autotune.model.symbolic import Size, cdiv
+
+
+def template_beside(module_file: str) -> Path:
+    return Path(module_file).with_suffix(".cu.j2")
+
+
+def count_tiles(rows: Size, cols: Size, height: int, width: int) -> Size:
+    """How many tiles cover a matrix; `tiles.cuh` numbers them along a 1-D grid."""
+    tiles = cdiv(rows, height) * cdiv(cols, width)
+    require(tiles <= MAX_GRID[0], "the grid would have too many blocks")
+    return tiles
+
+
+def require_block(threads: int, static_shared: int = 0) -> None:
+    require(threads <= MAX_THREADS, f"a block has at most {MAX_THREADS} threads")
+    require(static_shared <= MAX_STATIC_SHARED, "the tiles exceed 48 KiB of shared memory")
+
+
+def require_whole_tiles(tile: int, *dimensions: Size) -> None:
+    for dimension in dimensions:
+        require(dimension % tile == 0, "without bounds checks the tile must divide the shape")

@@ -1,0 +1,45 @@
+"""The baseline: the same bytes copied in order, by the driver or by a kernel if that is faster."""
+
+from collections.abc import Callable
+
+from autotune.model.device import Device
+from autotune.model.family import Family
+from autotune.model.operation import Addresses, LibraryPeer, PeerUnavailableError
+from autotune.model.plan import Config, Launch, Plan
+from autotune.model.problem import Problem
+from autotune.model.symbolic import Size, cdiv, evaluate
+
+from ..tiling import template_beside
+
+
+def _bytes(problem: Problem) -> Size:
+    rows, cols = problem.shape
+    return rows * cols * problem.dtype.size
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    grid = (cdiv(_bytes(problem), 16 * config["block"] * config["packs"]),)
+    return Plan([Launch("copy", grid, (config["block"],), ("input", "output", _bytes(problem)))])
+
+
+def _prepare_memcpy(problem: Problem) -> Callable[[Addresses, int], None]:
+    from cuda.bindings.driver import cuMemcpyDtoDAsync
+
+    size = evaluate(_bytes(problem), {})
+
+    def enqueue(addresses: Addresses, stream: int) -> None:
+        (status,) = cuMemcpyDtoDAsync(addresses["output"], addresses["input"], size, stream)
+        if status:
+            raise PeerUnavailableError(f"cuMemcpyDtoDAsync returned {status.name}")
+
+    return enqueue
+
+
+COPY = Family(
+    name="copy",
+    operation="transpose",
+    template=template_beside(__file__),
+    plan=plan,
+    starts=[{"block": 256, "packs": 1}, {"block": 128, "packs": 2}, {"block": 256, "packs": 4}],
+)
+MEMCPY = LibraryPeer("copy", _prepare_memcpy)

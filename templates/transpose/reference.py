@@ -1,0 +1,19 @@
+"""The transpose that variants are compared with on the GPU."""
+
+from autotune.model.device import Device
+from autotune.model.family import Family
+from autotune.model.plan import Config, Launch, Plan
+from autotune.model.problem import Problem
+
+from ..tiling import count_tiles, template_beside
+from .words import word_constants
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    rows, cols = problem.shape
+    grid = (count_tiles(1, rows * cols, 1, 256),)
+    launch = Launch("transpose_reference", grid, (256,), ("input", "output", rows, cols))
+    return Plan([launch], word_constants(problem))
+
+
+REFERENCE = Family("reference", "transpose", template_beside(__file__), plan)

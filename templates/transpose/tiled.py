@@ -1,0 +1,42 @@
+"""Square tiles turned around in shared memory."""
+
+from autotune.model.device import Device
+from autotune.model.family import Family
+from autotune.model.plan import Config, Launch, Plan, require
+from autotune.model.problem import Problem
+
+from ..tiling import count_tiles, require_block, require_whole_tiles, template_beside
+from .words import word_constants
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    rows, cols = problem.shape
+    tile, rows_per_thread = config["tile"], config["rows_per_thread"]
+    require(tile % rows_per_thread == 0, "rows_per_thread must divide the tile")
+    block = (tile, tile // rows_per_thread)
+    require_block(block[0] * block[1], tile * (tile + config["pad"]) * problem.dtype.size)
+    if not config["bounds_check"]:
+        require_whole_tiles(tile, rows, cols)
+    grid = (count_tiles(rows, cols, tile, tile),)
+    launch = Launch("transpose_tiled", grid, block, ("input", "output", rows, cols))
+    return Plan([launch], word_constants(problem))
+
+
+TILED = Family(
+    name="tiled",
+    operation="transpose",
+    template=template_beside(__file__),
+    plan=plan,
+    space={
+        "tile": [*range(2, 33), 48, 64, 96, 128],
+        "pad": [0, 1],
+        "bounds_check": [0, 1],
+        "rows_per_thread": [1, 2, 4, 8, 16, 32],
+    },
+    starts=[
+        {"tile": tile, "pad": 1, "bounds_check": bounds_check, "rows_per_thread": rows}
+        for bounds_check in (0, 1)
+        for tile, rows in ((64, 8), (32, 8), (128, 32))
+    ],
+    level=1,
+)

@@ -1,0 +1,1 @@
+"""Compilers and runners: one pair for NVIDIA GPUs, one for the CPU."""

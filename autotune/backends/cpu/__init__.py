@@ -1,0 +1,1 @@
+"""Runs CUDA sources on the host, with real block semantics."""

@@ -1,0 +1,150 @@
+"""Runs kernels on the host, through the block scheduler in `scheduler.cpp`."""
+
+import _ctypes
+import contextlib
+import ctypes
+import mmap
+import os
+import platform
+import signal
+import tempfile
+import time
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from ctypes import byref, c_size_t, c_uint, c_void_p
+from pathlib import Path
+
+import numpy as np
+
+from autotune.backends.base import Action, Dim3, FaultError, Kernel, MisalignedError, Region
+from autotune.backends.cpu.compiler import HostCompiler
+from autotune.compiling.cache import Cache
+from autotune.model.device import H100, MAX_STATIC_SHARED, Device
+from autotune.model.plan import TensorMap
+from autotune.model.trial import Status, VariantError
+
+# Unmapped addresses on each side of a region.
+FENCE_BYTES = 2**34
+# As in scheduler.h.
+_MAX_PARAMETERS, _PARAMETER_SLOT = 64, 256
+
+
+class _Entry(ctypes.Structure):
+    _fields_ = (("invoke", c_void_p), ("count", c_size_t), ("sizes", c_size_t * _MAX_PARAMETERS))
+
+
+class CpuRunner:
+    stream_handle = 0
+
+    def __init__(self) -> None:
+        self.device = Device(
+            name=f"CPU ({platform.machine()})",
+            arch="cpu",
+            sm_count=1,
+            shared_bytes=H100.shared_bytes,
+            l2_bytes=0,
+            memory_bytes=os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE,
+        )
+        self._scheduler = _load_library(_scheduler_binary(), ctypes.RTLD_GLOBAL)
+        self._scheduler.static_shared_bytes.restype = c_size_t
+        self._regions = weakref.WeakSet[Region]()
+
+    def allocate(self, nbytes: int) -> Region:
+        size = -(-max(nbytes, 1) // mmap.PAGESIZE) * mmap.PAGESIZE
+        reserved = mmap.mmap(-1, size + 2 * FENCE_BYTES, flags=mmap.MAP_PRIVATE, prot=0)
+        region = Region(np.frombuffer(reserved, np.uint8).ctypes.data + FENCE_BYTES, size)
+        weakref.finalize(region, reserved.close)
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        if ctypes.CDLL(None).mprotect(c_void_p(region.address), c_size_t(size), access):
+            raise MemoryError(f"cannot allocate {nbytes:,} bytes")
+        self._regions.add(region)
+        return region
+
+    def set_bytes(self, address: int, byte: int, nbytes: int) -> None:
+        ctypes.memset(address, byte, nbytes)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        ctypes.memmove(target, source, nbytes)
+
+    def upload(self, address: int, data: bytes) -> None:
+        ctypes.memmove(address, data, len(data))
+
+    def download(self, address: int, nbytes: int) -> bytes:
+        return ctypes.string_at(address, nbytes)
+
+    def load(self, binary: bytes, entries: Sequence[str]) -> Mapping[str, Kernel]:
+        try:
+            library = _load_library(binary)
+        except OSError as error:  # A function that is declared but not defined.
+            raise VariantError(Status.COMPILE_ERROR, str(error).partition(": ")[2]) from None
+        return {entry: self._kernel(library, index) for index, entry in enumerate(entries)}
+
+    def _kernel(self, library: ctypes.CDLL, index: int) -> Kernel:
+        name = f"autotune_entry_{index}"
+        entry = _Entry.in_dll(library, name)
+        static_shared = self._scheduler.static_shared_bytes(byref(entry))
+        if static_shared > MAX_STATIC_SHARED:
+            raise VariantError(
+                Status.COMPILE_ERROR,
+                f"{static_shared} bytes of static shared memory exceed the limit of "
+                f"{MAX_STATIC_SHARED}",
+            )
+
+        def launch(grid: Dim3, block: Dim3, shared: int, arguments: bytes) -> None:
+            geometry, address = (c_uint * 6)(*grid, *block), c_size_t()
+            # Naming the library here keeps it loaded for as long as the kernel is held.
+            target = byref(_Entry.in_dll(library, name))
+            run = self._scheduler.run_grid
+            if caught := run(target, geometry, c_size_t(shared), arguments, byref(address)):
+                raise self._explain(signal.Signals(caught), address.value)
+
+        sizes = entry.sizes[: entry.count]
+        parameters = [(slot * _PARAMETER_SLOT, size) for slot, size in enumerate(sizes)]
+        return Kernel(parameters, launch, static_shared)
+
+    def _explain(self, caught: signal.Signals, address: int) -> FaultError:
+        if caught in (signal.SIGILL, signal.SIGTRAP):
+            return MisalignedError(Status.CRASHED, f"made a misaligned access ({caught.name})")
+        if any(-FENCE_BYTES <= address - r.address < r.nbytes + FENCE_BYTES for r in self._regions):
+            return FaultError(
+                Status.OUT_OF_BOUNDS, f"read or wrote outside its buffers ({caught.name})"
+            )
+        return FaultError(Status.CRASHED, f"the kernel faulted ({caught.name})")
+
+    def encode_tensor_map(self, tensor_map: TensorMap, address: int) -> bytes:
+        raise VariantError(Status.LAUNCH_ERROR, "the CPU device has no tensor maps")
+
+    def record(self, action: Action) -> Action:
+        return action
+
+    def time(self, actions: Sequence[Action]) -> list[float]:
+        times = []
+        for action in actions:
+            start = time.perf_counter()
+            action()
+            times.append((time.perf_counter() - start) * 1e6)
+        return times
+
+    def translating_faults(self) -> AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+
+def _scheduler_binary() -> bytes:
+    compiler, cache = HostCompiler.find(), Cache()
+    source = Path(__file__).with_name("scheduler.cpp").read_text()
+    key = compiler.cache_key(source, ())
+    binary = cache.get(key)
+    if binary is None:
+        binary = compiler.build(source)
+        cache.put(key, binary)
+    return binary
+
+
+def _load_library(binary: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
+    with tempfile.NamedTemporaryFile(suffix=".so") as file:
+        file.write(binary)
+        file.flush()
+        library = ctypes.CDLL(file.name, mode)
+    weakref.finalize(library, _ctypes.dlclose, library._handle)
+    return library

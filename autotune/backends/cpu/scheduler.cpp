@@ -1,0 +1,196 @@
+// Runs a grid one block at a time. Each thread of the block is a fiber that runs until it meets a
+// barrier, so a missing barrier gives a wrong result every time instead of now and then.
+#undef _FORTIFY_SOURCE  // It forbids jumping between stacks.
+#include "scheduler.h"
+
+#include <link.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+extern "C" {
+uint3 threadIdx, blockIdx, blockDim, gridDim;
+void* __tls_get_addr(size_t module_and_offset[2]);
+}
+
+namespace cuda_on_cpu {
+char* dynamic_shared;
+}
+
+namespace {
+using namespace cuda_on_cpu;
+
+constexpr unsigned MAX_THREADS = 1024, WARP = 32;
+constexpr size_t STACK_BYTES = 1 << 20, GUARD_BYTES = 1 << 16, DYNAMIC_SHARED_BYTES = 256 << 10;
+constexpr int FAULTS[] = {SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGFPE, SIGABRT};
+
+enum class State { READY, WAITS_FOR_WARP, WAITS_FOR_BLOCK, FINISHED };
+
+struct Fiber {
+  jmp_buf resume_point;
+  uint3 index;
+  State state;
+};
+
+Fiber fibers[MAX_THREADS], *running;
+unsigned fibers_started;
+jmp_buf scheduler;
+const Entry* kernel;
+const char* arguments;
+bool backwards;  // Flips with each launch, so that no order of threads or blocks can be relied on.
+
+sigjmp_buf escape;
+size_t fault_address;
+
+// _setjmp and _longjmp switch fibers without the system call that swapcontext makes.
+__attribute__((noinline)) void suspend(State state) {
+  running->state = state;
+  if (!_setjmp(running->resume_point)) _longjmp(scheduler, 1);
+}
+
+__attribute__((noinline)) void resume(Fiber& fiber) {
+  running = &fiber;
+  threadIdx = fiber.index;
+  if (!_setjmp(scheduler)) _longjmp(fiber.resume_point, 1);
+}
+
+void fiber_main() {
+  for (;;) {
+    suspend(State::FINISHED);
+    kernel->invoke(arguments);
+  }
+}
+
+char* map_guarded(size_t bytes) {
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  char* base = static_cast<char*>(mmap(nullptr, bytes + 2 * GUARD_BYTES, PROT_NONE, flags, -1, 0));
+  mprotect(base + GUARD_BYTES, bytes, PROT_READ | PROT_WRITE);
+  return base + GUARD_BYTES;
+}
+
+__attribute__((noinline)) void start_fiber(unsigned number) {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = map_guarded(STACK_BYTES);
+  context.uc_stack.ss_size = STACK_BYTES - number % 64 * 64;  // Staggered over the cache's sets.
+  makecontext(&context, fiber_main, 0);
+  running = &fibers[number];
+  if (!_setjmp(scheduler)) setcontext(&context);
+}
+
+unsigned in_turn(unsigned step, unsigned count) { return backwards ? count - 1 - step : step; }
+
+bool wake(Fiber* first, unsigned count, State waiting) {
+  bool any = false;
+  for (Fiber* fiber = first; fiber != first + count; ++fiber)
+    if (fiber->state == waiting) {
+      fiber->state = State::READY;
+      any = true;
+    }
+  return any;
+}
+
+void run_warp(Fiber* lanes, unsigned count) {
+  do {
+    for (unsigned step = 0; step < count; ++step)
+      if (Fiber& lane = lanes[in_turn(step, count)]; lane.state == State::READY) resume(lane);
+  } while (wake(lanes, count, State::WAITS_FOR_WARP));
+}
+
+void run_block(unsigned threads) {
+  const unsigned warps = (threads + WARP - 1) / WARP;
+  wake(fibers, threads, State::FINISHED);
+  do {
+    for (unsigned step = 0; step < warps; ++step) {
+      const unsigned first = in_turn(step, warps) * WARP;
+      run_warp(fibers + first, threads - first < WARP ? threads - first : WARP);
+    }
+  } while (wake(fibers, threads, State::WAITS_FOR_BLOCK));
+}
+
+// __shared__ variables are thread_local, so together they are their library's TLS segment.
+struct StaticShared {
+  size_t inside, module = 0, bytes = 0;
+};
+
+StaticShared find_static_shared(const Entry* entry) {
+  StaticShared found = {reinterpret_cast<size_t>(entry)};
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, size_t, void* data) -> int {
+        auto& found = *static_cast<StaticShared*>(data);
+        bool holds_entry = false;
+        found.module = library->dlpi_tls_modid;
+        found.bytes = 0;
+        for (int i = 0; i < library->dlpi_phnum; ++i) {
+          const auto& segment = library->dlpi_phdr[i];
+          if (segment.p_type == PT_TLS) found.bytes = segment.p_memsz;
+          holds_entry |= segment.p_type == PT_LOAD &&
+                         found.inside - library->dlpi_addr - segment.p_vaddr < segment.p_memsz;
+        }
+        return holds_entry;
+      },
+      &found);
+  return found;
+}
+
+void run_blocks(size_t dynamic_bytes) {
+  const unsigned threads = blockDim.x * blockDim.y * blockDim.z;
+  while (fibers_started < threads) start_fiber(fibers_started++);
+  for (unsigned t = 0; t < threads; ++t)
+    fibers[t].index = {t % blockDim.x, t / blockDim.x % blockDim.y, t / (blockDim.x * blockDim.y)};
+
+  static char* const dynamic_end = map_guarded(DYNAMIC_SHARED_BYTES) + DYNAMIC_SHARED_BYTES;
+  dynamic_shared = dynamic_end - (dynamic_bytes + 15) / 16 * 16;
+  const StaticShared shared = find_static_shared(kernel);
+  size_t location[] = {shared.module, 0};
+  void* const static_shared = shared.bytes ? __tls_get_addr(location) : nullptr;
+
+  for (unsigned z = 0; z < gridDim.z; ++z)
+    for (unsigned y = 0; y < gridDim.y; ++y)
+      for (unsigned x = 0; x < gridDim.x; ++x) {
+        blockIdx = {in_turn(x, gridDim.x), in_turn(y, gridDim.y), in_turn(z, gridDim.z)};
+        // Shared memory starts out as garbage: here, NaN.
+        if (static_shared) memset(static_shared, 0xFF, shared.bytes);
+        memset(dynamic_shared, 0xFF, dynamic_bytes);
+        run_block(threads);
+      }
+}
+
+void on_fault(int signal, siginfo_t* info, void*) {
+  fault_address = reinterpret_cast<size_t>(info->si_addr);
+  siglongjmp(escape, signal);
+}
+
+}  // namespace
+
+void cuda_on_cpu::wait_for_block() { suspend(State::WAITS_FOR_BLOCK); }
+void cuda_on_cpu::wait_for_warp() { suspend(State::WAITS_FOR_WARP); }
+
+extern "C" size_t static_shared_bytes(const Entry* entry) { return find_static_shared(entry).bytes; }
+
+// Returns 0, or the signal that stopped the kernel; after one, nothing more may be launched.
+extern "C" int run_grid(const Entry* entry, const uint3 geometry[2], size_t dynamic_bytes,
+                        const char* packed, size_t* faulted_at) {
+  kernel = entry;
+  arguments = packed;
+  gridDim = geometry[0];
+  blockDim = geometry[1];
+  backwards = !backwards;
+
+  // The handler needs a stack of its own to survive a fiber that overflowed its one.
+  static const stack_t handler_stack = {map_guarded(STACK_BYTES), 0, STACK_BYTES};
+  sigaltstack(&handler_stack, nullptr);
+  static struct sigaction handler, previous[NSIG];
+  handler.sa_sigaction = on_fault;
+  handler.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  for (int fault : FAULTS) sigaction(fault, &handler, &previous[fault]);
+
+  const int caught = sigsetjmp(escape, 1);
+  if (!caught) run_blocks(dynamic_bytes);
+
+  for (int fault : FAULTS) sigaction(fault, &previous[fault], nullptr);
+  *faulted_at = fault_address;
+  return caught;
+}

@@ -1,0 +1,60 @@
+"""nvcc, driven by PyCUDA."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.backends.base import compile_error
+from autotune.errors import AutotuneError
+
+FLAGS = ("-std=c++17",)
+# nvcc adds the flags in these variables to its own.
+_FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+
+
+def compile_target(arch: str) -> str:
+    """Hopper's own instructions exist only in the `a` target."""
+    return "sm_90a" if arch == "sm_90" else arch
+
+
+@dataclass(frozen=True)
+class Nvcc:
+    path: str
+    name: str
+    target: str
+
+    @staticmethod
+    def find(arch: str) -> "Nvcc":
+        toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+        path = shutil.which("nvcc") or shutil.which(toolkit / "bin" / "nvcc")
+        if path is None:
+            raise AutotuneError("nvcc was not found: install the CUDA toolkit, or set CUDA_HOME")
+        banner = subprocess.run([path, "--version"], capture_output=True, text=True).stdout
+        version = re.search(r"V(\d[\d.]*)", banner)
+        if version is None:
+            raise AutotuneError(f"{path} does not report its version; is the toolkit complete?")
+        return Nvcc(str(path), f"nvcc {version[1]}", compile_target(arch))
+
+    def cache_key(self, source: str, entries: Sequence[str]) -> str:
+        extra_flags = [os.environ.get(variable) for variable in _FLAG_VARIABLES]
+        return repr((self.name, self.target, FLAGS, extra_flags, source))
+
+    def compile(self, source: str, entries: Sequence[str]) -> bytes:
+        from pycuda import compiler, driver
+
+        try:
+            cubin: bytes = compiler.compile(
+                source,
+                nvcc=self.path,
+                options=list(FLAGS),
+                arch=self.target,
+                no_extern_c=True,
+                cache_dir=False,
+            )
+        except driver.CompileError as error:
+            raise compile_error(f"{error.stderr or ''}{error.stdout or ''}") from None
+        return cubin

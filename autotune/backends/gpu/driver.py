@@ -1,0 +1,153 @@
+"""The parts of the driver API that PyCUDA lacks, through cuda-bindings."""
+
+import ctypes
+import itertools
+import re
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from autotune.backends.base import Action, Region
+from autotune.model.plan import TensorMap
+from autotune.model.symbolic import evaluate
+from autotune.model.trial import Status, VariantError
+
+# Unmapped addresses on each side of a region: more than a 32-bit index can reach.
+FENCE_BYTES = 2**36
+
+_ELEMENT_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
+_SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
+
+
+class DriverError(Exception):
+    """The message names the driver's status."""
+
+
+def _checked(returned: Sequence[Any]) -> Any:
+    status, *values = returned
+    if status != cu.CUresult.CUDA_SUCCESS:
+        raise DriverError(status.name)
+    return values[0] if len(values) == 1 else values
+
+
+def sticky_error() -> str | None:
+    """The name of the fault that has poisoned this context, if one has."""
+    (status,) = cu.cuCtxSynchronize()
+    return None if status == cu.CUresult.CUDA_SUCCESS else str(status.name)
+
+
+def allocate_fenced(ordinal: int, nbytes: int) -> Region:
+    memory = cu.CUmemAllocationProp()
+    memory.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    access = cu.CUmemAccessDesc()
+    access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    for location in (memory.location, access.location):
+        location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        location.id = ordinal
+    least = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
+    page = _checked(cu.cuMemGetAllocationGranularity(memory, least))
+    size = -(-max(nbytes, 1) // page) * page
+
+    physical = _checked(cu.cuMemCreate(size, memory, 0))
+    reserved = size + 2 * FENCE_BYTES
+    base = int(_checked(cu.cuMemAddressReserve(reserved, 0, 0, 0)))
+    region = Region(base + FENCE_BYTES, size)
+    _checked(cu.cuMemMap(region.address, size, 0, physical, 0))
+    _checked(cu.cuMemRelease(physical))  # The mapping keeps it alive.
+    _checked(cu.cuMemSetAccess(region.address, size, [access], 1))
+    weakref.finalize(region, _free_fenced, base, size)
+    return region
+
+
+def _free_fenced(base: int, size: int) -> None:
+    cu.cuCtxSynchronize()  # Unmapping does not wait for kernels that still use the memory.
+    cu.cuMemUnmap(base + FENCE_BYTES, size)
+    cu.cuMemAddressFree(base, size + 2 * FENCE_BYTES)
+
+
+def describe_entries(
+    cubin: bytes, entries: Sequence[str]
+) -> dict[str, tuple[str, list[tuple[int, int]]]]:
+    """Each entry's symbol, and its parameters' offsets and sizes.
+
+    Offsets cannot be guessed: a tensor map lies at offset 112 even as the first parameter.
+    """
+    module = _checked(cu.cuModuleLoadData(cubin))
+    try:
+        count = _checked(cu.cuModuleGetFunctionCount(module))
+        handles = _checked(cu.cuModuleEnumerateFunctions(count, module)) if count else []
+        symbols = [_checked(cu.cuFuncGetName(handle)).decode() for handle in handles]
+        described = {}
+        for entry in entries:
+            symbol = _find_symbol(entry, symbols)
+            function = _checked(cu.cuModuleGetFunction(module, symbol.encode()))
+            described[entry] = symbol, _parameters(function)
+        return described
+    finally:
+        cu.cuModuleUnload(module)
+
+
+def _find_symbol(entry: str, symbols: Sequence[str]) -> str:
+    """C++ spells `ns::name<...>` as `_ZN2ns4name...`; template arguments need no match here."""
+    parts = entry.partition("<")[0].strip().split("::")
+    mangled = re.compile("_Z.*?" + "".join(f"{len(part)}{re.escape(part)}" for part in parts))
+    found = [symbol for symbol in symbols if symbol == entry or mangled.match(symbol)]
+    if len(found) != 1:
+        raise VariantError(
+            Status.COMPILE_ERROR, f"the source has {len(found)} kernels named {entry}"
+        )
+    return found[0]
+
+
+def _parameters(function: Any) -> list[tuple[int, int]]:
+    answers = (cu.cuFuncGetParamInfo(function, index) for index in itertools.count())
+    known = itertools.takewhile(lambda answer: answer[0] == cu.CUresult.CUDA_SUCCESS, answers)
+    return [(offset, size) for _, offset, size in known]
+
+
+def encode_tensor_map(tensor_map: TensorMap, address: int) -> bytes:
+    extents = [evaluate(size, {}) for size in reversed(tensor_map.shape)]
+    pitches = list(
+        itertools.accumulate(extents[:-1], int.__mul__, initial=tensor_map.element_bytes)
+    )
+    element = _ELEMENT_TYPES[tensor_map.element_bytes]
+    encoded = _checked(
+        cu.cuTensorMapEncodeTiled(
+            cu.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{element}"],
+            len(extents),
+            address,
+            [cu.cuuint64_t(extent) for extent in extents],
+            [cu.cuuint64_t(pitch) for pitch in pitches[1:]],
+            [cu.cuuint32_t(extent) for extent in reversed(tensor_map.box)],
+            [cu.cuuint32_t(1) for _ in extents],
+            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            cu.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[tensor_map.swizzle_bytes]}"],
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    )
+    return ctypes.string_at(encoded.getPtr(), 128)
+
+
+class Graph:
+    """Whatever `action` enqueues on a stream, captured so that one call launches all of it."""
+
+    def __init__(self, stream: int, action: Action) -> None:
+        self._stream = stream
+        self._action = action  # Keeps the kernels that it launches loaded.
+        relaxed = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        _checked(cu.cuStreamBeginCapture(stream, relaxed))
+        try:
+            action()
+        finally:
+            captured = cu.cuStreamEndCapture(stream)
+        graph = _checked(captured)
+        self._executable = _checked(cu.cuGraphInstantiate(graph, 0))
+        weakref.finalize(self, cu.cuGraphExecDestroy, self._executable)
+        _checked(cu.cuGraphDestroy(graph))
+        _checked(cu.cuGraphUpload(self._executable, stream))
+
+    def __call__(self) -> None:
+        _checked(cu.cuGraphLaunch(self._executable, self._stream))

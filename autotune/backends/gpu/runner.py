@@ -1,0 +1,118 @@
+"""Runs kernels on an NVIDIA GPU."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pycuda.driver as cuda
+
+from autotune.backends.base import Action, Dim3, FaultError, Kernel, MisalignedError, Region
+from autotune.backends.gpu import driver
+from autotune.errors import AutotuneError
+from autotune.model.device import KNOWN_DEVICES, Device
+from autotune.model.plan import TensorMap
+from autotune.model.trial import Status, VariantError
+
+
+class GpuRunner:
+    def __init__(self, ordinal: int) -> None:
+        try:
+            cuda.init()
+            card = cuda.Device(ordinal)
+            # The primary context is the one that PyTorch and CuPy use.
+            self._context = card.retain_primary_context()
+            self._context.push()
+        except cuda.Error as error:
+            raise AutotuneError(f"cannot open cuda:{ordinal} ({error}); try --device cpu") from None
+        self._ordinal = ordinal
+        self._stream = cuda.Stream()
+        self.stream_handle: int = self._stream.handle
+        self.device = _describe(card)
+
+    def allocate(self, nbytes: int) -> Region:
+        try:
+            return driver.allocate_fenced(self._ordinal, nbytes)
+        except driver.DriverError as error:
+            raise MemoryError(f"cannot allocate {nbytes:,} bytes on the GPU ({error})") from None
+
+    def set_bytes(self, address: int, byte: int, nbytes: int) -> None:
+        cuda.memset_d8_async(address, byte, nbytes, self._stream)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        cuda.memcpy_dtod_async(target, source, nbytes, self._stream)
+
+    def upload(self, address: int, data: bytes) -> None:
+        cuda.memcpy_htod_async(address, data, self._stream)
+        self._stream.synchronize()
+
+    def download(self, address: int, nbytes: int) -> bytes:
+        data = bytearray(nbytes)
+        self._stream.synchronize()
+        cuda.memcpy_dtoh(data, address)
+        return bytes(data)
+
+    def load(self, binary: bytes, entries: Sequence[str]) -> Mapping[str, Kernel]:
+        module = cuda.module_from_buffer(binary)
+        return {
+            entry: self._kernel(module.get_function(symbol), parameters)
+            for entry, (symbol, parameters) in driver.describe_entries(binary, entries).items()
+        }
+
+    def _kernel(self, function: Any, parameters: Sequence[tuple[int, int]]) -> Kernel:
+        static_shared = function.shared_size_bytes
+        opt_in = cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
+        function.set_attribute(opt_in, self.device.shared_bytes - static_shared)
+        function.prepare([f"{max(map(sum, parameters), default=0)}s"])
+
+        def launch(grid: Dim3, block: Dim3, shared: int, arguments: bytes) -> None:
+            function.prepared_async_call(grid, block, self._stream, arguments, shared_size=shared)
+
+        return Kernel(parameters, launch, static_shared, function.num_regs)
+
+    def encode_tensor_map(self, tensor_map: TensorMap, address: int) -> bytes:
+        return driver.encode_tensor_map(tensor_map, address)
+
+    def record(self, action: Action) -> Action:
+        return driver.Graph(self.stream_handle, action)
+
+    def time(self, actions: Sequence[Action]) -> list[float]:
+        events = [cuda.Event() for _ in range(len(actions) + 1)]
+        events[0].record(self._stream)
+        for action, event in zip(actions, events[1:], strict=True):
+            action()
+            event.record(self._stream)
+        events[-1].synchronize()
+        return [end.time_since(start) * 1e3 for start, end in itertools.pairwise(events)]
+
+    @contextmanager
+    def translating_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (cuda.Error, driver.DriverError) as error:
+            raise _explain(error, driver.sticky_error()) from None
+
+
+def _explain(error: Exception, fault: str | None) -> VariantError:
+    if fault is None:
+        return VariantError(Status.LAUNCH_ERROR, str(error))
+    if fault == "CUDA_ERROR_ILLEGAL_ADDRESS":
+        return FaultError(Status.OUT_OF_BOUNDS, f"read or wrote outside its buffers ({fault})")
+    if fault == "CUDA_ERROR_MISALIGNED_ADDRESS":
+        return MisalignedError(Status.CRASHED, f"made a misaligned access ({fault})")
+    return FaultError(Status.CRASHED, f"the kernel faulted ({fault})")
+
+
+def _describe(card: Any) -> Device:
+    attribute = cuda.device_attribute
+    facts = {
+        "name": card.name(),
+        "arch": "sm_{}{}".format(*card.compute_capability()),
+        "sm_count": card.get_attribute(attribute.MULTIPROCESSOR_COUNT),
+        "shared_bytes": card.get_attribute(attribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+        "l2_bytes": card.get_attribute(attribute.L2_CACHE_SIZE),
+        "memory_bytes": card.total_memory(),
+    }
+    known = KNOWN_DEVICES.get(facts["name"])
+    return replace(known, **facts) if known else Device(**facts)

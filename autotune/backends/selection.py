@@ -1,0 +1,51 @@
+"""Picks the backend that `--device` asks for. Importing this loads no CUDA library."""
+
+import ctypes
+import re
+from importlib.util import find_spec
+
+from autotune.backends.base import Runner, Toolchain
+from autotune.backends.cpu.compiler import HostCompiler
+from autotune.backends.gpu.compiler import Nvcc
+from autotune.errors import AutotuneError
+from autotune.model.device import Device
+
+INSTALL_GPU_EXTRA = "pip install pycuda cuda-bindings cuda-pathfinder"
+
+
+def has_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def resolve_device(choice: str) -> str:
+    """`cpu` or `cuda:N`. A GPU that cannot be used is an error, never a reason to use the CPU."""
+    choice = choice.strip().lower()
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", choice):
+        raise AutotuneError(f"bad device {choice!r}: give auto, cpu or cuda:N")
+    if choice == "cpu" or (choice == "auto" and not has_driver()):
+        return "cpu"
+    if not has_driver():
+        raise AutotuneError(
+            f"{choice} needs an NVIDIA driver, and none is loaded; try --device cpu"
+        )
+    if not all(map(find_spec, ("pycuda", "cuda"))):
+        raise AutotuneError(f"tuning on the GPU needs PyCUDA: {INSTALL_GPU_EXTRA}")
+    return choice if ":" in choice else "cuda:0"
+
+
+def open_runner(resolved: str) -> Runner:
+    if resolved == "cpu":
+        from autotune.backends.cpu.runner import CpuRunner
+
+        return CpuRunner()
+    from autotune.backends.gpu.runner import GpuRunner
+
+    return GpuRunner(int(resolved.removeprefix("cuda:")))
+
+
+def find_toolchain(device: Device) -> Toolchain:
+    return HostCompiler.find() if device.is_cpu else Nvcc.find(device.arch)

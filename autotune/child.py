@@ -1,0 +1,148 @@
+"""An object served from a child process, which can be timed out and never outlives its parent.
+
+The child is a plain subprocess in a process group of its own, so killing it also kills whatever it
+started, and the terminal's Ctrl-C reaches the parent alone.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Mapping
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from autotune.errors import AutotuneError
+from autotune.model.trial import VariantError
+
+STARTUP_SECONDS = 120.0
+
+
+class ChildTimeoutError(Exception):
+    """The call took too long, and the child was killed."""
+
+
+class ChildDiedError(Exception):
+    """The child died during the call; the message says how."""
+
+
+class Child:
+    def __init__(
+        self,
+        served: object,
+        *,
+        niceness: int = 0,
+        wrapper: tuple[str, ...] = (),
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        """`wrapper` is a command that the child runs under."""
+        self._directory = Path(tempfile.mkdtemp(prefix="autotune-"))
+        self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        ours, theirs = socket.socketpair()
+        with theirs:
+            arguments = [str(theirs.fileno()), str(niceness)]
+            self._process = subprocess.Popen(
+                [*wrapper, sys.executable, "-P", "-m", __name__, *arguments],
+                stdin=subprocess.PIPE,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+                env={
+                    **os.environ,
+                    **(environment or {}),
+                    "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+                    "TMPDIR": str(self._directory),
+                },
+            )
+        self._connection = Connection(ours.detach())
+        self._connection.send(served)
+        self._started = False
+
+    @property
+    def alive(self) -> bool:
+        return self._process.returncode is None
+
+    @property
+    def output(self) -> str:
+        """Everything that it has printed."""
+        self._log.seek(0)
+        return self._log.read()
+
+    def call(self, method: str, *args: object, timeout: float | None) -> Any:
+        """Calls a method of the served object. Errors meant for users are raised again here."""
+        try:
+            if not self._started:
+                self._receive(STARTUP_SECONDS)
+                self._started = True
+            self._connection.send((method, args))
+            result, error = self._receive(timeout)
+        except (EOFError, OSError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(timeout=1)
+            self.kill()
+            raise ChildDiedError(self._cause_of_death()) from None
+        except BaseException:
+            self.kill()  # Its answer would be mistaken for that of the next call.
+            raise
+        if error:
+            raise error
+        return result
+
+    def kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        shutil.rmtree(self._directory, ignore_errors=True)
+
+    def close(self) -> None:
+        if self.alive:
+            self.kill()
+        for resource in (self._connection, self._log, self._process.stdin):
+            if resource is not None:
+                resource.close()
+
+    def _receive(self, timeout: float | None) -> Any:
+        if not self._connection.poll(timeout):
+            raise ChildTimeoutError
+        return self._connection.recv()
+
+    def _cause_of_death(self) -> str:
+        code = self._process.returncode
+        cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+        return ": ".join([str(cause), *self.output.strip().splitlines()[-1:]])
+
+
+def _die_with_parent() -> None:
+    os.read(0, 1)  # Nothing is ever written; this returns when the parent's end closes.
+    shutil.rmtree(os.environ["TMPDIR"], ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _serve(connection: Connection) -> None:
+    served = connection.recv()
+    connection.send("ready")
+    while True:
+        method, args = connection.recv()
+        try:
+            connection.send((getattr(served, method)(*args), None))
+        except (AutotuneError, VariantError) as error:
+            connection.send((None, error))
+        except Exception:
+            connection.send((None, RuntimeError(f"in a child process:\n{traceback.format_exc()}")))
+
+
+if __name__ == "__main__":
+    lifeline = threading.Thread(target=_die_with_parent, daemon=True)
+    lifeline.start()
+    os.nice(int(sys.argv[2]))
+    with contextlib.suppress(EOFError, ConnectionError):
+        _serve(Connection(int(sys.argv[1])))
+    lifeline.join()

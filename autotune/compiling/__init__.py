@@ -1,0 +1,1 @@
+"""Compiles sources on every core, into a cache."""

@@ -1,0 +1,1 @@
+"""Verifies and times variants. All of it runs in the worker process."""

@@ -1,0 +1,185 @@
+"""Test inputs and the outputs that they must give, kept on the device for a whole problem."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autotune.backends.base import Region
+from autotune.backends.launching import Program
+from autotune.errors import AutotuneError
+from autotune.measuring.inspector import Comparison, Inspector, Pattern
+from autotune.model.dtypes import DTYPES
+from autotune.model.operation import Operation, Tensor
+from autotune.model.problem import Problem
+from autotune.model.symbolic import Expr, evaluate
+from autotune.model.tolerance import Tolerance
+
+# How much of the device's reference NumPy recomputes.
+_SAMPLE_SIDES, _SAMPLE_BYTES = (256, 64, 16, 4, 2), 2**21
+
+
+@dataclass(frozen=True)
+class Dataset:
+    pattern: Pattern
+    inputs: Mapping[str, Region]
+    expected: Mapping[str, Region]
+
+    def comparison(self, output: Tensor) -> Comparison:
+        if self.pattern is Pattern.BITS or not output.dtype.is_float:
+            return Comparison.SAME_BITS
+        signs = self.pattern is Pattern.SIGNS
+        return Comparison.SAME_WHEN_ROUNDED if signs else Comparison.WITHIN_BOUND
+
+
+def patterns(tolerance: Tolerance) -> list[Pattern]:
+    """Signs expose a single dropped term; only full mantissas expose lost precision."""
+    if tolerance.is_bitwise:
+        return [Pattern.BITS]
+    return [Pattern.SIGNS, Pattern.NORMAL] if tolerance.exact_on_signs else [Pattern.NORMAL]
+
+
+def in_reference_precision(tensor: Tensor, pattern: Pattern) -> Tensor:
+    widened = tensor.dtype.is_float and pattern is not Pattern.BITS
+    return replace(tensor, dtype=DTYPES["float64"]) if widened else tensor
+
+
+def dataset_bytes(operation: Operation, problem: Problem) -> int:
+    return sum(
+        tensor.is_read * tensor.nbytes
+        + tensor.is_written * in_reference_precision(tensor, pattern).nbytes
+        for pattern in patterns(operation.tolerance(problem))
+        for tensor in operation.tensors(problem)
+    )
+
+
+def make_datasets(
+    inspector: Inspector,
+    operation: Operation,
+    problem: Problem,
+    reference_kernel: Program | None,
+    seed: int,
+) -> list[Dataset]:
+    """Expected outputs come from the reference kernel if there is one, and else from NumPy."""
+    random, tensors = np.random.default_rng(seed), operation.tensors(problem)
+    allocate = inspector.runner.allocate
+    datasets = []
+    for pattern in patterns(operation.tolerance(problem)):
+        inputs = [tensor for tensor in tensors if tensor.is_read]
+        outputs = [in_reference_precision(t, pattern) for t in tensors if t.is_written]
+        dataset = Dataset(
+            pattern,
+            {tensor.name: allocate(tensor.nbytes) for tensor in inputs},
+            {tensor.name: allocate(tensor.nbytes) for tensor in outputs},
+        )
+        for tensor in inputs:
+            address = dataset.inputs[tensor.name].address
+            inspector.fill(address, tensor, pattern, int(random.integers(2**63)))
+        reference = _Reference(inspector, operation, problem, dataset, inputs, outputs)
+        if reference_kernel is None:
+            reference.compute_with_numpy()
+        else:
+            reference.compute_on_device(reference_kernel)
+            reference.check_against_numpy(random)
+        datasets.append(dataset)
+    return datasets
+
+
+@dataclass(frozen=True)
+class _Reference:
+    """Fills in one dataset's expected outputs."""
+
+    inspector: Inspector
+    operation: Operation
+    problem: Problem
+    dataset: Dataset
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+
+    def compute_with_numpy(self) -> None:
+        arrays = {
+            tensor.name: self.inspector.read(
+                self.dataset.inputs[tensor.name].address, tensor.dtype, tensor.count
+            ).reshape(tensor.extents)
+            for tensor in self.inputs
+        }
+        results = self._numpy(self.problem, arrays)
+        for tensor in self.outputs:
+            result = results[tensor.name]
+            if np.squeeze(result).shape != tuple(e for e in tensor.extents if e != 1):
+                raise AutotuneError(
+                    f"the reference of {self.operation.name} gives {tensor.name} the shape "
+                    f"{result.shape}, not {tensor.extents}"
+                )
+            address = self.dataset.expected[tensor.name].address
+            self.inspector.runner.upload(address, result.tobytes())
+
+    def compute_on_device(self, kernel: Program) -> None:
+        regions = {**self.dataset.inputs, **self.dataset.expected}
+        kernel.bind({name: region.address for name, region in regions.items()}, {})()
+
+    def check_against_numpy(self, random: np.random.Generator) -> None:
+        """Recomputes the outputs where a few indices of each dimension cross; all, if few."""
+        picks = self._pick_indices(random)
+        sample = replace(self.problem, shape=tuple(map(len, picks.values())))
+        arrays = {t.name: self._gather(self.dataset.inputs, t, picks) for t in self.inputs}
+        results = self._numpy(sample, arrays)
+        margin = self.operation.tolerance(self.problem).absolute / 1024
+        for tensor in self.outputs:
+            got, want = self._gather(self.dataset.expected, tensor, picks), results[tensor.name]
+            if self.dataset.comparison(tensor) is Comparison.WITHIN_BOUND:
+                agree = bool(np.all(np.abs(got - want) <= margin))
+            elif self.dataset.comparison(tensor) is Comparison.SAME_WHEN_ROUNDED:
+                agree = np.array_equal(got, want)
+            else:
+                agree = got.tobytes() == want.tobytes()
+            if not agree:
+                raise AutotuneError(
+                    f"the device's reference for {self.problem} disagrees with NumPy, "
+                    "so nothing can be verified"
+                )
+
+    def _numpy(self, problem: Problem, arrays: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+        widened = {
+            t.name: arrays[t.name].astype(
+                in_reference_precision(t, self.dataset.pattern).dtype.numpy
+            )
+            for t in self.inputs
+        }
+        results = self.operation.reference(problem, **widened)
+        return {t.name: np.asarray(results[t.name]).astype(t.dtype.numpy) for t in self.outputs}
+
+    def _axes(self, tensor: Tensor) -> list[str | None]:
+        """The dimension that each axis of a tensor runs along."""
+        symbolic = self.operation.tensors(self.operation.symbolic(self.problem))
+        shape = next(twin.shape for twin in symbolic if twin.name == tensor.name)
+        return [size.op if isinstance(size, Expr) and not size.operands else None for size in shape]
+
+    def _pick_indices(self, random: np.random.Generator) -> dict[str, NDArray[np.int64]]:
+        free = {dim for tensor in self.outputs for dim in self._axes(tensor)}
+        sizes = dict(
+            zip(self.operation.dims, (evaluate(s, {}) for s in self.problem.shape), strict=True)
+        )
+        for side in _SAMPLE_SIDES:
+            counts = {dim: min(size, side) if dim in free else size for dim, size in sizes.items()}
+            sample = replace(self.problem, shape=tuple(counts.values()))
+            if self.operation.work(sample)[1] <= _SAMPLE_BYTES:
+                break
+        picks = {}
+        for dim, size in sizes.items():
+            whole = counts[dim] == size
+            picks[dim] = (
+                np.arange(size) if whole else np.sort(random.choice(size, side, replace=False))
+            )
+            picks[dim][[0, -1]] = 0, size - 1  # Edges are where indexing goes wrong.
+        return picks
+
+    def _gather(
+        self, regions: Mapping[str, Region], tensor: Tensor, picks: Mapping[str, NDArray[np.int64]]
+    ) -> NDArray[Any]:
+        axes = zip(self._axes(tensor), tensor.extents, strict=True)
+        grid = np.ix_(*(picks[dim] if dim else np.arange(extent) for dim, extent in axes))
+        indices = np.asarray(np.ravel_multi_index(grid, tensor.extents), np.int64)
+        return self.inspector.gather(regions[tensor.name].address, tensor.dtype, indices)

@@ -1,0 +1,156 @@
+"""The object that the worker process serves: it holds the device and one problem's buffers."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from autotune.backends.base import Action
+from autotune.backends.launching import Program
+from autotune.backends.selection import open_runner
+from autotune.catalog import load_subject
+from autotune.errors import AutotuneError
+from autotune.measuring.arena import Arena
+from autotune.measuring.datasets import make_datasets
+from autotune.measuring.inspector import Inspector
+from autotune.measuring.timer import Contender, Timer, Timing
+from autotune.measuring.verifier import Verifier
+from autotune.model.device import Device
+from autotune.model.operation import Addresses, LibraryPeer, PeerUnavailableError
+from autotune.model.plan import Plan
+from autotune.model.problem import Problem
+from autotune.model.symbolic import evaluate
+from autotune.model.trial import Status, VariantError
+
+# A variant this far behind the best keeps the rough time from its verification. That time includes
+# up to the overhead of one launch from Python.
+_HOPELESS_FACTOR, _LAUNCH_OVERHEAD_US = 3, 50
+
+
+@dataclass(frozen=True)
+class Compiled:
+    plan: Plan
+    binary: bytes
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """All that a fresh worker needs in order to take up a problem."""
+
+    origin: str
+    problem: Problem
+    seed: int
+    inspector: bytes
+    reference: Compiled | None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    time_us: float
+    error: float
+    registers: int | None
+
+
+@dataclass(frozen=True)
+class Race:
+    timings: Sequence[Timing]
+    peer: str | None
+    peer_us: float | None
+    warnings: Sequence[str]
+
+
+class Worker:
+    _bench: "_Bench"
+
+    def open(self, device: str) -> Device:
+        self._runner = open_runner(device)
+        return self._runner.device
+
+    def prepare(self, assignment: Assignment) -> None:
+        vars(self).pop("_bench", None)
+        gc.collect()  # The last problem's memory may be needed for this one.
+        try:
+            with self._runner.translating_faults():
+                self._bench = _Bench(Inspector(self._runner, assignment.inspector), assignment)
+        except MemoryError as error:
+            raise AutotuneError(f"{assignment.problem} does not fit: {error}") from None
+
+    def measure(
+        self, compiled: Compiled, runs: int, alignment: int, best_us: float | None
+    ) -> Measurement:
+        with self._blaming_variant():
+            return self._bench.measure(compiled, runs, alignment, best_us)
+
+    def race(self, finalists: Sequence[Compiled], peers: Sequence[tuple[str, Compiled]]) -> Race:
+        with self._blaming_variant():
+            return self._bench.race(finalists, peers)
+
+    @contextmanager
+    def _blaming_variant(self) -> Iterator[None]:
+        try:
+            with self._runner.translating_faults():
+                yield
+        except MemoryError as error:
+            raise VariantError(Status.LAUNCH_ERROR, f"no room for a workspace: {error}") from None
+
+
+class _Bench:
+    """One problem, set up on the device."""
+
+    def __init__(self, inspector: Inspector, assignment: Assignment) -> None:
+        self._runner = runner = inspector.runner
+        self._problem = problem = assignment.problem
+        self._operation = operation = load_subject(assignment.origin).operation
+        tensors = operation.tensors(problem)
+        reference = self._load(assignment.reference) if assignment.reference else None
+        datasets = make_datasets(inspector, operation, problem, reference, assignment.seed)
+        self._arena = Arena(runner, tensors)
+        self._verifier = Verifier(inspector, tensors, operation.tolerance(problem), datasets)
+        self._timer = Timer(runner, self._verifier, self._arena.sets)
+
+    def measure(
+        self, compiled: Compiled, runs: int, alignment: int, best_us: float | None
+    ) -> Measurement:
+        program = self._load(compiled)
+        contender = self._contender(program)
+        error, time_us = self._verifier.verify(program, contender.buffers, runs, alignment)
+        if best_us is None or time_us < _HOPELESS_FACTOR * best_us + _LAUNCH_OVERHEAD_US:
+            time_us = self._timer.time_alone(contender, time_us)
+        return Measurement(time_us, error, program.registers)
+
+    def race(self, finalists: Sequence[Compiled], peers: Sequence[tuple[str, Compiled]]) -> Race:
+        rivals = [(name, self._contender(self._load(compiled))) for name, compiled in peers]
+        warnings = []
+        for peer in self._operation.peers:
+            if isinstance(peer, LibraryPeer) and not self._runner.device.is_cpu:
+                try:
+                    rivals.append((peer.name, self._library_contender(peer)))
+                except PeerUnavailableError as reason:
+                    warnings.append(f"not compared with {peer.name}: {reason}")
+        ours = [self._contender(self._load(compiled)) for compiled in finalists]
+        timings = self._timer.race([*ours, *(contender for _, contender in rivals)])
+        peer_times = [
+            (t.time_us, name) for t, (name, _) in zip(timings[len(ours) :], rivals, strict=True)
+        ]
+        peer_us, name = min(peer_times, default=(None, None))
+        return Race(timings[: len(ours)], name, peer_us, warnings)
+
+    def _load(self, compiled: Compiled) -> Program:
+        return Program(self._runner, compiled.plan, compiled.binary)
+
+    def _contender(self, program: Program) -> Contender:
+        workspaces = {name: evaluate(size, {}) for name, size in program.plan.workspaces.items()}
+        buffers = self._arena.buffers(workspaces)
+        sizes = {name: buffer.nbytes for name, buffer in buffers.items()}
+        return Contender(partial(program.bind, sizes=sizes), buffers)
+
+    def _library_contender(self, peer: LibraryPeer) -> Contender:
+        enqueue = peer.prepare(self._problem)
+
+        def bind(addresses: Addresses) -> Action:
+            return partial(enqueue, addresses, self._runner.stream_handle)
+
+        contender = Contender(bind, self._arena.buffers({"workspace": peer.workspace_bytes}))
+        bind(contender.addresses(0))()  # A library may refuse only now.
+        return contender

@@ -1,0 +1,91 @@
+"""The Python API. Heavy libraries load only inside the call that needs them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def tune(
+    op: str,
+    *shapes: str | Sequence[int],
+    dtype: str = "float32",
+    layout: str = "nn",
+    family: str | Sequence[str] = (),
+    params: Mapping[str, int | float | str | Iterable[int | float | str]] | None = None,
+    trials: int | None = None,
+    seconds: float | None = None,
+    timeout: float | None = None,
+    sampler: str | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    db: str | os.PathLike[str] | None = None,
+) -> pd.DataFrame:
+    """Tunes each shape as `autotune run` does, and returns the winners, one row each.
+
+    `params` is `--set`: `{"tile": [8, 16], "pad": 1}`. Raises `AutotuneError` for bad input, and
+    `NoResultError` if a shape has no valid kernel; everything measured is stored either way.
+    """
+    from autotune.commands.observer import Observer
+    from autotune.commands.request import make_request
+    from autotune.commands.run import require_winners, tune_problems, winners_of
+    from autotune.tuning.settings import SAMPLERS, Settings
+
+    values = {
+        name: [value] if isinstance(value, int | float | str) else value
+        for name, value in (params or {}).items()
+    }
+    families = [family] if isinstance(family, str) else family
+    settings = Settings(trials, seconds, timeout, sampler or SAMPLERS[0], seed)
+    subject, problems = make_request(op, shapes, dtype, layout, families, values)
+    outcomes = list(tune_problems(subject, problems, settings, device, db, Observer()))
+    require_winners(outcomes)
+    return winners_of(outcomes)
+
+
+def query(
+    op: str | None = None,
+    shape: str | Sequence[int] | None = None,
+    *,
+    dtype: str | None = None,
+    layout: str | None = None,
+    family: str | None = None,
+    gpu: str | None = None,
+    all: bool = False,
+    db: str | os.PathLike[str] | None = None,
+) -> pd.DataFrame:
+    """The stored winners that match, or with `all` every trial. Empty if nothing does."""
+    from autotune.commands.lookup import Query, find
+
+    return find(Query(op, shape, dtype, layout, family, gpu, db), all)
+
+
+def export(
+    op: str | None = None,
+    shape: str | Sequence[int] | None = None,
+    *,
+    format: str | None = None,
+    output: str | os.PathLike[str] | None = None,
+    dtype: str | None = None,
+    layout: str | None = None,
+    family: str | None = None,
+    gpu: str | None = None,
+    all: bool = False,
+    db: str | os.PathLike[str] | None = None,
+) -> str:
+    """What `query` finds, as `json` or `csv` text; also written to `output` if that is given.
+
+    Raises `NoResultError` if nothing matches.
+    """
+    from autotune.commands.lookup import Query, export_text, write_output
+
+    path = None if output is None else Path(output)
+    text = export_text(Query(op, shape, dtype, layout, family, gpu, db), all, format, path)
+    if path:
+        write_output(path, text)
+    return text

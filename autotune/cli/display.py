@@ -1,0 +1,188 @@
+"""Progress and tables for people. Results go to stdout, and everything else to stderr."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from autotune.commands.observer import Observer
+from autotune.model.problem import Problem, format_shape
+from autotune.model.trial import Status, Trial, format_config
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from autotune.commands.run import Outcome
+
+_FAILURES_SHOWN = 12
+
+
+def console(*, stderr: bool) -> Console:
+    """Markup is off, so that users' text stays text. Tables in a pipe are not squeezed."""
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 400
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+class ProgressBar(Observer):
+    def __init__(self) -> None:
+        self._console = console(stderr=True)
+        self._bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TextColumn("{task.fields[status]}", markup=False),
+            TimeElapsedColumn(),
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=1.0, status="")
+        self._trials = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.hide()
+
+    def hide(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def notice(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def started(self, problem: Problem) -> None:
+        self._trials = 0
+        self._bar.reset(self._task, description=str(problem), status="")
+        self._bar.start()
+
+    def measured(self, trial: Trial) -> None:
+        self._trials += 1
+
+    def advanced(self, fraction: float, best_us: float | None) -> None:
+        best = f", best {_time(best_us)}" if best_us else ""
+        self._bar.update(self._task, completed=fraction, status=f"{self._trials} trials{best}")
+
+
+def show_outcome(out: Console, outcome: "Outcome", winner: "pd.DataFrame") -> None:
+    out.print(
+        f"{outcome.problem}: measured {outcome.measured} configs; "
+        f"{len(outcome.trials)} of the {outcome.legal} legal ones are known",
+        style="bold",
+    )
+    passed = sorted((t for t in outcome.trials if t.time_us), key=lambda t: t.time_us or 0)
+    for record in winner.to_dict("records"):
+        rows = [["winner", record["family"], *_figures(record), format_config(record["config"])]]
+        for trial in {t.variant.family: t for t in reversed(passed)}.values():
+            scale = record["time_us"] / (trial.time_us or 1)
+            figures = {key: record[key] * scale for key in ("tflops", "gb_per_s", "speedup")}
+            cells = _figures({**record, **figures, "time_us": trial.time_us})
+            rows.append(
+                ["best trial", trial.variant.family, *cells, format_config(trial.variant.config)]
+            )
+        order = {trial.variant.family: rank for rank, trial in reversed(list(enumerate(passed)))}
+        rows[1:] = sorted(rows[1:], key=lambda row: order[row[1]])
+        out.print(_table(["", "family", "time", "rate", "vs baseline", "config"], rows))
+        out.print(f"Device: {record['device']}. {_verdict(record)}", soft_wrap=True)
+        if notes := _notes(record):
+            out.print(f"Note: {notes}", soft_wrap=True)
+    _show_failures(out, [trial for trial in outcome.trials if trial.status is not Status.OK])
+
+
+def _verdict(record: Mapping[Any, Any]) -> str:
+    if not record["peer"]:
+        return "No baseline."
+    baseline = f"The baseline, {record['peer']}, takes {_time(record['peer_us'])}"
+    return f"{baseline}{' and is faster' if record['speedup'] < 1 else ''}."
+
+
+def _show_failures(out: Console, failures: Sequence[Trial]) -> None:
+    causes = Counter(trial.status.value for trial in failures)
+    out.print(
+        f"Failures: {', '.join(f'{n} {cause}' for cause, n in causes.most_common()) or 'none'}"
+    )
+    for trial in failures[:_FAILURES_SHOWN]:
+        name = f"{trial.variant.family} {format_config(trial.variant.config)}".strip()
+        out.print(f"  {name}: {trial.status.value}: {_first_line(trial.message)}", soft_wrap=True)
+    if len(failures) > _FAILURES_SHOWN:
+        out.print(
+            f"  and {len(failures) - _FAILURES_SHOWN} more; `autotune query --all` lists them"
+        )
+
+
+def show_records(out: Console, records: "pd.DataFrame") -> None:
+    headings = ["shape", "dtype", "family", "time", "rate", "vs baseline", "config", "notes"]
+    for (device, op), group in records.groupby(["device", "op"], sort=False):
+        rows = [
+            [
+                format_shape(record["shape"]),
+                record["dtype"] + ("" if record["layout"] == "nn" else f" {record['layout']}"),
+                record["family"],
+                *_figures(record),
+                format_config(record["config"]),
+                _notes(record),
+            ]
+            for record in group.to_dict("records")
+        ]
+        out.print(f"{op} on {device}", style="bold")
+        out.print(_table(headings, rows))
+
+
+def show_findings(out: Console, rows: Iterable[Sequence[str]]) -> None:
+    out.print(_table(["", "", "detail"], list(rows)))
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    """Columns with nothing in them are left out."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    shown = [index for index in range(len(headings)) if any(row[index] for row in rows)]
+    for index in shown:
+        heading = headings[index]
+        table.add_column(
+            heading,
+            justify="right" if heading in ("time", "rate", "vs baseline") else "left",
+            no_wrap=heading not in ("config", "notes", "detail"),
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(*(row[index] for index in shown))
+    return table
+
+
+def _figures(record: Mapping[Any, Any]) -> list[str]:
+    """The time, the rate and the ratio to the baseline."""
+    if record["status"] != Status.OK:
+        return ["", "", ""]
+    tflops = record["tflops"]
+    rate = f"{_number(tflops)} TFLOP/s" if tflops >= 0.1 else f"{_number(tflops * 1e3)} GFLOP/s"
+    ratio = f"{record['speedup']:.2f}x {record['peer']}" if record["peer"] else ""
+    return [
+        _time(record["time_us"]),
+        rate if tflops else f"{_number(record['gb_per_s'])} GB/s",
+        ratio,
+    ]
+
+
+def _notes(record: Mapping[Any, Any]) -> str:
+    notes = [flag for flag in ("stale", "provisional") if record[flag]]
+    if record["status"] != Status.OK:
+        notes.append(f"{record['status']}: {_first_line(record['message'])}")
+    return "; ".join(filter(None, [*notes, record["warning"]]))
+
+
+def _time(us: float) -> str:
+    return f"{_number(us)} us" if us < 10_000 else f"{_number(us / 1e3)} ms"
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if value >= 1000 else f"{value:.4g}"
+
+
+def _first_line(message: str) -> str:
+    return message.partition("\n")[0]

@@ -1,0 +1,67 @@
+"""The arguments and options that several commands share."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from autotune.errors import AutotuneError
+from autotune.model.plan import Scalar
+
+Operation = Annotated[str, Argument(metavar="OPERATION", help="The operation's name.")]
+AnyOperation = Annotated[str | None, Argument(metavar="[OPERATION]", help="Only this operation.")]
+AnyShape = Annotated[str | None, Argument(metavar="[SHAPE]", help="Only this shape.")]
+
+Dtype = Annotated[str, Option(help="The element type.")]
+Layout = Annotated[
+    str, Option(help="nn, nt, tn or tt; t means that the operand is stored transposed.")
+]
+Families = Annotated[list[str] | None, Option("--family", help="Only these families. Repeatable.")]
+Values = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=V1,V2", help="The values to try for a parameter. Repeatable."),
+]
+
+AnyDtype = Annotated[str | None, Option("--dtype", help="Only this element type.")]
+AnyLayout = Annotated[str | None, Option("--layout", help="Only this layout.")]
+AnyFamily = Annotated[str | None, Option("--family", help="Only this family.")]
+Gpu = Annotated[str | None, Option(metavar="NAME", help="A stored device, by part of its name.")]
+EveryTrial = Annotated[bool, Option("--all", help="Every trial, not just the winners.")]
+
+Db = Annotated[
+    Path | None,
+    Option(
+        help="The database, and no shipped results. Default: AUTOTUNE_DB or results/autotune.db."
+    ),
+]
+Device = Annotated[str, Option(help="auto, cpu or cuda:N.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON array, and nothing else, on stdout.")]
+Output = Annotated[Path | None, Option("--output", "-o", help="The file to write.")]
+
+
+def parse_families(texts: Sequence[str] | None) -> list[str]:
+    return [name.strip() for text in texts or () for name in text.split(",")]
+
+
+def parse_values(texts: Sequence[str] | None) -> dict[str, list[Scalar]]:
+    """Reads each `NAME=V1,V2`. Commas inside brackets belong to the value."""
+    values: dict[str, list[Scalar]] = {}
+    for text in texts or ():
+        name, _, listed = text.partition("=")
+        items = [
+            item.strip() for item in re.findall(r"(?:[^,(]|\((?:[^()]|\(.*?\))*\)|\()+", listed)
+        ]
+        if not name.strip().isidentifier() or not items or not all(items):
+            raise AutotuneError(f"bad --set {text!r}: give NAME=VALUE or NAME=VALUE,VALUE,...")
+        values.setdefault(name.strip(), []).extend(map(_scalar, items))
+    return values
+
+
+def _scalar(text: str) -> Scalar:
+    if re.fullmatch(r"[+-]?[0-9]{1,18}", text):
+        return int(text)
+    if re.fullmatch(r"[+-]?[0-9]{0,18}\.[0-9]+", text):
+        return float(text)
+    return {"true": 1, "false": 0}.get(text.lower(), text)

@@ -1,0 +1,1 @@
+"""What each command does, shared by the Python API and the command line."""

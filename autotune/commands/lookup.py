@@ -1,0 +1,113 @@
+"""`query` and `export`: stored results, with no GPU, PyCUDA or Optuna."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from autotune.catalog import built_in_operations
+from autotune.errors import AutotuneError, NoResultError, unknown
+from autotune.model.dtypes import parse_dtype
+from autotune.model.problem import format_shape, parse_shape
+from autotune.rendering import without_line_markers
+from autotune.store import tables
+from autotune.store.database import Database, database_path
+from autotune.store.results import Results, Selection, match_device
+
+FORMATS = ("json", "csv")
+
+
+@dataclass(frozen=True)
+class Query:
+    """What a user asked for, as they spelled it."""
+
+    op: str | None = None
+    shape: str | Sequence[int] | None = None
+    dtype: str | None = None
+    layout: str | None = None
+    family: str | None = None
+    gpu: str | None = None
+    db: str | os.PathLike[str] | None = None
+
+    def selection(self, results: Results) -> Selection:
+        built_in = built_in_operations()
+        layouts = {layout for operation in built_in.values() for layout in operation.layouts}
+        return Selection(
+            device=self.gpu and match_device(self.gpu, results.names("device")),
+            op=_match("operation", self.op, {*built_in, *results.names("op")}),
+            shape=None if self.shape is None else format_shape(parse_shape(self.shape)),
+            dtype=self.dtype and parse_dtype(self.dtype).name,
+            layout=_match("layout", self.layout, {*layouts, *results.names("layout")}),
+            family=self.family,
+        )
+
+    def no_match(self) -> NoResultError:
+        path = database_path(self.db)
+        absent = "" if path.exists() else f" (there is no database at {path})"
+        return NoResultError(f"no stored result matches{absent}; `autotune run` tunes a problem")
+
+
+def _match(kind: str, text: str | None, names: set[str]) -> str | None:
+    if text is None or text in names:
+        return text
+    for name in sorted(names):
+        if name.lower() == text.lower():
+            return name
+    raise unknown(kind, text, sorted(names))
+
+
+@contextmanager
+def _reading(query: Query, every_trial: bool) -> Iterator[tuple[Results, pd.DataFrame]]:
+    with Database(database_path(query.db), create=False) as database:
+        results = Results(database, with_shipped=query.db is None)
+        read = results.trials if every_trial else results.winners
+        yield results, tables.in_order(read(query.selection(results)))
+
+
+def find(query: Query, every_trial: bool) -> pd.DataFrame:
+    with _reading(query, every_trial) as (_, flat):
+        return tables.to_records(flat)
+
+
+def export_text(query: Query, every_trial: bool, format: str | None, output: Path | None) -> str:
+    """Without a format, the output's suffix decides, and else it is JSON."""
+    suffix = output.suffix.lower().removeprefix(".") if output else ""
+    format = (format or (suffix if suffix in FORMATS else "json")).lower()
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    with _reading(query, every_trial) as (results, flat):
+        if flat.empty:
+            raise query.no_match()
+        if format == "csv":
+            return tables.to_csv(flat[list(tables.EXPORTED)])
+        sources = map(results.source, flat["source_hash"], flat["recipe"])
+        records = tables.to_records(flat, list(tables.EXPORTED))
+        readable = [source and without_line_markers(source) for source in sources]
+        return tables.to_json(records.assign(source=pd.Series(readable, dtype=object)))
+
+
+def check_output(output: Path) -> None:
+    """Refuses, before any work is done, a path that cannot or must not be written."""
+    if output.is_dir() or not output.parent.is_dir():
+        raise AutotuneError(f"cannot write {output}: it is a folder, or its folder does not exist")
+    if output.is_file():
+        with _explaining(output), output.open("rb") as file:
+            if file.read(16) == b"SQLite format 3\0":
+                raise AutotuneError(f"{output} is a database; it will not be overwritten")
+
+
+def write_output(output: Path, text: str) -> None:
+    check_output(output)
+    with _explaining(output):
+        output.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def _explaining(output: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise AutotuneError(f"cannot write {output}: {error.strerror}") from error

@@ -1,0 +1,19 @@
+"""How a command tells whoever is watching what it is doing."""
+
+import warnings
+
+from autotune.model.problem import Problem
+from autotune.model.trial import Trial
+
+
+class Observer:
+    """This one serves the Python API: it is silent, but for notices."""
+
+    def notice(self, text: str) -> None:
+        warnings.warn(text, stacklevel=2)
+
+    def started(self, problem: Problem) -> None: ...
+
+    def measured(self, trial: Trial) -> None: ...
+
+    def advanced(self, fraction: float, best_us: float | None) -> None: ...

@@ -1,0 +1,144 @@
+"""Chooses the next config to measure. Optuna lives here and nowhere else."""
+
+import math
+import warnings
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+import optuna
+
+from autotune.model.family import Family
+from autotune.model.plan import Config
+from autotune.model.trial import config_key
+from autotune.space import Space
+
+# A family whose best is twice as slow as the overall best gets 1/16 as many trials.
+_PROMISE_EXPONENT = 4
+_UNPROVEN_PROMISE = 0.2
+_FAILURE_SCORE = 1e3  # Worse than the logarithm of any time.
+
+
+class Search:
+    """Proposes each legal config at most once, and learns from the times that it is told."""
+
+    def __init__(self, spaces: Sequence[Space], sampler: str, seed: int) -> None:
+        self._sampler = sampler
+        self._random = np.random.default_rng(seed)
+        self._families = {space.family.name: _FamilySearch(space, seed) for space in spaces}
+        # One config of every family first, so that even a short run compares them all.
+        starts = [(name, search.starts()) for name, search in self._families.items()]
+        self._queue = deque((name, configs[0]) for name, configs in starts)
+        self._queue.extend((name, config) for name, configs in starts for config in configs[1:])
+
+    @property
+    def remaining(self) -> int:
+        return sum(search.remaining for search in self._families.values())
+
+    @property
+    def best_us(self) -> float | None:
+        best = min(search.best_us for search in self._families.values())
+        return best if best < math.inf else None
+
+    def find(self, family: str, config: Config) -> tuple[Family, Config] | None:
+        """The family and config as the space has them, if it does."""
+        search = self._families.get(family)
+        index = search.index_of(config) if search else None
+        return None if search is None or index is None else search.pick(index)
+
+    def try_first(self, configs: Sequence[tuple[str, Config]]) -> None:
+        self._queue.extendleft(entry for entry in reversed(configs) if self.find(*entry))
+
+    def ask(self) -> tuple[Family, Config] | None:
+        while self._queue:
+            name, config = self._queue.popleft()
+            search = self._families[name]
+            if (index := search.index_of(config)) is not None and search.open[index]:
+                return search.take(index)
+        searches = [search for search in self._families.values() if search.remaining]
+        if not searches:
+            return None
+        if self._sampler == "exhaustive":
+            return searches[0].take(int(searches[0].open.argmax()))
+        if self._sampler == "random":
+            search = self._weighted(searches, [search.remaining for search in searches])
+            return search.take(int(self._random.choice(np.flatnonzero(search.open))))
+        best = min(search.best_us for search in searches)
+        promise = [
+            (best / s.best_us) ** _PROMISE_EXPONENT if s.best_us < math.inf else _UNPROVEN_PROMISE
+            for s in searches
+        ]
+        search = self._weighted(searches, promise)
+        return search.take(search.suggest(self._random))
+
+    def tell(self, family: str, config: Config, time_us: float | None) -> None:
+        """`time_us` is None for a failure."""
+        self._families[family].learn(config, time_us)
+
+    def _weighted(
+        self, searches: Sequence["_FamilySearch"], weights: Sequence[float]
+    ) -> "_FamilySearch":
+        return searches[self._random.choice(len(searches), p=np.divide(weights, sum(weights)))]
+
+
+class _FamilySearch:
+    """One Optuna study, over each parameter's position in its list of values."""
+
+    def __init__(self, space: Space, seed: int) -> None:
+        self._space = space
+        self._indices = {config_key(config): index for index, config in enumerate(space.configs)}
+        self.open = np.ones(len(space.configs), bool)
+        self.best_us = math.inf
+
+        ranks = {
+            name: {value: rank for rank, value in enumerate(values)}
+            for name, values in space.family.space.items()
+        }
+        self._points = np.array([[ranks[n][config[n]] for n in ranks] for config in space.configs])
+        self._distributions: dict[str, optuna.distributions.BaseDistribution] = {
+            name: optuna.distributions.IntDistribution(0, len(values) - 1)
+            for name, values in ranks.items()
+        }
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        with warnings.catch_warnings(
+            action="ignore", category=optuna.exceptions.ExperimentalWarning
+        ):
+            sampler = optuna.samplers.TPESampler(seed=seed, multivariate=True, n_startup_trials=5)
+        self._study = optuna.create_study(sampler=sampler)
+
+    @property
+    def remaining(self) -> int:
+        return int(self.open.sum())
+
+    def index_of(self, config: Config) -> int | None:
+        return self._indices.get(config_key(config))
+
+    def starts(self) -> list[Config]:
+        legal = [start for start in self._space.family.starts if self.index_of(start) is not None]
+        return legal or [self._space.configs[len(self._space.configs) // 2]]
+
+    def pick(self, index: int) -> tuple[Family, Config]:
+        return self._space.family, self._space.configs[index]
+
+    def take(self, index: int) -> tuple[Family, Config]:
+        self.open[index] = False
+        return self.pick(index)
+
+    def suggest(self, random: np.random.Generator) -> int:
+        """TPE suggests repeats and illegal points freely; the nearest open config stands in."""
+        trial = self._study.ask(self._distributions)
+        self._study.tell(trial, state=optuna.trial.TrialState.FAIL)  # TPE ignores failed trials.
+        wanted = np.array([trial.params[name] for name in self._distributions])
+        candidates = np.flatnonzero(self.open)
+        distances = np.abs(self._points[candidates] - wanted).sum(axis=1)
+        return int(random.choice(candidates[distances == distances.min()]))
+
+    def learn(self, config: Config, time_us: float | None) -> None:
+        index = self._indices[config_key(config)]
+        self.open[index] = False
+        self.best_us = min(self.best_us, time_us or math.inf)
+        params = dict(zip(self._distributions, self._points[index].tolist(), strict=True))
+        score = math.log(time_us) if time_us else _FAILURE_SCORE
+        self._study.add_trial(
+            optuna.trial.create_trial(params=params, distributions=self._distributions, value=score)
+        )

@@ -1,0 +1,1 @@
+"""Stored results. SQL and pandas live here and nowhere else."""

@@ -1,0 +1,202 @@
+"""The SQLite file: opening it safely, and committing each result as it arrives."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self
+
+from autotune.errors import AutotuneError
+from autotune.model.device import Device
+from autotune.model.plan import Plan
+from autotune.model.problem import Problem, format_shape
+from autotune.model.trial import Finalist, Recipe, Status, Trial, Variant, config_key
+from autotune.store import schema
+
+_BUSY_SECONDS = 60
+
+
+def database_path(given: str | os.PathLike[str] | None) -> Path:
+    return Path(given or os.environ.get("AUTOTUNE_DB") or "results/autotune.db").expanduser()
+
+
+class Database:
+    """It keeps SQLite's rollback journal, because WAL is unsafe on network file systems."""
+
+    def __init__(self, path: Path, *, create: bool) -> None:
+        """Without `create`, a missing or empty file reads as a database with nothing in it."""
+        self.path = path
+        with self._explaining():
+            if create:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            self._connection = _connect(path if create or path.exists() else ":memory:")
+        try:
+            if not self._has_tables():
+                if not create:
+                    self._connection.close()
+                    self._connection = _connect(":memory:")
+                self._create_tables()
+        except BaseException:
+            self._connection.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._connection.close()
+
+    def select(self, sql: str, parameters: Sequence[object] = ()) -> tuple[list[str], list[Any]]:
+        """Column names and rows."""
+        with self._explaining():
+            cursor = self._connection.execute(sql, parameters)
+            return [column[0] for column in cursor.description], cursor.fetchall()
+
+    def devices(self) -> dict[str, Device]:
+        _, rows = self.select("SELECT name, description FROM devices")
+        return {name: Device(**json.loads(description)) for name, description in rows}
+
+    def add_problem(self, device: Device, problem: Problem, work: tuple[int, int]) -> int:
+        """Gives the problem's id. `work` is its flops and bytes."""
+        key = {
+            "op": problem.op,
+            "shape": format_shape(problem.shape),
+            "dtype": problem.dtype.name,
+            "layout": problem.layout,
+            "batch": problem.batch,
+            "epilogue": problem.epilogue,
+            "device": device.name,
+        }
+        with self._transaction():
+            self._upsert(
+                "devices", {"name": device.name}, {"description": json.dumps(asdict(device))}
+            )
+            return self._upsert("problems", key, {"flops": float(work[0]), "bytes": float(work[1])})
+
+    def add_trial(self, problem: int, trial: Trial) -> None:
+        """Replaces an earlier trial of the same source, and with it that one's place in a final."""
+        variant = trial.variant
+        source = {"recipe": variant.recipe.to_json(), "source": variant.source}
+        outcome = {
+            "plan": variant.plan.to_json(),
+            "toolchain": trial.toolchain,
+            "status": trial.status.value,
+            "message": trial.message,
+            "time_us": trial.time_us,
+            "error": trial.error,
+            "registers": trial.registers,
+            "measured_at": _now(),
+        }
+        with self._transaction():
+            self._upsert("sources", {"source_hash": variant.source_hash}, source)
+            trial_id = self._upsert("trials", _trial_key(problem, variant), outcome)
+            self._connection.execute("DELETE FROM finalists WHERE trial = ?", (trial_id,))
+
+    def latest_finalist(self) -> int:
+        return int(self.select("SELECT coalesce(max(id), 0) FROM finalists")[1][0][0])
+
+    def add_finals(self, problem: int, finalists: Sequence[Finalist], replaces_up_to: int) -> None:
+        """Finals that another run held in the meantime stay: these did not compete with them."""
+        with self._transaction() as connection:
+            if finalists:
+                outdated = "DELETE FROM finalists WHERE problem = ? AND id <= ?"
+                connection.execute(outdated, (problem, replaces_up_to))
+            for finalist in finalists:
+                timing = (finalist.time_us, finalist.spread, finalist.peer, finalist.peer_us)
+                circumstances = (finalist.warning, finalist.trial.toolchain, _now())
+                connection.execute(
+                    """INSERT OR REPLACE INTO finalists (problem, trial, time_us, spread, peer,
+                           peer_us, warning, toolchain, measured_at)
+                       SELECT problem, id, ?, ?, ?, ?, ?, ?, ? FROM trials WHERE status = 'ok'
+                           AND (problem, family, config, source_hash) = (?, ?, ?, ?)""",
+                    (
+                        *timing,
+                        *circumstances,
+                        *_trial_key(problem, finalist.trial.variant).values(),
+                    ),
+                )
+
+    def trials(self, problem: int) -> list[tuple[Trial, bool]]:
+        """Each trial of a problem, and whether it is a finalist."""
+        _, rows = self.select(
+            """SELECT family, config, recipe, source, plan, coalesce(f.toolchain, t.toolchain),
+                   status, message, t.time_us, error, registers, f.id IS NOT NULL
+               FROM trials t JOIN sources USING (source_hash) LEFT JOIN finalists f ON trial = t.id
+               WHERE t.problem = ? ORDER BY t.id""",
+            (problem,),
+        )
+        trials = []
+        for family, config, recipe, source, plan, toolchain, status, *outcome, final in rows:
+            variant = Variant(
+                family, json.loads(config), Recipe.from_json(recipe), source, Plan.from_json(plan)
+            )
+            trials.append((Trial(variant, toolchain, Status(status), *outcome), bool(final)))
+        return trials
+
+    def _upsert(self, table: str, key: Mapping[str, object], values: Mapping[str, object]) -> int:
+        row = {**key, **values}
+        self._connection.execute(
+            f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) "
+            f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET "
+            + ", ".join(f"{column} = excluded.{column}" for column in values),
+            tuple(row.values()),
+        )
+        find = f"SELECT rowid FROM {table} WHERE " + " AND ".join(f"{column} = ?" for column in key)
+        return int(self._connection.execute(find, tuple(key.values())).fetchone()[0])
+
+    def _has_tables(self) -> bool:
+        """Refuses, before anything is written, a file that is not ours or that is too new."""
+        _, [(application, version, tables)] = self.select(
+            """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
+               FROM pragma_application_id, pragma_user_version"""
+        )
+        if application != schema.APPLICATION_ID and (application or version or tables):
+            raise AutotuneError(f"{self.path} is not an autotune database")
+        if version > schema.VERSION:
+            raise AutotuneError(
+                f"{self.path} was written by a newer autotune (schema {version}; this one reads up "
+                f"to {schema.VERSION}): upgrade, or give another --db"
+            )
+        return bool(tables)
+
+    def _create_tables(self) -> None:
+        with self._transaction() as connection:
+            if not self._has_tables():  # Another run may have got there first.
+                for statement in schema.TABLES:
+                    connection.execute(statement)
+                connection.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+                connection.execute(f"PRAGMA user_version = {schema.VERSION}")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._explaining(), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield self._connection
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise AutotuneError(f"cannot use the database {self.path}: {error}") from error
+
+
+def _connect(path: Path | str) -> sqlite3.Connection:
+    return sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+
+
+def _trial_key(problem: int, variant: Variant) -> dict[str, object]:
+    return {
+        "problem": problem,
+        "family": variant.family,
+        "config": config_key(variant.config),
+        "source_hash": variant.source_hash,
+    }
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

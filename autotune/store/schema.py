@@ -1,0 +1,58 @@
+"""The database's tables. A released version never changes: later ones migrate it."""
+
+APPLICATION_ID = 0x6174756E  # "atun"
+VERSION = 1
+
+TABLES = (
+    """CREATE TABLE devices (
+        name TEXT PRIMARY KEY,
+        description TEXT NOT NULL  -- JSON
+    )""",
+    """CREATE TABLE problems (
+        id INTEGER PRIMARY KEY,
+        device TEXT NOT NULL REFERENCES devices,
+        op TEXT NOT NULL,
+        shape TEXT NOT NULL,  -- 4096x4096x4096
+        dtype TEXT NOT NULL,
+        layout TEXT NOT NULL,
+        batch INTEGER NOT NULL,
+        epilogue TEXT NOT NULL,
+        flops REAL NOT NULL,
+        bytes REAL NOT NULL,
+        UNIQUE (op, shape, dtype, layout, batch, epilogue, device)
+    )""",
+    """CREATE TABLE sources (
+        source_hash TEXT PRIMARY KEY,
+        recipe TEXT NOT NULL,  -- JSON: the template and its constants
+        source TEXT NOT NULL
+    )""",
+    """CREATE TABLE trials (
+        id INTEGER PRIMARY KEY,
+        problem INTEGER NOT NULL REFERENCES problems,
+        family TEXT NOT NULL,
+        config TEXT NOT NULL,  -- JSON, keys sorted
+        source_hash TEXT NOT NULL REFERENCES sources,
+        plan TEXT NOT NULL,  -- JSON
+        toolchain TEXT NOT NULL,
+        status TEXT NOT NULL,
+        message TEXT NOT NULL,
+        time_us REAL,
+        error REAL,
+        registers INTEGER,
+        measured_at TEXT NOT NULL,
+        UNIQUE (problem, family, config, source_hash)
+    )""",
+    """CREATE TABLE finalists (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,  -- Never reused, so it tells newer from older.
+        problem INTEGER NOT NULL REFERENCES problems,
+        trial INTEGER NOT NULL UNIQUE REFERENCES trials,
+        time_us REAL NOT NULL,
+        spread REAL NOT NULL,
+        peer TEXT,
+        peer_us REAL,
+        warning TEXT NOT NULL,
+        toolchain TEXT NOT NULL,
+        measured_at TEXT NOT NULL
+    )""",
+    "CREATE INDEX finalists_by_problem ON finalists (problem)",
+)

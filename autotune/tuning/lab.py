@@ -1,0 +1,184 @@
+"""A device with its compile pool and its worker process, which is replaced whenever it is lost."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import cache
+from typing import Any, Self
+
+from autotune.backends.base import FaultError, MisalignedError
+from autotune.backends.selection import find_toolchain
+from autotune.catalog import Subject
+from autotune.child import Child, ChildDiedError, ChildTimeoutError
+from autotune.compiling.pool import CompilePool
+from autotune.errors import AutotuneError
+from autotune.measuring import inspector
+from autotune.measuring.arena import ALIGNMENT, arena_bytes
+from autotune.measuring.datasets import dataset_bytes
+from autotune.measuring.worker import Assignment, Compiled, Measurement, Race, Worker
+from autotune.model.device import Device
+from autotune.model.family import Family
+from autotune.model.operation import Operation
+from autotune.model.problem import Problem
+from autotune.model.trial import Status, Trial, Variant, VariantError
+from autotune.rendering import make_variant
+
+CPU_MAX_FLOPS, CPU_MAX_BYTES = 2**31, 2**28
+TRIAL_RUNS, FINALIST_RUNS = 2, 8
+
+_COMPILE_SECONDS = 20.0
+_SETUP_SECONDS = 600.0
+# Without --timeout, a variant gets a fixed time plus what its work would take at a crawl. Once one
+# variant is known to be right, being this much slower is as good as hanging.
+_BASE_SECONDS, _GPU_CRAWL, _CPU_CRAWL = 10.0, 1e11, 5e7
+_LEAST_SECONDS, _HANG_FACTOR = 3.0, 500
+
+
+def check_size(operation: Operation, problem: Problem, device: Device) -> None:
+    flops, moved = operation.work(problem)
+    if device.is_cpu and (flops > CPU_MAX_FLOPS or moved > CPU_MAX_BYTES):
+        raise AutotuneError(
+            f"{problem} is too large for the CPU device, which takes up to {CPU_MAX_FLOPS:,} "
+            f"arithmetic operations and {CPU_MAX_BYTES >> 20} MiB of tensors"
+        )
+    needed = dataset_bytes(operation, problem) + arena_bytes(operation.tensors(problem), device)
+    if needed > device.memory_bytes:
+        raise AutotuneError(
+            f"{problem} is too large: with its reference it needs {needed / 2**30:,.1f} GiB, and "
+            f"{device.name} has {device.memory_bytes / 2**30:.1f} GiB"
+        )
+
+
+class Lab:
+    def __init__(self, device: str, timeout: float | None = None) -> None:
+        """`device` is `cpu` or `cuda:N`."""
+        self._device_choice = device
+        self._timeout = timeout
+        self._worker = Child(Worker())
+        self._prepared = False
+        try:
+            self.device = self._open()
+            self.pool = CompilePool(find_toolchain(self.device))
+        except BaseException:
+            self._worker.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._worker.close()
+        self.pool.close()
+
+    def begin(self, subject: Subject, problem: Problem, seed: int) -> None:
+        """Turns to a problem. What verifies it compiles alongside the first variants."""
+        operation, on_gpu = subject.operation, not self.device.is_cpu
+        self._prepared = False
+        self._needs_alignment: set[str] = set()
+        crawl = _GPU_CRAWL if on_gpu else _CPU_CRAWL
+        self._generous_seconds = _BASE_SECONDS + sum(operation.work(problem)) / crawl
+
+        tools = self.pool.submit(inspector.SOURCE.read_text(), inspector.ENTRIES, _SETUP_SECONDS)
+        reference = None
+        if on_gpu and operation.reference_kernel:
+            reference = self._helper(
+                make_variant(operation.reference_kernel, problem, {}, self.device)
+            )
+        self._peers = [
+            (peer.name, self._helper(make_variant(peer, problem, config, self.device)))
+            for peer in operation.peers
+            if on_gpu and isinstance(peer, Family)
+            for config in peer.starts
+        ]
+        self._assignment = cache(
+            lambda: Assignment(
+                subject.origin, problem, seed, tools.result(), reference() if reference else None
+            )
+        )
+
+    def compile(self, variant: Variant) -> Future[bytes]:
+        timeout = self._timeout or _COMPILE_SECONDS
+        return self.pool.submit(variant.source, variant.plan.entries, timeout)
+
+    def measure(
+        self, variant: Variant, binary: Future[bytes], best_us: float | None, runs: int = TRIAL_RUNS
+    ) -> Trial:
+        """Verifies the variant and, if it is right, times it."""
+        toolchain = self.pool.toolchain.name
+        try:
+            result = self._measure(variant, Compiled(variant.plan, binary.result()), best_us, runs)
+        except VariantError as failure:
+            return Trial(variant, toolchain, failure.status, failure.message)
+        return Trial(
+            variant, toolchain, Status.OK, "", result.time_us, result.error, result.registers
+        )
+
+    def race(self, variants: Sequence[Variant]) -> Race:
+        """Times variants in turns with the peers. Raises `VariantError` if any of them fails."""
+        finalists = [Compiled(v.plan, self.compile(v).result()) for v in variants]
+        peers = [(name, compiled()) for name, compiled in self._peers]
+        timeout = self._generous_seconds * (len(finalists) + len(peers) + 1)
+        race: Race = self._call("race", finalists, peers, timeout=timeout)
+        return race
+
+    def make_ready(self) -> None:
+        """Makes sure that a live worker holds the problem."""
+        if not self._worker.alive:
+            self._worker.close()
+            self._worker, self._prepared = Child(Worker()), False
+            self._open()
+        if not self._prepared:
+            self._set_up("prepare", self._assignment)
+            self._prepared = True
+
+    def _measure(
+        self, variant: Variant, compiled: Compiled, best_us: float | None, runs: int
+    ) -> Measurement:
+        timeout = self._generous_seconds
+        if best_us:
+            timeout = min(timeout, max(_LEAST_SECONDS, _HANG_FACTOR * best_us / 1e6))
+        timeout = (self._timeout or timeout) * runs / TRIAL_RUNS
+
+        def attempt(alignment: int) -> Measurement:
+            result: Measurement = self._call(
+                "measure", compiled, runs, alignment, best_us, timeout=timeout
+            )
+            return result
+
+        # A buffer that ends exactly at the fence may start at any address, and a kernel is entitled
+        # to more. Finding that out costs a worker, so only finalists find it out again.
+        if runs == FINALIST_RUNS or variant.family not in self._needs_alignment:
+            try:
+                return attempt(alignment=1)
+            except MisalignedError:
+                self._needs_alignment.add(variant.family)
+        return attempt(ALIGNMENT)
+
+    def _call(self, method: str, *args: object, timeout: float) -> Any:
+        self.make_ready()
+        try:
+            return self._worker.call(method, *args, timeout=timeout)
+        except ChildTimeoutError:
+            raise VariantError(Status.TIMEOUT, f"still running after {timeout:.3g} s") from None
+        except ChildDiedError as cause:
+            raise VariantError(Status.CRASHED, f"the worker died: {cause}") from None
+        except VariantError as failure:
+            # On the CPU a bad kernel shares its memory with the worker, and may have harmed it.
+            if isinstance(failure, FaultError) or self.device.is_cpu:
+                self._worker.kill()
+            raise
+
+    def _open(self) -> Device:
+        device: Device = self._set_up("open", lambda: self._device_choice)
+        return device
+
+    def _set_up(self, method: str, argument: Callable[[], object]) -> Any:
+        """No variant is to blame for what goes wrong here, so it ends the run."""
+        try:
+            return self._worker.call(method, argument(), timeout=_SETUP_SECONDS)
+        except (VariantError, ChildDiedError, ChildTimeoutError) as cause:
+            reason = str(cause).partition("\n")[0] or "it timed out"
+            raise AutotuneError(f"cannot set up {self._device_choice}: {reason}") from None
+
+    def _helper(self, variant: Variant) -> Callable[[], Compiled]:
+        binary = self.pool.submit(variant.source, variant.plan.entries, _SETUP_SECONDS)
+        return lambda: Compiled(variant.plan, binary.result())

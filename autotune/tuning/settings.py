@@ -1,0 +1,57 @@
+"""How a run searches, and for how long."""
+
+import math
+import time
+from dataclasses import dataclass
+
+from autotune.errors import AutotuneError, unknown
+
+SAMPLERS = ("tpe", "random", "exhaustive")
+
+# With start-up, a shape takes at most 30 s; with its variants in the cache, about 8 s.
+_DEFAULT_SECONDS, _DEFAULT_BUSY_SECONDS = 26.0, 6.5
+# The finals take a fixed time plus about this many launches.
+_FINALS_SECONDS, _FINALS_LAUNCHES = 1.0, 120
+
+
+@dataclass(frozen=True)
+class Settings:
+    trials: int | None = None
+    seconds: float | None = None
+    timeout: float | None = None
+    sampler: str = SAMPLERS[0]
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("trials", "seconds", "timeout"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value <= 10**6:
+                raise AutotuneError(f"{name} must be above 0 and at most 1,000,000, not {value}")
+        if not 0 <= self.seed < 2**32:
+            raise AutotuneError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}")
+        if self.sampler not in SAMPLERS:
+            raise unknown("sampler", self.sampler, SAMPLERS)
+
+
+class Budget:
+    """What is left of one problem's trials and seconds."""
+
+    def __init__(self, settings: Settings) -> None:
+        by_default = not (settings.trials or settings.seconds or settings.sampler == "exhaustive")
+        self.trials = settings.trials or math.inf
+        self.busy_seconds = 0.0
+        """Time spent on variants that passed: not on waiting for compilers, crashes or hangs."""
+        self._seconds = _DEFAULT_SECONDS if by_default else settings.seconds or math.inf
+        self._busy_limit = _DEFAULT_BUSY_SECONDS if by_default else math.inf
+        self._start = time.monotonic()
+
+    def seconds_left(self, best_us: float | None) -> float:
+        """For the search; the finals' share is set aside."""
+        if self.busy_seconds >= self._busy_limit:
+            return 0.0
+        finals = min(self._seconds / 2, _FINALS_SECONDS + _FINALS_LAUNCHES * (best_us or 0) / 1e6)
+        return max(0.0, self._seconds - finals - (time.monotonic() - self._start))
+
+    def fraction_spent(self) -> float:
+        elapsed = time.monotonic() - self._start
+        return min(1.0, max(elapsed / self._seconds, self.busy_seconds / self._busy_limit))

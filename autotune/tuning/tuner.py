@@ -1,0 +1,147 @@
+"""Tunes one problem: proposes, compiles and measures until the budget ends, then holds finals."""
+
+import math
+import time
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+from typing import Protocol
+
+from autotune.catalog import Subject
+from autotune.model.plan import Config
+from autotune.model.problem import Problem
+from autotune.model.trial import Finalist, Status, Trial, Variant
+from autotune.rendering import make_variant
+from autotune.search import Search
+from autotune.space import Space
+from autotune.tuning.finals import hold_finals, shortlist
+from autotune.tuning.lab import Lab
+from autotune.tuning.settings import Budget, Settings
+
+
+@dataclass(frozen=True)
+class History:
+    """What earlier runs found for this problem on this device."""
+
+    trials: Sequence[Trial] = ()
+    finalists: Sequence[Trial] = ()
+    winner: Trial | None = None
+    hints: Sequence[tuple[str, Config]] = ()
+    """Configs that won elsewhere."""
+
+
+class Sink(Protocol):
+    def trial(self, trial: Trial) -> None:
+        """A trial has finished; it replaces any earlier one of the same variant."""
+
+    def finals(self, finalists: Sequence[Finalist]) -> None: ...
+
+    def progress(self, fraction: float, best_us: float | None) -> None: ...
+
+
+class Tuner:
+    def __init__(
+        self,
+        lab: Lab,
+        subject: Subject,
+        problem: Problem,
+        spaces: Sequence[Space],
+        settings: Settings,
+        sink: Sink,
+    ) -> None:
+        self._lab, self._problem, self._sink = lab, problem, sink
+        self._budget = Budget(settings)
+        lab.begin(subject, problem, settings.seed)
+        self._search = Search(spaces, settings.sampler, settings.seed)
+        self._trials: dict[object, Trial] = {}
+        self.legal = self._search.remaining
+        self.measured = 0
+        self.interrupted = False
+
+    @property
+    def trials(self) -> list[Trial]:
+        """The fresh trials of the requested space, from this run and earlier ones."""
+        return list(self._trials.values())
+
+    def run(self, history: History) -> None:
+        """A first Ctrl-C ends the search and sets `interrupted`; a second one gets through."""
+        self._resume(history)
+        try:
+            self._explore()
+        except KeyboardInterrupt:
+            self.interrupted = True
+        toolchain = self._lab.pool.toolchain.name
+        settled = {t.variant.identity for t in history.finalists if t.toolchain == toolchain}
+        if any(trial.variant.identity not in settled for trial in shortlist(self.trials)):
+            self._sink.finals(
+                hold_finals(self._lab, self.trials, self._defender(history), self._demote)
+            )
+
+    def _resume(self, history: History) -> None:
+        outdated = []
+        for trial in sorted(history.trials, key=lambda trial: trial.time_us or math.inf):
+            today = self._today(trial.variant)
+            if today is None:
+                continue
+            if today.identity == trial.variant.identity:
+                self._learn(trial)
+            else:
+                outdated.append((today.family, today.config))
+        self._search.try_first([*outdated, *history.hints])
+
+    def _today(self, stored: Variant) -> Variant | None:
+        """The variant that this config stands for now, if it is in the requested space."""
+        found = self._search.find(stored.family, stored.config)
+        return found and make_variant(found[0], self._problem, found[1], self._lab.device)
+
+    def _defender(self, history: History) -> Trial | None:
+        today = history.winner and self._today(history.winner.variant)
+        if history.winner and today and today.identity != history.winner.variant.identity:
+            return None
+        return history.winner
+
+    def _explore(self) -> None:
+        # Enough to keep every compiler busy; more would only blind the search to recent results.
+        lookahead = self._lab.pool.size * 3 // 2 + 1
+        goal = min(self._budget.trials, self._search.remaining)
+        pending: dict[Future[bytes], Variant] = {}
+        try:
+            while self.measured < goal and (left := self._seconds_left()) > 0:
+                started = time.monotonic()
+                while len(pending) < min(lookahead, goal - self.measured):
+                    variant = self._propose()
+                    pending[self._lab.compile(variant)] = variant
+                proposing = time.monotonic() - started
+                self._lab.make_ready()
+                done = wait(pending, min(left, 1.0), FIRST_COMPLETED).done
+                if binary := next((future for future in pending if future in done), None):
+                    started = time.monotonic()
+                    trial = self._lab.measure(pending.pop(binary), binary, self._search.best_us)
+                    self._sink.trial(trial)
+                    self._learn(trial)
+                    self.measured += 1
+                    if trial.status is Status.OK:
+                        self._budget.busy_seconds += proposing + time.monotonic() - started
+                fraction = max(self.measured / goal, self._budget.fraction_spent())
+                self._sink.progress(fraction, self._search.best_us)
+        finally:
+            for future in pending:
+                future.cancel()
+
+    def _propose(self) -> Variant:
+        proposal = self._search.ask()
+        assert proposal is not None, "the goal never exceeds the configs that remain"
+        return make_variant(proposal[0], self._problem, proposal[1], self._lab.device)
+
+    def _seconds_left(self) -> float:
+        """However short the budget, a run measures one variant."""
+        return self._budget.seconds_left(self._search.best_us) if self.measured else math.inf
+
+    def _learn(self, trial: Trial) -> None:
+        self._trials[trial.variant.identity] = trial
+        self._search.tell(trial.variant.family, trial.variant.config, trial.time_us)
+
+    def _demote(self, failed: Trial) -> None:
+        self._sink.trial(failed)
+        if failed.variant.identity in self._trials:
+            self._trials[failed.variant.identity] = failed

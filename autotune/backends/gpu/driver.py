@@ -112,10 +112,10 @@ def encode_tensor_map(tensor_map: TensorMap, address: int) -> bytes:
     pitches = list(
         itertools.accumulate(extents[:-1], int.__mul__, initial=tensor_map.element_bytes)
     )
-    element = _ELEMENT_TYPES[tensor_map.element_bytes]
+    element, swizzle = _ELEMENT_TYPES[tensor_map.element_bytes], _SWIZZLES[tensor_map.swizzle_bytes]
     encoded = _checked(
         cu.cuTensorMapEncodeTiled(
-            cu.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{element}"],
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             len(extents),
             address,
             [cu.cuuint64_t(extent) for extent in extents],
@@ -123,7 +123,7 @@ def encode_tensor_map(tensor_map: TensorMap, address: int) -> bytes:
             [cu.cuuint32_t(extent) for extent in reversed(tensor_map.box)],
             [cu.cuuint32_t(1) for _ in extents],
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            cu.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[tensor_map.swizzle_bytes]}"],
+            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
             cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )

@@ -1,0 +1,45 @@
+import os
+from importlib.util import find_spec
+
+import pytest
+from helpers import Cli
+
+from autotune.backends.selection import has_driver
+from autotune.tuning.lab import Lab
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not (has_driver() and find_spec("pycuda")):
+        pytest.skip("needs an NVIDIA GPU and PyCUDA")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """One compile cache for the whole test run, its parallel workers included."""
+    root = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        shared = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+        patch.setenv("AUTOTUNE_CACHE", str(shared / "cache"))
+        patch.delenv("AUTOTUNE_DB", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def lab(device):
+    with Lab(device) as opened:
+        yield opened
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Cli(tmp_path / "test.db")

@@ -1,0 +1,80 @@
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.catalog import load_subject
+from autotune.model.device import H100
+from autotune.model.plan import Launch, Plan
+from autotune.model.trial import Recipe, Variant
+from autotune.rendering import make_variant
+
+ROOT = Path(__file__).parent.parent
+AUTOTUNE = (sys.executable, "-P", "-m", "autotune")
+
+
+@dataclass
+class Cli:
+    """Runs the real command line on one database."""
+
+    db: Path
+
+    def __call__(self, *args, expect=0):
+        process = self.start(*args)
+        stdout, stderr = process.communicate(timeout=600)
+        assert process.returncode == expect, stdout + stderr
+        assert "Traceback" not in stderr
+        return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+
+    def json(self, *args, expect=0):
+        return json.loads(self(*args, "--json", expect=expect).stdout)
+
+    def start(self, *args):
+        command = [*AUTOTUNE, *map(str, args), *(("--db", str(self.db)) if self.db else ())]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def subject_and_problem(op, shape, dtype="float32", layout="nn"):
+    subject = load_subject(op)
+    return subject, subject.operation.problem(shape, dtype, layout)
+
+
+def family_of(op, name):
+    return next(family for family in load_subject(op).families if family.name == name)
+
+
+def built_in_variant(op, shape, family, config, dtype="float32", layout="nn", device=H100):
+    _, problem = subject_and_problem(op, shape, dtype, layout)
+    return make_variant(family_of(op, family), problem, config, device)
+
+
+def handmade(source, grid, block, args, shared=0):
+    """A variant whose kernel, named `kernel`, is given as text."""
+    plan = Plan([Launch("kernel", grid, block, args, shared)])
+    return Variant("handmade", {}, Recipe("handmade.cu", {}), source, plan)
+
+
+def measure(lab, variant, **options):
+    return lab.measure(variant, lab.compile(variant), best_us=None, **options)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return value
+
+
+def processes_marked(marker):
+    """The live processes that inherited this text in their environment."""
+    found = []
+    for environment in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            if marker.encode() in environment.read_bytes():
+                found.append(int(environment.parent.name))
+        except OSError:
+            continue
+    return found

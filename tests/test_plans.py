@@ -1,0 +1,87 @@
+import json
+import random
+
+import pytest
+from helpers import family_of, subject_and_problem
+
+from autotune.catalog import built_in_operations, load_subject
+from autotune.errors import AutotuneError
+from autotune.model.device import H100
+from autotune.model.family import make_plan
+from autotune.model.plan import IllegalConfigError, Plan
+from autotune.model.symbolic import evaluate, from_data
+from autotune.space import legal_spaces, narrow
+
+BUILT_IN = [(op, f.name) for op in built_in_operations() for f in load_subject(op).families]
+
+
+def with_values(plan, values):
+    """The plan without its guards, as plain data, with each expression evaluated."""
+
+    def substitute(fields):
+        return evaluate(from_data(fields["tree"]), values) if "tree" in fields else fields
+
+    return {**json.loads(plan.to_json(), object_hook=substitute), "guards": None}
+
+
+@pytest.mark.parametrize(("op", "name"), BUILT_IN)
+def test_a_traced_plan_equals_the_plan_for_each_shape(op, name):
+    rng, family, operation = random.Random(2), family_of(op, name), load_subject(op).operation
+    legal = 0
+    for _ in range(400):
+        shape = [rng.choice([1, 7, 64, 128, 1000, 4096, 4099]) for _ in operation.dims]
+        problem = operation.problem(shape, "bfloat16", rng.choice(operation.layouts))
+        config = {parameter: rng.choice(values) for parameter, values in family.space.items()}
+        values = dict(zip(operation.dims, shape, strict=True))
+        values |= {f"{tensor.name}_address": 256 for tensor in operation.tensors(problem)}
+        try:
+            traced = make_plan(family, operation.symbolic(problem), config, H100)
+        except IllegalConfigError:
+            traced = None
+        if traced and all(evaluate(guard.condition, values) for guard in traced.guards):
+            revived = Plan.from_json(traced.to_json())
+            concrete = make_plan(family, problem, config, H100)
+            assert with_values(revived, values) == with_values(concrete, values)
+            legal += 1
+        else:
+            with pytest.raises(IllegalConfigError):
+                make_plan(family, problem, config, H100)
+    assert legal > 5
+
+
+@pytest.mark.parametrize(("op", "name"), BUILT_IN)
+def test_every_start_is_in_the_space_and_legal_somewhere(op, name):
+    family = family_of(op, name)
+    _, problem = subject_and_problem(op, [4096] * len(load_subject(op).operation.dims), "bfloat16")
+    [space] = legal_spaces([family], problem, H100)
+    assert family.starts
+    assert all(start in space.configs for start in family.starts)
+
+
+def test_vector_loads_guard_the_pointers_alignment():
+    _, problem = subject_and_problem("matmul", "256x256x256")
+    family = family_of("matmul", "register_tiled")
+    guards = make_plan(family, problem, family.starts[0], H100).guards
+    aligned = {"a_address": 256, "b_address": 512, "c_address": 1040}
+    assert all(evaluate(guard.condition, aligned) for guard in guards)
+    assert not all(evaluate(guard.condition, aligned | {"b_address": 516}) for guard in guards)
+
+
+def test_unchecked_tiles_are_legal_only_where_they_divide_the_shape():
+    subject, problem = subject_and_problem("matmul", "42x21x63")
+    [space] = legal_spaces(narrow(subject.families, ["tiled"], {"pad": [0]}), problem, H100)
+    assert [c["tile"] for c in space.configs if c["bounds_check"]] == list(range(2, 33))
+    assert [c["tile"] for c in space.configs if not c["bounds_check"]] == [3, 7, 21]
+
+
+def test_portable_families_serve_16_bit_shapes_that_wgmma_cannot_take():
+    subject, problem = subject_and_problem("matmul", "630x840x1001", "bfloat16")
+    names = {space.family.name for space in legal_spaces(subject.families, problem, H100)}
+    assert names == {"naive", "linear", "tiled", "register_tiled"}
+    with pytest.raises(AutotuneError, match="wgmma: TMA needs rows"):
+        legal_spaces([family_of("matmul", "wgmma")], problem, H100)
+
+
+def test_setting_a_parameter_leaves_out_the_families_that_lack_it():
+    [family] = narrow(load_subject("matmul").families, [], {"tile": [7, 7, 40]})
+    assert (family.name, family.space["tile"]) == ("tiled", [7, 40])

@@ -1,0 +1,153 @@
+"""What verification must reject, and what it must let through."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import handmade, measure, subject_and_problem
+
+from autotune.backends.cpu.runner import CpuRunner
+from autotune.backends.launching import Program
+from autotune.backends.selection import find_toolchain
+from autotune.errors import AutotuneError
+from autotune.measuring import inspector
+from autotune.measuring.datasets import make_datasets
+from autotune.model.dtypes import DTYPES
+from autotune.model.operation import Tensor
+from autotune.model.trial import Status
+from autotune.rendering import make_variant
+
+MATMUL = """
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+using T = ELEMENT;
+__device__ float tf32(float x) { return __uint_as_float((__float_as_uint(x) + 0x1000) & ~0x1FFF); }
+__global__ void kernel(T* a, T* b, T* c, int m, int n, int k) {
+  const int row = blockIdx.x, col = threadIdx.x;
+  const auto term = [&](int i) { return SUM(a[row * k + i]) * SUM(b[i * n + col]); };
+  SUM sum = 0;
+  BODY
+  c[row * n + col] = T(sum);
+}
+"""
+IN_ORDER = "for (int i = 0; i < k; ++i) sum += term(i);"
+
+
+def run_matmul(lab, shape, body, dtype="float32"):
+    subject, problem = subject_and_problem("matmul", shape, dtype)
+    source = MATMUL.replace("ELEMENT", problem.dtype.ctype).replace("BODY", body)
+    source = source.replace("SUM", "float" if problem.dtype.is_float else "unsigned")
+    lab.begin(subject, problem, seed=0)
+    m, n, k = problem.shape
+    return measure(lab, handmade(source, (m,), (n,), ("a", "b", "c", m, n, k)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "int32"])
+def test_one_dropped_term_in_65536_fails(lab, dtype):
+    body = "for (int i = 0; i < k; ++i) if (i != 40000) sum += term(i);"
+    assert run_matmul(lab, "4x4x65536", body, dtype).status is Status.WRONG_RESULT
+
+
+@pytest.mark.parametrize("k", [1, 64, 4096, 65536])
+def test_tf32_arithmetic_fails_as_float32(lab, k):
+    body = "for (int i = 0; i < k; ++i) sum += tf32(a[row * k + i]) * tf32(b[i * n + col]);"
+    trial = run_matmul(lab, (4, 4, k), body)
+    assert trial.status is Status.WRONG_RESULT
+    assert "normal random inputs" in trial.message
+
+
+def test_adding_up_in_16_bits_fails(lab):
+    body = "for (int i = 0; i < k; ++i) sum = float(T(sum + term(i)));"
+    assert run_matmul(lab, "8x8x512", body, "float16").status is Status.WRONG_RESULT
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        IN_ORDER,
+        "for (int i = k - 1; i >= 0; --i) sum += term(i);",
+        """for (int lane = 0; lane < 7; ++lane) {
+             float part = 0;
+             for (int i = lane; i < k; i += 7) part += term(i);
+             sum += part;
+           }""",
+    ],
+    ids=["forwards", "backwards", "split"],
+)
+def test_any_order_of_summation_passes(lab, body, dtype):
+    trial = run_matmul(lab, "4x4x65536", body, dtype)
+    assert trial.status is Status.OK, trial.message
+    assert 0 <= trial.error <= 1
+
+
+def test_one_nan_fails_and_is_named(lab):
+    body = IN_ORDER + "if (row == 2 && col == 3) sum = __uint_as_float(0x7FC00000);"
+    trial = run_matmul(lab, "5x6x1", body)
+    assert trial.status is Status.WRONG_RESULT
+    assert trial.message.startswith(("c[2, 3] is nan, expected 1;", "c[2, 3] is nan, expected -1;"))
+    assert "1 of 30 elements differ" in trial.message
+
+
+def test_int32_wraps_around_exactly(lab):
+    assert run_matmul(lab, "5x6x7", IN_ORDER, "int32").status is Status.OK
+    through_double = """double exact = 0;
+        for (int i = 0; i < k; ++i) exact += double(a[row * k + i]) * b[i * n + col];
+        sum = (long long)fmod(exact, 4294967296.0);"""
+    assert run_matmul(lab, "5x6x7", through_double, "int32").status is Status.WRONG_RESULT
+
+
+def test_a_transpose_must_keep_every_bit(lab):
+    """Going through double changes nothing but signalling NaNs."""
+    source = """__global__ void kernel(const float* in, float* out, int rows, int cols) {
+        volatile double value = in[blockIdx.x * cols + threadIdx.x];
+        out[threadIdx.x * rows + blockIdx.x] = value;
+    }"""
+    lab.begin(*subject_and_problem("transpose", "100x200"), seed=0)
+    trial = measure(lab, handmade(source, (100,), (200,), ("input", "output", 100, 200)))
+    assert trial.status is Status.WRONG_RESULT
+
+
+@pytest.fixture(scope="module")
+def tools():
+    runner = CpuRunner()
+    binary = find_toolchain(runner.device).compile(inspector.SOURCE.read_text(), inspector.ENTRIES)
+    return inspector.Inspector(runner, binary)
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "dtype", "layout", "old", "new"),
+    [
+        ("matmul", "300x70x33", "bfloat16", "nt", "first < k", "first < k - 1"),
+        ("matmul", "70x65x20", "int32", "tn", "row < m && col", "row < m - 1 && col"),
+        ("transpose", "300x70", "float32", "nn", "index < rows * cols", "index < rows * cols - 1"),
+    ],
+)
+def test_the_reference_kernel_is_held_to_numpy(tools, op, shape, dtype, layout, old, new):
+    subject, problem = subject_and_problem(op, shape, dtype, layout)
+    device = tools.runner.device
+
+    def datasets_from(variant):
+        binary = find_toolchain(device).compile(variant.source, variant.plan.entries)
+        program = Program(tools.runner, variant.plan, binary)
+        return make_datasets(tools, subject.operation, problem, program, seed=0)
+
+    reference = make_variant(subject.operation.reference_kernel, problem, {}, device)
+    assert datasets_from(reference)
+    with pytest.raises(AutotuneError, match="disagrees with NumPy"):
+        datasets_from(replace(reference, source=reference.source.replace(old, new)))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_test_data_is_standard_normal_and_rounded_as_numpy_rounds(tools, dtype):
+    def normals(name):
+        tensor = Tensor("x", (100_000,), DTYPES[name])
+        region = tools.runner.allocate(tensor.nbytes)
+        tools.fill(region.address, tensor, inspector.Pattern.NORMAL, seed=7)
+        return tools.read(region.address, tensor.dtype, tensor.count)
+
+    exact, rounded = normals("float64"), normals(dtype)
+    assert abs(exact.mean()) < 0.02
+    assert abs(exact.std() - 1) < 0.02
+    # ml_dtypes rounds by way of float32, which is off by one place once in a while.
+    assert np.count_nonzero(rounded != exact.astype(rounded.dtype)) <= 3 * (dtype == "bfloat16")

@@ -79,15 +79,13 @@ def show_outcome(out: Console, outcome: "Outcome", winner: "pd.DataFrame") -> No
     passed = sorted((t for t in outcome.trials if t.time_us), key=lambda t: t.time_us or 0)
     for record in winner.to_dict("records"):
         rows = [["winner", record["family"], *_figures(record), format_config(record["config"])]]
-        for trial in {t.variant.family: t for t in reversed(passed)}.values():
+        for family in dict.fromkeys(trial.variant.family for trial in passed):
+            trial = next(trial for trial in passed if trial.variant.family == family)
             scale = record["time_us"] / (trial.time_us or 1)
-            figures = {key: record[key] * scale for key in ("tflops", "gb_per_s", "speedup")}
-            cells = _figures({**record, **figures, "time_us": trial.time_us})
-            rows.append(
-                ["best trial", trial.variant.family, *cells, format_config(trial.variant.config)]
-            )
-        order = {trial.variant.family: rank for rank, trial in reversed(list(enumerate(passed)))}
-        rows[1:] = sorted(rows[1:], key=lambda row: order[row[1]])
+            rates = {key: record[key] * scale for key in ("tflops", "gb_per_s")}
+            # A trial was not timed beside the baseline, so it gets no ratio to it.
+            cells = _figures({**record, **rates, "time_us": trial.time_us, "peer": ""})
+            rows.append(["best trial", family, *cells, format_config(trial.variant.config)])
         out.print(_table(["", "family", "time", "rate", "vs baseline", "config"], rows))
         out.print(f"Device: {record['device']}. {_verdict(record)}", soft_wrap=True)
         if notes := _notes(record):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from autotune.backends.base import Action, Runner
 from autotune.measuring.arena import Buffer
@@ -39,6 +40,16 @@ class _Burst:
     launches: int
     restore: Action
     """Runs before each replay, outside its time."""
+
+
+def without_drift(table: NDArray[np.float64]) -> list[Timing]:
+    """Each column's timing, from one row of times for each round.
+
+    A card slows down as it heats up, so each round is first scaled to the pace of the median one.
+    """
+    pace = np.median(table / np.median(table, axis=0), axis=1, keepdims=True)
+    quartiles = np.percentile(table / pace, [25, 50, 75], axis=0).T.tolist()
+    return [Timing(median, (high - low) / median) for low, median, high in quartiles]
 
 
 class Timer:
@@ -76,12 +87,9 @@ class Timer:
         forwards = list(range(len(bursts)))
         order = [i for turn in range(rounds) for i in forwards[:: -1 if turn % 2 else 1]]
         times = self._replay([bursts[0], *(bursts[i] for i in order)])[1:]
-        timings = []
-        for index in forwards:
-            own = [us for us, owner in zip(times, order, strict=True) if owner == index]
-            low, median, high = statistics.quantiles(own, method="inclusive")
-            timings.append(Timing(median, (high - low) / median))
-        return timings
+        table = np.reshape(times, (rounds, len(bursts)))
+        table[1::2] = table[1::2, ::-1].copy()
+        return without_drift(table)
 
     def _stage(self, contender: Contender) -> None:
         for index in range(self._sets):

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+from helpers import subject_and_problem
+
+from autotune.measuring.arena import count_sets
+from autotune.measuring.timer import without_drift
+from autotune.model.device import H100
+
+
+def test_a_card_that_slows_down_changes_neither_ratios_nor_spreads():
+    table = np.outer(np.linspace(1.0, 1.2, 21), [100.0, 101.0, 150.0])
+    table[5, 0] = 900  # One burst that was interrupted.
+    first, second, third = without_drift(table)
+    assert second.time_us / first.time_us == pytest.approx(1.01)
+    assert third.time_us == pytest.approx(165, rel=0.01)
+    assert first.spread == pytest.approx(0, abs=1e-6)
+
+
+def test_one_erratic_contender_has_a_wide_spread():
+    table = np.full((20, 3), 100.0)
+    table[::2, 1] = 130
+    assert [timing.spread > 0.2 for timing in without_drift(table)] == [False, True, False]
+
+
+@pytest.mark.parametrize(("shape", "sets"), [("64x64", 64), ("1024x1024", 19), ("8192x8192", 1)])
+def test_buffers_rotate_over_three_times_l2(shape, sets):
+    subject, problem = subject_and_problem("transpose", shape)
+    assert count_sets(subject.operation.tensors(problem), H100) == sets
+
+
+def test_the_floor_is_the_slower_of_arithmetic_and_memory_plus_a_launch():
+    assert H100.floor_us("float32", 60_000_000, 0) == pytest.approx(2.8)
+    assert H100.floor_us("float32", 60_000_000, 30_200_000) == pytest.approx(11.8)
+    assert H100.floor_us("int32", 1, 1) is None

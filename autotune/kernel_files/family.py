@@ -1,0 +1,191 @@
+"""The family that a kernel file and its command-line options describe."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from autotune.errors import AutotuneError, suggestion, unknown
+from autotune.kernel_files.expressions import Expression, Value, parse_list
+from autotune.kernel_files.extraction import needed_by
+from autotune.kernel_files.options import KernelOptions
+from autotune.kernel_files.signature import Parameter, fit_arguments, read_parameters
+from autotune.kernel_files.syntax import find, parse, words_in
+from autotune.model.device import Device
+from autotune.model.family import Family
+from autotune.model.operation import Operation
+from autotune.model.plan import Config, Launch, Plan, Scalar
+from autotune.model.problem import Problem
+from autotune.model.symbolic import evaluate
+from autotune.model.trial import Recipe
+from autotune.rendering import expand
+
+MAX_FILE_BYTES = 2**21
+# A value that is no expression goes into C++ as it is, so it must be a name, a type or a number.
+_TOKEN = re.compile(r"[A-Za-z_][\w ]*|-?[0-9.]+(e-?[0-9]+)?[fu]?", re.ASCII)
+_ENTRY = re.compile(r"(?P<name>\w+(::\w+)*)\s*(?P<arguments><[\w\s,:*/%+()<>-]*>)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class _KernelFamily(Family):
+    include_dirs: Sequence[str] = ()
+
+    def _recipe(self, config: Config, plan: Plan) -> Recipe:
+        return Recipe(str(self.template), plan.constants, plan.entries[0], self.include_dirs)
+
+
+class KernelFile:
+    """Checks the options against the file, as far as that can be done without a compiler."""
+
+    def __init__(
+        self,
+        options: KernelOptions,
+        operation: Operation,
+        space: Mapping[str, Sequence[Scalar]],
+        problem: Problem,
+    ) -> None:
+        self._operation, self._space = operation, space
+        self._path = _checked_path(options)
+        self._include_dirs = [str(Path(folder).resolve()) for folder in options.include_dirs]
+        self._args = parse_list("--args", options.args or "")
+        self._block = _parse_sizes("--block", options.block, most=3)
+        self._grid = _parse_sizes("--grid", options.grid, most=3)
+        [self._shared] = _parse_sizes("--shared", options.shared or "0", most=1)
+
+        self._first = {name: values[0] for name, values in space.items()}
+        self._text = expand(self._recipe(self._constants(problem, self._first)))
+        self._name, self._template_arguments = self._choose_kernel(options.entry)
+        self._parameters = lru_cache(maxsize=None)(self._read_parameters)
+        self._check_parameters_matter()
+
+    def family(self) -> Family:
+        several = len(parse(self._text).kernels()) > 1
+        return _KernelFamily(
+            name=f"{self._path.name}:{self._name}" if several else self._path.name,
+            operation=self._operation.name,
+            template=self._path,
+            plan=self._plan,
+            space=self._space,
+            include_dirs=self._include_dirs,
+        )
+
+    def describe(self, problem: Problem) -> str:
+        """Which argument goes to which parameter. Raises if they do not match."""
+        constants = self._constants(problem, self._first)
+        self._arguments(problem, constants)
+        pairs = zip(self._parameters(tuple(constants.items())), self._args, strict=True)
+        mapping = ", ".join(f"{parameter.spelling} <- {argument}" for parameter, argument in pairs)
+        return f"{self._name}{self._template_arguments}({mapping})"
+
+    def _plan(self, problem: Problem, config: Config, device: Device) -> Plan:
+        constants = self._constants(problem, config)
+        scope = {**self._dimensions(problem), **constants}
+        launch = Launch(
+            self._entry(constants),
+            grid=[size.integer(scope) for size in self._grid],
+            block=[size.integer(scope) for size in self._block],
+            args=self._arguments(problem, constants),
+            shared=self._shared.integer(scope),
+        )
+        return Plan([launch], constants)
+
+    def _arguments(self, problem: Problem, constants: Mapping[str, Scalar]) -> list[Value]:
+        tensors = {tensor.name: tensor for tensor in self._operation.tensors(problem)}
+        scope = {**{name: name for name in tensors}, **self._dimensions(problem), **constants}
+        parameters = self._parameters(tuple(constants.items()))
+        return fit_arguments(self._name, parameters, self._args, scope, tensors)
+
+    def _dimensions(self, problem: Problem) -> dict[str, int]:
+        sizes = (evaluate(size, {}) for size in problem.shape)
+        return dict(zip(self._operation.dims, sizes, strict=True))
+
+    def _constants(self, problem: Problem, config: Config) -> dict[str, Scalar]:
+        """The config with its expressions worked out. They may use the parameters before them."""
+        constants = {name: value for name, value in config.items() if not isinstance(value, str)}
+        for name in [name for name in config if name not in constants]:
+            scope = {**self._dimensions(problem), **constants}
+            if _TOKEN.fullmatch(config[name]) and config[name] not in scope:
+                constants[name] = config[name]
+            else:
+                [expression] = _parse_sizes(f"--set {name}", config[name], most=1)
+                constants[name] = expression.integer(scope)
+        return constants
+
+    def _entry(self, constants: Mapping[str, Scalar]) -> str:
+        arguments = re.sub(
+            r"\w+", lambda w: str(constants.get(w[0], w[0])), self._template_arguments
+        )
+        return self._name + arguments
+
+    def _recipe(self, constants: Mapping[str, Scalar]) -> Recipe:
+        return Recipe(str(self._path), constants, extract="any", include_dirs=self._include_dirs)
+
+    def _choose_kernel(self, entry: str | None) -> tuple[str, str]:
+        file = parse(self._text)
+        kernels = file.kernels()
+        if not kernels:
+            errors = [f"; {file.place(node)} does not parse" for node in find(file.root, "ERROR")]
+            raise AutotuneError(f"{self._path} defines no __global__ function{''.join(errors[:1])}")
+        if entry is None and len(kernels) > 1:
+            raise AutotuneError(
+                f"{self._path} has several kernels; give --entry: {', '.join(kernels)}"
+            )
+        given = _ENTRY.fullmatch((entry or next(iter(kernels))).strip())
+        if given is None:
+            raise AutotuneError(f"bad --entry {entry!r}: give a kernel's name, as mm or 'mm<TILE>'")
+        names = [name for name in kernels if name.endswith(f"::{given['name']}")]
+        name = names[0] if len(names) == 1 and given["name"] not in kernels else given["name"]
+        if name not in kernels:
+            raise unknown("kernel", name, kernels)
+        template = kernels[name][0].child_by_field_name("parameters")
+        if template and not given["arguments"]:
+            wanted = " ".join(file.text(template).split())
+            raise AutotuneError(f"{name} is a template of {wanted}: give --entry '{name}<...>'")
+        return name, given["arguments"] or ""
+
+    def _read_parameters(self, items: tuple[tuple[str, Scalar], ...]) -> list[Parameter]:
+        constants = dict(items)
+        rendered = self._path.suffix.lower() == ".j2"
+        file = parse(expand(self._recipe(constants)) if rendered else self._text)
+        definitions = file.kernels().get(self._name) or parse(self._text).kernels()[self._name]
+        readings = [
+            read_parameters(file, d, self._entry(constants), constants) for d in definitions
+        ]
+        return min(readings, key=lambda parameters: len(parameters) != len(self._args))
+
+    def _check_parameters_matter(self) -> None:
+        """Otherwise every variant would be the same kernel, and the winner mere noise."""
+        entry = self._name + self._template_arguments
+        used = words_in(needed_by(self._text, entry)) | words_in(entry)
+        if self._path.suffix.lower() == ".j2":
+            used |= set(re.findall(r"\w+", self._path.read_text(errors="replace")))
+        for expression in (*self._args, *self._block, *self._grid, self._shared):
+            used |= expression.names
+        for values in self._space.values():
+            used |= words_in(" ".join(map(str, values)))
+        for name in self._space.keys() - used:
+            raise AutotuneError(
+                f"neither {self._name} nor its launch uses {name}{suggestion(name, used)}"
+            )
+
+
+def _checked_path(options: KernelOptions) -> Path:
+    path = Path(options.file or "").resolve()
+    if not path.is_file():
+        raise AutotuneError(f"there is no kernel file {options.file}")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise AutotuneError(f"{options.file} is larger than {MAX_FILE_BYTES >> 20} MiB")
+    for folder in options.include_dirs:
+        if not Path(folder).is_dir():
+            raise AutotuneError(f"-I: there is no folder {folder}")
+    if missing := [f"--{name}" for name in ("args", "block", "grid") if not getattr(options, name)]:
+        raise AutotuneError(f"--kernel needs {' and '.join(missing)} too")
+    return path
+
+
+def _parse_sizes(option: str, text: str | None, most: int) -> list[Expression]:
+    expressions = parse_list(option, text or "")
+    if not 1 <= len(expressions) <= most:
+        raise AutotuneError(f"{option} takes {'one value' if most == 1 else f'1 to {most} values'}")
+    return expressions

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def tune(
-    op: str,
+    op: str | os.PathLike[str],
     *shapes: str | Sequence[int],
     dtype: str = "float32",
     layout: str = "nn",
@@ -23,6 +23,15 @@ def tune(
     timeout: float | None = None,
     sampler: str | None = None,
     seed: int = 0,
+    retry: bool = False,
+    sanitize: bool = False,
+    kernel: str | os.PathLike[str] | None = None,
+    args: str | None = None,
+    block: str | None = None,
+    grid: str | None = None,
+    shared: str | None = None,
+    entry: str | None = None,
+    include_dirs: Sequence[str | os.PathLike[str]] = (),
     device: str = "auto",
     db: str | os.PathLike[str] | None = None,
 ) -> pd.DataFrame:
@@ -32,8 +41,9 @@ def tune(
     `NoResultError` if a shape has no valid kernel; everything measured is stored either way.
     """
     from autotune.commands.observer import Observer
-    from autotune.commands.request import make_request
+    from autotune.commands.request import Request
     from autotune.commands.run import require_winners, tune_problems, winners_of
+    from autotune.kernel_files.options import KernelOptions
     from autotune.tuning.settings import SAMPLERS, Settings
 
     values = {
@@ -41,8 +51,10 @@ def tune(
         for name, value in (params or {}).items()
     }
     families = [family] if isinstance(family, str) else family
-    settings = Settings(trials, seconds, timeout, sampler or SAMPLERS[0], seed)
-    subject, problems = make_request(op, shapes, dtype, layout, families, values)
+    settings = Settings(trials, seconds, timeout, sampler or SAMPLERS[0], seed, retry, sanitize)
+    file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs)
+    request = Request(os.fspath(op), shapes, dtype, layout, families, values, file)
+    subject, problems = request.resolve(Observer(), device)
     outcomes = list(tune_problems(subject, problems, settings, device, db, Observer()))
     require_winners(outcomes)
     return winners_of(outcomes)

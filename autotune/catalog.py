@@ -3,11 +3,13 @@
 import importlib
 import pkgutil
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 from types import ModuleType
 
-from autotune.errors import unknown
+from autotune.errors import AutotuneError, unknown
+from autotune.family_file import FamilyFile, definition_of
 from autotune.model.family import Family
 from autotune.model.operation import Operation
 
@@ -22,15 +24,49 @@ class Subject:
     families: tuple[Family, ...]
     origin: str
     """What `load_subject` takes to find the operation again in another process."""
+    definition: str = ""
+    """A hash of a user's operation. Results that were verified against another one are stale."""
 
 
 def load_subject(name: str) -> Subject:
+    """`name` is a built-in operation, or a family file: then only its own families compete."""
+    if is_family_file(name):
+        return _load_from_file(Path(name).resolve())
     operations, families = _collect(_built_in_modules())
     operation = operations.get(name.lower())
     if operation is None:
         raise unknown("operation", name, operations)
+    return _subject(operation, families, name)
+
+
+def is_family_file(name: str) -> bool:
+    return name.lower().endswith(".py")
+
+
+def _load_from_file(path: Path) -> Subject:
+    file = FamilyFile(path)
+    own, families = _collect([file.load()])
+    built_in = built_in_operations()
+    names = {family.operation for family in families if isinstance(family.operation, str)}
+    if len(names) != 1:
+        raise AutotuneError(f"{path} must define a Family, or several that name one operation")
+    [name] = names
+    if name in built_in and own.get(name, built_in[name]) is not built_in[name]:
+        raise AutotuneError(f"{path}: the operation {name!r} is built in; give yours another name")
+    families = [file.adopt_family(family) for family in families]
+    if name in built_in:
+        return _subject(built_in[name], families, name)
+    if name not in own:
+        raise unknown("operation", name, [*own, *built_in])
+    subject = _subject(file.adopt_operation(own[name]), families, str(path))
+    return replace(subject, definition=definition_of(own[name]))
+
+
+def _subject(operation: Operation, families: Iterable[Family], origin: str) -> Subject:
     rivals = [family for family in families if family.operation == operation.name]
-    return Subject(operation, tuple(sorted(rivals, key=lambda f: -f.level)), name)
+    if len({family.name for family in rivals}) < len(rivals):
+        raise AutotuneError(f"two families of {operation.name} have the same name")
+    return Subject(operation, tuple(sorted(rivals, key=lambda family: -family.level)), origin)
 
 
 def built_in_operations() -> dict[str, Operation]:

@@ -64,11 +64,11 @@ class Child:
             )
         self._connection = Connection(ours.detach())
         self._connection.send(served)
-        self._started = False
+        self._started = self._killed = False
 
     @property
     def alive(self) -> bool:
-        return self._process.returncode is None
+        return not self._killed
 
     @property
     def output(self) -> str:
@@ -96,15 +96,23 @@ class Child:
             raise error
         return result
 
+    def finish(self, timeout: float) -> None:
+        """Lets it exit by itself, so that its wrapper gets to report."""
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            self._connection.send(None)
+            self._process.wait(timeout)
+        self.kill()
+
     def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        if self.alive:  # Afterwards its number may be another process's.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._killed = True
         self._process.wait()
         shutil.rmtree(self._directory, ignore_errors=True)
 
     def close(self) -> None:
-        if self.alive:
-            self.kill()
+        self.kill()
         for resource in (self._connection, self._log, self._process.stdin):
             if resource is not None:
                 resource.close()
@@ -129,8 +137,8 @@ def _die_with_parent() -> None:
 def _serve(connection: Connection) -> None:
     served = connection.recv()
     connection.send("ready")
-    while True:
-        method, args = connection.recv()
+    while request := connection.recv():
+        method, args = request
         try:
             connection.send((getattr(served, method)(*args), None))
         except (AutotuneError, VariantError) as error:
@@ -145,4 +153,5 @@ if __name__ == "__main__":
     os.nice(int(sys.argv[2]))
     with contextlib.suppress(EOFError, ConnectionError):
         _serve(Connection(int(sys.argv[1])))
+        os._exit(0)  # PyCUDA aborts an ordinary exit while its context is current.
     lifeline.join()

@@ -12,9 +12,14 @@ class NoResultError(AutotuneError):
     """The request was sound, but no valid kernel was found or no stored result matches."""
 
 
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message that offers the nearest known name, if one is near."""
+    by_spelling = {choice.lower(): choice for choice in known}
+    nearest = get_close_matches(name.lower(), by_spelling, n=1)
+    return f"; did you mean {by_spelling[nearest[0]]!r}?" if nearest else ""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> AutotuneError:
-    """The error for a name that is not among `known`, with the nearest one suggested."""
     choices = list(dict.fromkeys(known))
-    nearest = get_close_matches(name, choices, n=1)
-    hint = f"did you mean {nearest[0]!r}? " if nearest else ""
-    return AutotuneError(f"unknown {kind} {name!r}; {hint}known: {', '.join(choices) or 'none'}")
+    listed = ", ".join(choices) or "none"
+    return AutotuneError(f"unknown {kind} {name!r} (known: {listed}){suggestion(name, choices)}")

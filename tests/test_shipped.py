@@ -32,9 +32,7 @@ def test_shipped_winners_are_what_todays_families_generate():
         problem = {
             key: record[key] for key in ("op", "shape", "family", "config", "dtype", "layout")
         }
-        variant = built_in_variant(**problem)
-        assert variant.source_hash == record["source_hash"]
-        assert json.loads(variant.plan.to_json()) == record["plan"]
+        assert built_in_variant(**problem).identity == record["variant_hash"]
 
 
 @pytest.mark.parametrize("status", [Status.OK, Status.WRONG_RESULT])
@@ -44,7 +42,7 @@ def test_what_was_measured_here_overrides_a_shipped_winner(status):
     variant = built_in_variant(**HEADLINE, family=shipped["family"], config=shipped["config"])
     trial = Trial(variant, "nvcc", Status.OK, time_us=999.0)
     with Database(database_path(None), create=True) as database:
-        problem_id = database.add_problem(H100, problem, subject.operation.work(problem))
+        problem_id = database.add_problem(H100, subject, problem)
         database.add_trial(problem_id, replace(trial, status=status))
         database.add_finals(problem_id, [Finalist(trial, 999.0, 0.0, "cublas", 100.0)], 0)
     times = autotune.query(**HEADLINE, layout="nn")["time_us"].tolist()

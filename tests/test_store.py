@@ -29,7 +29,7 @@ def store(trials=(), finalists=(), device=H100, shape=SHAPE, dtype="float32", re
     subject, problem = subject_and_problem("matmul", shape, dtype)
     with Database(database_path(None), create=True) as database:
         known = database.latest_finalist() if replaces else 0
-        problem_id = database.add_problem(device, problem, subject.operation.work(problem))
+        problem_id = database.add_problem(device, subject, problem)
         for entry in [*trials, *(finalist[0] for finalist in finalists)]:
             database.add_trial(problem_id, entry)
         finals = [Finalist(entry, us, 0.0, "cublas", peer_us) for entry, us, peer_us in finalists]

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
+from autotune.errors import AutotuneError
 from autotune.model.device import Device
 from autotune.model.plan import TensorMap
 from autotune.model.trial import Status, VariantError
@@ -26,6 +27,8 @@ class MisalignedError(FaultError):
 
 def compile_error(diagnostics: str) -> VariantError:
     """Quotes the compiler from its first error on, so that the message's first line says it."""
+    if "No space left on device" in diagnostics:  # No fault of the variant's.
+        raise AutotuneError("the compiler has no space left for its files; TMPDIR moves them")
     lines = [line for line in diagnostics.splitlines() if line.strip()]
     first = next((index for index, line in enumerate(lines) if "error" in line), 0)
     quoted = lines[first : first + _MAX_DIAGNOSTIC_LINES]
@@ -89,6 +92,9 @@ class Runner(Protocol):
 
     def time(self, actions: Sequence[Action]) -> list[float]:
         """Runs the actions back to back, and gives the microseconds that each one took."""
+
+    def count_other_processes(self) -> int:
+        """How many others are using the device."""
 
     def translating_faults(self) -> AbstractContextManager[None]:
         """Turns the device's own errors into `VariantError`."""

@@ -6,11 +6,12 @@ from importlib.util import find_spec
 
 from autotune.backends.base import Runner, Toolchain
 from autotune.backends.cpu.compiler import HostCompiler
+from autotune.backends.cpu.runner import CpuRunner, describe_cpu
 from autotune.backends.gpu.compiler import Nvcc
 from autotune.errors import AutotuneError
 from autotune.model.device import Device
 
-INSTALL_GPU_EXTRA = "pip install pycuda cuda-bindings cuda-pathfinder"
+INSTALL_GPU_EXTRA = "pip install pycuda cuda-bindings cuda-pathfinder nvidia-ml-py"
 
 
 def has_driver() -> bool:
@@ -32,15 +33,22 @@ def resolve_device(choice: str) -> str:
         raise AutotuneError(
             f"{choice} needs an NVIDIA driver, and none is loaded; try --device cpu"
         )
-    if not all(map(find_spec, ("pycuda", "cuda"))):
+    if not all(map(find_spec, ("pycuda", "cuda", "pynvml"))):
         raise AutotuneError(f"tuning on the GPU needs PyCUDA: {INSTALL_GPU_EXTRA}")
     return choice if ":" in choice else "cuda:0"
 
 
+def upper_bound(resolved: str) -> Device | None:
+    """A device at least as large as the chosen one, found without the second that CUDA takes."""
+    if resolved == "cpu":
+        return describe_cpu()
+    from autotune.backends.gpu.monitor import largest_card
+
+    return largest_card()
+
+
 def open_runner(resolved: str) -> Runner:
     if resolved == "cpu":
-        from autotune.backends.cpu.runner import CpuRunner
-
         return CpuRunner()
     from autotune.backends.gpu.runner import GpuRunner
 

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from autotune.cli import display, options
 from autotune.errors import AutotuneError, NoResultError
+from autotune.kernel_files.options import KernelOptions
 from autotune.model.problem import parse_shape
 from autotune.tuning.settings import SAMPLERS, Settings
 
@@ -36,28 +37,42 @@ def run(
     layout: options.Layout = "nn",
     families: options.Families = None,
     values: options.Values = None,
+    kernel: options.Kernel = None,
+    args: options.Args = None,
+    block: options.Block = None,
+    grid: options.Grid = None,
+    shared: options.Shared = None,
+    entry: options.Entry = None,
+    include_dirs: options.IncludeDirs = None,
     trials: Annotated[int | None, Option(help="New configs to measure for each shape.")] = None,
     seconds: Annotated[float | None, Option(help="Time for each shape. Default: up to 30.")] = None,
     timeout: Annotated[float | None, Option(help="Seconds for a variant, and its compile.")] = None,
     sampler: Annotated[str, Option(help=f"One of {', '.join(SAMPLERS)}.")] = SAMPLERS[0],
     seed: Annotated[int, Option(help="Seeds the search and the test data.")] = 0,
+    retry: Annotated[bool, Option("--retry", help="Measure known failures again.")] = False,
+    sanitize: Annotated[
+        bool, Option("--sanitize", help="Run the winner under a sanitizer.")
+    ] = False,
     device: options.Device = "auto",
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
     """Tune an operation for one or more shapes. Running again resumes."""
-    from autotune.commands.request import make_request
+    from autotune.commands.request import Request
 
-    settings = Settings(trials, seconds, timeout, sampler.lower(), seed)
+    settings = Settings(trials, seconds, timeout, sampler.lower(), seed, retry, sanitize)
     chosen, fixed = options.parse_families(families), options.parse_values(values)
-    subject, problems = make_request(operation, shapes or (), dtype, layout, chosen, fixed)
+    file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs or ())
+    request = Request(operation, shapes or (), dtype, layout, chosen, fixed, file)
+    bar = display.ProgressBar()
+    subject, problems = request.resolve(bar, device)
 
     from autotune.commands.run import require_winners, tune_problems, winners_of
     from autotune.store.tables import to_json
 
     outcomes = []
     try:
-        with display.ProgressBar() as bar:
+        with bar:
             for outcome in tune_problems(subject, problems, settings, device, db, bar):
                 outcomes.append(outcome)
                 bar.hide()
@@ -128,16 +143,27 @@ def source(
     layout: options.Layout = "nn",
     families: options.Families = None,
     values: options.Values = None,
+    kernel: options.Kernel = None,
+    args: options.Args = None,
+    block: options.Block = None,
+    grid: options.Grid = None,
+    shared: options.Shared = None,
+    entry: options.Entry = None,
+    include_dirs: options.IncludeDirs = None,
     gpu: options.Gpu = None,
     db: options.Db = None,
 ) -> None:
     """Print the CUDA that one config generates, for an H100 unless --gpu says otherwise."""
-    from autotune.commands.request import make_request
+    from autotune.commands.request import Request
     from autotune.commands.source import generate_source
 
     chosen, fixed = options.parse_families(families), options.parse_values(values)
-    subject, [problem] = make_request(operation, [shape], dtype, layout, chosen, fixed)
-    sys.stdout.write(generate_source(subject, problem, gpu, db, display.ProgressBar()))
+    file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs or ())
+    bar = display.ProgressBar()
+    subject, [problem] = Request(operation, [shape], dtype, layout, chosen, fixed, file).resolve(
+        bar
+    )
+    sys.stdout.write(generate_source(subject, problem, gpu, db, bar))
 
 
 @app.command()
@@ -199,6 +225,6 @@ def main() -> None:
         app(prog_name="autotune")
     except KeyboardInterrupt:
         sys.exit(EXIT_INTERRUPTED)
-    except AutotuneError as error:
+    except (AutotuneError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(EXIT_NO_RESULT if isinstance(error, NoResultError) else EXIT_BAD_INPUT)

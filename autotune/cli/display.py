@@ -57,6 +57,8 @@ class ProgressBar(Observer):
     def notice(self, text: str) -> None:
         self._console.print(text, soft_wrap=True)
 
+    explain = notice
+
     def started(self, problem: Problem) -> None:
         self._trials = 0
         self._bar.reset(self._task, description=str(problem), status="")

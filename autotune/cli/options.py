@@ -10,7 +10,7 @@ from typer import Argument, Option
 from autotune.errors import AutotuneError
 from autotune.model.plan import Scalar
 
-Operation = Annotated[str, Argument(metavar="OPERATION", help="The operation's name.")]
+Operation = Annotated[str, Argument(metavar="OPERATION", help="Its name, or a family file.")]
 AnyOperation = Annotated[str | None, Argument(metavar="[OPERATION]", help="Only this operation.")]
 AnyShape = Annotated[str | None, Argument(metavar="[SHAPE]", help="Only this shape.")]
 
@@ -23,6 +23,14 @@ Values = Annotated[
     list[str] | None,
     Option("--set", metavar="NAME=V1,V2", help="The values to try for a parameter. Repeatable."),
 ]
+
+Kernel = Annotated[Path | None, Option(help="A .cu or .j2 file whose kernel is tuned as it is.")]
+Args = Annotated[str | None, Option(help="The kernel's arguments in order, as a,b,c,m,n,k.")]
+Block = Annotated[str | None, Option(help="The kernel's block, as TILE,TILE.")]
+Grid = Annotated[str | None, Option(help="The kernel's grid, as cdiv(n,TILE),cdiv(m,TILE).")]
+Shared = Annotated[str | None, Option(help="The kernel's bytes of dynamic shared memory.")]
+Entry = Annotated[str | None, Option(help="Which kernel of the file, as mm or mm<TILE>.")]
+IncludeDirs = Annotated[list[Path] | None, Option("-I", help="A folder of headers. Repeatable.")]
 
 AnyDtype = Annotated[str | None, Option("--dtype", help="Only this element type.")]
 AnyLayout = Annotated[str | None, Option("--layout", help="Only this layout.")]

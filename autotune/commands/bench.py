@@ -3,26 +3,30 @@
 import csv
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from autotune.catalog import Subject, load_subject
+from autotune.catalog import Subject, built_in_operations, load_subject
 from autotune.commands.lookup import Query
 from autotune.commands.observer import Observer
 from autotune.commands.run import open_lab
 from autotune.errors import AutotuneError, NoResultError
-from autotune.model.plan import IllegalConfigError
+from autotune.model.device import Device
+from autotune.model.plan import IllegalConfigError, Plan
 from autotune.model.problem import Problem
-from autotune.model.trial import Finalist, Status, Trial, Variant, config_key, format_config
-from autotune.rendering import make_variant
+from autotune.model.trial import Finalist, Recipe, Status, Trial, Variant, format_config
+from autotune.rendering import TEMPLATES, make_variant
 from autotune.store.database import Database, database_path
 from autotune.store.results import SHIPPED, Results, Selection
 from autotune.store.tables import in_order, to_csv
 from autotune.tuning.finals import race
-from autotune.tuning.lab import FINALIST_RUNS, Lab, check_size
+from autotune.tuning.lab import FINALIST_RUNS, Lab
+from autotune.tuning.limits import check_size
 
 _SIZE_COLUMNS = ("m", "n", "k")
 COLUMNS = (
@@ -38,54 +42,80 @@ class Benched:
     record: pd.DataFrame
 
 
+@dataclass(frozen=True)
+class _Entry:
+    subject: Subject
+    problem: Problem
+    variant: Variant
+    device: str
+    """Where it won."""
+
+
 def bench_winners(query: Query, device: str, observer: Observer) -> Iterator[Benched]:
-    """Each winner is generated from today's templates, and its new result replaces the old one."""
-    with (
-        open_lab(device, None, observer) as lab,
-        Database(database_path(query.db), create=False) as stored,
-    ):
-        results = Results(stored, with_shipped=query.db is None)
+    """Each new result is stored in place of the old one."""
+    with open_lab(device, None, observer) as lab:
+        entries = _stored_winners(query, lab.device, observer)
+        binaries = [lab.compile(entry.variant) for entry in entries]
+        with Database(database_path(query.db), create=True) as database:
+            for entry, binary in zip(entries, binaries, strict=True):
+                observer.started(entry.problem)
+                yield _bench(entry, binary, lab, database)
+
+
+def _stored_winners(query: Query, device: Device, observer: Observer) -> list[_Entry]:
+    with Database(database_path(query.db), create=False) as database:
+        results = Results(database, with_shipped=query.db is None)
         selection = query.selection(results)
-        winners = in_order(
-            results.winners(replace(selection, device=selection.device or lab.device.name))
-        )
+        winners = results.winners(replace(selection, device=selection.device or device.name))
         if winners.empty:
             raise query.no_match()
         entries = []
-        for winner in winners.to_dict("records"):
+        for winner in in_order(winners).to_dict("records"):
             try:
-                entries.append((*_rebuild(winner, lab), winner["device"] == lab.device.name))
+                entries.append(_entry(winner, query.op or winner["op"], results, device))
             except (AutotuneError, IllegalConfigError) as reason:
                 observer.notice(
                     f"skipped {winner['op']} {winner['shape']} {winner['dtype']}: {reason}"
                 )
-        binaries = [lab.compile(variant) for _, _, variant, _ in entries]
+        return entries
 
-        with Database(database_path(query.db), create=True) as database:
-            for (subject, problem, variant, own), binary in zip(entries, binaries, strict=True):
-                observer.started(problem)
-                problem_id = database.add_problem(
-                    lab.device, problem, subject.operation.work(problem)
-                )
-                # Another card's winner has not beaten this one's finalists.
-                known_finalists = database.latest_finalist() if own else 0
-                lab.begin(subject, problem, seed=0)
-                trials = [lab.measure(variant, binary, best_us=None, runs=FINALIST_RUNS)]
-                finalists = race(lab, [t for t in trials if t.status is Status.OK], trials.append)
-                database.add_trial(problem_id, trials[-1])
-                database.add_finals(problem_id, finalists, known_finalists)
-                observer.measured(trials[-1])
-                floor_us = lab.device.floor_us(problem.dtype.name, *subject.operation.work(problem))
-                records = Results(database, with_shipped=False).trials(
-                    Selection.of(problem, lab.device)
-                )
-                yield Benched(
-                    _row(problem, trials[-1], finalists[0] if finalists else None, floor_us),
-                    records[
-                        (records["source_hash"] == variant.source_hash)
-                        & (records["config"] == config_key(variant.config))
-                    ],
-                )
+
+def _entry(winner: Mapping[Any, Any], origin: str, results: Results, device: Device) -> _Entry:
+    """A family at hand generates its winner anew. Any other winner runs as it was stored."""
+    if winner["op"] not in built_in_operations() and origin.lower() == winner["op"].lower():
+        raise AutotuneError("give bench its family file, which has the reference")
+    subject = load_subject(origin)
+    problem = subject.operation.problem(winner["shape"], winner["dtype"], winner["layout"])
+    check_size(subject.operation, problem, device)
+    config, recipe = json.loads(winner["config"]), Recipe.from_json(winner["recipe"])
+    for family in subject.families:
+        same_file = Path(family.template).resolve() == TEMPLATES / recipe.template
+        if same_file and family.name == winner["family"] and family.space.keys() == config.keys():
+            variant = make_variant(family, problem, config, device)
+            return _Entry(subject, problem, variant, winner["device"])
+    source = results.source(winner["source_hash"], winner["recipe"])
+    if winner["stale"] or source is None:
+        raise AutotuneError(f"{winner['family']} has changed; run it again")
+    variant = Variant(winner["family"], config, recipe, source, Plan.from_json(winner["plan"]))
+    return _Entry(subject, problem, variant, winner["device"])
+
+
+def _bench(entry: _Entry, binary: Future[bytes], lab: Lab, database: Database) -> Benched:
+    problem, variant = entry.problem, entry.variant
+    problem_id = database.add_problem(lab.device, entry.subject, problem)
+    # Another card's winner has not beaten this one's finalists.
+    known_finalists = database.latest_finalist() if entry.device == lab.device.name else 0
+    lab.begin(entry.subject, problem, seed=0)
+    trials = [lab.measure(variant, binary, best_us=None, runs=FINALIST_RUNS)]
+    finalists = race(lab, [trial for trial in trials if trial.status is Status.OK], trials.append)
+    database.add_trial(problem_id, trials[-1])
+    database.add_finals(problem_id, finalists, known_finalists)
+    floor_us = lab.device.floor_us(problem.dtype.name, *entry.subject.operation.work(problem))
+    results = Results(database, with_shipped=False)
+    return Benched(
+        _row(problem, trials[-1], finalists[0] if finalists else None, floor_us),
+        results.trials_of(Selection.of(problem, lab.device), [variant]),
+    )
 
 
 def benchmark_csv(benched: Sequence[Benched]) -> str:
@@ -97,17 +127,6 @@ def require_all_passed(benched: Sequence[Benched]) -> None:
         raise NoResultError("none of the stored winners can run here")
     if failed := sum(entry.row["time_us"] is None for entry in benched):
         raise NoResultError(f"{failed} of {len(benched)} winners failed, and are winners no longer")
-
-
-def _rebuild(winner: Mapping[Any, Any], lab: Lab) -> tuple[Subject, Problem, Variant]:
-    subject = load_subject(winner["op"])
-    problem = subject.operation.problem(winner["shape"], winner["dtype"], winner["layout"])
-    check_size(subject.operation, problem, lab.device)
-    config = json.loads(winner["config"])
-    for family in subject.families:
-        if family.name == winner["family"] and family.space.keys() == config.keys():
-            return subject, problem, make_variant(family, problem, config, lab.device)
-    raise AutotuneError(f"no family {winner['family']} has these parameters now; run it again")
 
 
 def _row(

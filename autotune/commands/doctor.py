@@ -13,6 +13,7 @@ from autotune.compiling.cache import cache_directory
 from autotune.errors import AutotuneError
 from autotune.store.database import Database, database_path
 from autotune.tuning.lab import Lab
+from autotune.tuning.sanitizers import find_compute_sanitizer
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ def examine(device: str, db: str | os.PathLike[str] | None) -> list[Finding]:
         "nvcc": lambda: Nvcc.find("").name,
         "PyCUDA": lambda: _version("pycuda", INSTALL_GPU_EXTRA),
         "cuda-bindings": lambda: _version("cuda-bindings", INSTALL_GPU_EXTRA),
+        "nvidia-ml-py": lambda: _version("nvidia-ml-py", INSTALL_GPU_EXTRA),
+        "compute-sanitizer": find_compute_sanitizer,
         "cuBLASLt": _cublaslt,
         "compile cache": lambda: str(cache_directory()),
         "database": lambda: _database(db),

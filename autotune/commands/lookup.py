@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from autotune.catalog import built_in_operations
+from autotune.catalog import built_in_operations, is_family_file, load_subject
 from autotune.errors import AutotuneError, NoResultError, unknown
 from autotune.model.dtypes import parse_dtype
 from autotune.model.problem import format_shape, parse_shape
@@ -35,9 +35,12 @@ class Query:
     def selection(self, results: Results) -> Selection:
         built_in = built_in_operations()
         layouts = {layout for operation in built_in.values() for layout in operation.layouts}
+        op = (
+            load_subject(self.op).operation.name if self.op and is_family_file(self.op) else self.op
+        )
         return Selection(
             device=self.gpu and match_device(self.gpu, results.names("device")),
-            op=_match("operation", self.op, {*built_in, *results.names("op")}),
+            op=_match("operation", op, {*built_in, *results.names("op")}),
             shape=None if self.shape is None else format_shape(parse_shape(self.shape)),
             dtype=self.dtype and parse_dtype(self.dtype).name,
             layout=_match("layout", self.layout, {*layouts, *results.names("layout")}),

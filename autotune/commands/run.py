@@ -12,12 +12,14 @@ from autotune.catalog import Subject
 from autotune.commands.observer import Observer
 from autotune.errors import NoResultError
 from autotune.model.problem import Problem
-from autotune.model.trial import Finalist, Trial, config_key
+from autotune.model.trial import Finalist, Trial
 from autotune.space import legal_spaces
 from autotune.store.database import Database, database_path
 from autotune.store.results import Results, Selection
 from autotune.store.tables import stack, to_records
-from autotune.tuning.lab import Lab, check_size
+from autotune.tuning.lab import Lab
+from autotune.tuning.limits import check_size
+from autotune.tuning.sanitizers import sanitizer_for
 from autotune.tuning.settings import Settings
 from autotune.tuning.tuner import History, Tuner
 
@@ -55,6 +57,8 @@ def tune_problems(
 ) -> Iterator[Outcome]:
     """After Ctrl-C it yields the interrupted problem's outcome, then raises KeyboardInterrupt."""
     with open_lab(device, settings.timeout, observer) as lab:
+        if settings.sanitize:
+            sanitizer_for(lab.device)
         # Whatever is wrong with the last problem is said before the first one is tuned.
         for problem in problems:
             check_size(subject.operation, problem, lab.device)
@@ -63,9 +67,7 @@ def tune_problems(
             results = Results(database, with_shipped=db is None)
             for problem, space in spaces.items():
                 observer.started(problem)
-                problem_id = database.add_problem(
-                    lab.device, problem, subject.operation.work(problem)
-                )
+                problem_id = database.add_problem(lab.device, subject, problem)
                 sink = _Recorder(database, problem_id, observer)
                 selection = Selection.of(problem, lab.device)
                 tuner = Tuner(lab, subject, problem, space, settings, sink)
@@ -90,14 +92,8 @@ def _history(
 ) -> History:
     finalists = [trial for trial, final in stored if final]
     standing = results.winner_among(selection, [trial.variant for trial in finalists])
-    fresh = standing[~standing["stale"]]
-    keys = set(zip(fresh["family"], fresh["config"], fresh["source_hash"], strict=True))
-    winners = (
-        trial
-        for trial in finalists
-        if (trial.variant.family, config_key(trial.variant.config), trial.variant.source_hash)
-        in keys
-    )
+    fresh = set(standing.loc[~standing["stale"], "variant_hash"])
+    winners = (trial for trial in finalists if trial.variant.identity in fresh)
     shipped = results.shipped(selection)
     hints = list(zip(shipped["family"], map(json.loads, shipped["config"]), strict=True))
     return History([trial for trial, _ in stored], finalists, next(winners, None), hints)

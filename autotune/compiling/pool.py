@@ -38,8 +38,7 @@ class CompilePool:
         with self._lock:
             self._closed = True
         for child in self._children.values():
-            if child.alive:
-                child.kill()
+            child.kill()
         self._threads.shutdown(cancel_futures=True)
         for child in self._children.values():
             child.close()

@@ -74,9 +74,13 @@ def make_datasets(
             {tensor.name: allocate(tensor.nbytes) for tensor in inputs},
             {tensor.name: allocate(tensor.nbytes) for tensor in outputs},
         )
+        given = operation.inputs(problem, random)
         for tensor in inputs:
             address = dataset.inputs[tensor.name].address
-            inspector.fill(address, tensor, pattern, int(random.integers(2**63)))
+            if tensor.name in given:
+                inspector.runner.upload(address, _as_tensor(given, tensor, "inputs").tobytes())
+            else:
+                inspector.fill(address, tensor, pattern, int(random.integers(2**63)))
         reference = _Reference(inspector, operation, problem, dataset, inputs, outputs)
         if reference_kernel is None:
             reference.compute_with_numpy()
@@ -85,6 +89,19 @@ def make_datasets(
             reference.check_against_numpy(random)
         datasets.append(dataset)
     return datasets
+
+
+def _as_tensor(arrays: Mapping[str, Any], tensor: Tensor, function: str) -> NDArray[Any]:
+    """Checks what one of an operation's functions returned."""
+    if not isinstance(arrays, Mapping) or tensor.name not in arrays:
+        raise AutotuneError(f"the operation's {function}() must return a dict with {tensor.name!r}")
+    array = np.asarray(arrays[tensor.name])
+    if np.squeeze(array).shape != tuple(extent for extent in tensor.extents if extent != 1):
+        raise AutotuneError(
+            f"the operation's {function}() gives {tensor.name} the shape {array.shape}, "
+            f"not {tensor.extents}"
+        )
+    return array.astype(tensor.dtype.numpy).reshape(tensor.extents)
 
 
 @dataclass(frozen=True)
@@ -107,14 +124,8 @@ class _Reference:
         }
         results = self._numpy(self.problem, arrays)
         for tensor in self.outputs:
-            result = results[tensor.name]
-            if np.squeeze(result).shape != tuple(e for e in tensor.extents if e != 1):
-                raise AutotuneError(
-                    f"the reference of {self.operation.name} gives {tensor.name} the shape "
-                    f"{result.shape}, not {tensor.extents}"
-                )
             address = self.dataset.expected[tensor.name].address
-            self.inspector.runner.upload(address, result.tobytes())
+            self.inspector.runner.upload(address, results[tensor.name].tobytes())
 
     def compute_on_device(self, kernel: Program) -> None:
         regions = {**self.dataset.inputs, **self.dataset.expected}
@@ -149,7 +160,9 @@ class _Reference:
             for t in self.inputs
         }
         results = self.operation.reference(problem, **widened)
-        return {t.name: np.asarray(results[t.name]).astype(t.dtype.numpy) for t in self.outputs}
+        outputs = [t for t in self.operation.tensors(problem) if t.is_written]
+        wanted = [in_reference_precision(tensor, self.dataset.pattern) for tensor in outputs]
+        return {tensor.name: _as_tensor(results, tensor, "reference") for tensor in wanted}
 
     def _axes(self, tensor: Tensor) -> list[str | None]:
         """The dimension that each axis of a tensor runs along."""

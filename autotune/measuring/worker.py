@@ -11,7 +11,7 @@ from autotune.backends.launching import Program
 from autotune.backends.selection import open_runner
 from autotune.catalog import load_subject
 from autotune.errors import AutotuneError
-from autotune.measuring.arena import Arena
+from autotune.measuring.arena import ALIGNMENT, Arena
 from autotune.measuring.datasets import make_datasets
 from autotune.measuring.inspector import Inspector
 from autotune.measuring.timer import Contender, Timer, Timing
@@ -86,6 +86,11 @@ class Worker:
         with self._blaming_variant():
             return self._bench.race(finalists, peers)
 
+    def run_once(self, compiled: Compiled) -> None:
+        """Verifies a single launch, for a sanitizer to watch."""
+        with self._blaming_variant():
+            self._bench.run_once(compiled)
+
     @contextmanager
     def _blaming_variant(self) -> Iterator[None]:
         try:
@@ -129,12 +134,19 @@ class _Bench:
                 except PeerUnavailableError as reason:
                     warnings.append(f"not compared with {peer.name}: {reason}")
         ours = [self._contender(self._load(compiled)) for compiled in finalists]
+        others = self._runner.count_other_processes()
         timings = self._timer.race([*ours, *(contender for _, contender in rivals)])
+        if others := max(others, self._runner.count_other_processes()):
+            warnings.append(f"timed while other processes ({others}) were using the GPU")
         peer_times = [
             (t.time_us, name) for t, (name, _) in zip(timings[len(ours) :], rivals, strict=True)
         ]
         peer_us, name = min(peer_times, default=(None, None))
         return Race(timings[: len(ours)], name, peer_us, warnings)
+
+    def run_once(self, compiled: Compiled) -> None:
+        program = self._load(compiled)
+        self._verifier.verify(program, self._contender(program).buffers, 1, ALIGNMENT)
 
     def _load(self, compiled: Compiled) -> Program:
         return Program(self._runner, compiled.plan, compiled.binary)

@@ -7,6 +7,7 @@ from pathlib import Path
 from autotune.model.device import Device
 from autotune.model.plan import Config, Plan, Scalar, collecting_guards
 from autotune.model.problem import Problem
+from autotune.model.trial import Recipe
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,8 @@ class Family:
     name: str
     operation: str
     """The name of the operation that its kernels compute."""
-    template: Path
+    template: Path | str
+    """A Jinja2 template of CUDA. In a user's file, the path may be relative to that file."""
     plan: Callable[[Problem, Config, Device], Plan]
     """Derives every size of the launch, and rules out illegal configs with `require()`."""
     space: Mapping[str, Sequence[Scalar]] = field(default_factory=dict)
@@ -23,6 +25,9 @@ class Family:
     """Configs that are usually good; the search tries the legal ones first."""
     level: int = 0
     """Its rung on the ladder from naive to fastest. Higher rungs are tried sooner."""
+
+    def _recipe(self, config: Config, plan: Plan) -> Recipe:
+        return Recipe(str(self.template), {**config, **plan.constants})
 
 
 def make_plan(family: Family, problem: Problem, config: Config, device: Device) -> Plan:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from autotune.errors import AutotuneError, unknown
@@ -77,6 +78,8 @@ class Operation:
     tolerance: Callable[[Problem], Tolerance]
     flops: Callable[[Problem], Size] = lambda problem: 0
     layouts: Sequence[str] = ("nn",)
+    inputs: Callable[[Problem, Generator], Mapping[str, NDArray[Any]]] = lambda problem, random: {}
+    """Test data by name, for inputs that cannot take any value: indices, say."""
     reference_kernel: Family | None = None
     """The reference again, for the GPU, writing the types that `reference` would.
 

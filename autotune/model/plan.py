@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from autotune.model import symbolic
 from autotune.model.symbolic import Expr, Size
 
@@ -88,6 +90,8 @@ _TYPE_KEY = "@type"
 def _encode(value: object) -> Any:
     if isinstance(value, Expr):
         return {_TYPE_KEY: "Expr", "tree": symbolic.to_data(value)}
+    if isinstance(value, np.generic):
+        return value.item()
     if is_dataclass(value):
         return {_TYPE_KEY: type(value).__name__, **vars(value)}
     raise TypeError(f"a plan cannot hold {value!r}")

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from autotune.model.dtypes import DType
+from autotune.model.symbolic import Size, evaluate
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Tolerance:
         return not (self.relative or self.absolute)
 
     @staticmethod
-    def of_sum(dtype: DType, terms: int) -> "Tolerance":
+    def of_sum(dtype: DType, terms: Size) -> "Tolerance":
         """For outputs that each add up `terms` inputs or products of inputs, in any order.
 
         Such a sum is about sqrt(terms) in size, and the rounding errors of its additions grow to
@@ -37,6 +38,6 @@ class Tolerance:
         sum_precision = 20 if dtype.size <= 2 else dtype.precision
         return Tolerance(
             relative=math.ldexp(1, 1 - dtype.precision),
-            absolute=math.ldexp(10 * terms, -sum_precision),
+            absolute=math.ldexp(10 * evaluate(terms, {}), -sum_precision),
             exact_on_signs=True,
         )

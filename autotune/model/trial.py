@@ -2,12 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
 from autotune.model.plan import Config, Plan, Scalar
+
+# Interleaved timings repeat to about 0.2%; closer than this is a tie.
+TIE = 0.005
 
 
 class Status(StrEnum):
@@ -41,8 +44,8 @@ def format_config(config: Config) -> str:
     return " ".join(f"{name}={value}" for name, value in sorted(config.items()))
 
 
-def hash_source(source: str) -> str:
-    return hashlib.sha256(source.encode()).hexdigest()[:32]
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,9 @@ class Recipe:
     template: str
     """Relative to the built-in templates, or absolute."""
     constants: Mapping[str, Scalar]
+    extract: str = ""
+    """For a user's kernel file, the kernel to cut out of it."""
+    include_dirs: Sequence[str] = ()
 
     def to_json(self) -> str:
         return json.dumps(vars(self), sort_keys=True)
@@ -74,12 +80,13 @@ class Variant:
 
     @cached_property
     def source_hash(self) -> str:
-        return hash_source(self.source)
+        return digest(self.source)
 
     @cached_property
-    def identity(self) -> tuple[str, str, str, str]:
+    def identity(self) -> str:
         """Equal for two variants exactly when a measurement of one holds for the other."""
-        return self.family, config_key(self.config), self.source_hash, self.plan.to_json()
+        parts = [self.family, config_key(self.config), self.source_hash, self.plan.to_json()]
+        return digest(json.dumps(parts))
 
 
 @dataclass(frozen=True)
@@ -104,4 +111,4 @@ class Finalist:
     """The interquartile range of its timings, over their median."""
     peer: str | None = None
     peer_us: float | None = None
-    warning: str = ""
+    warnings: Sequence[str] = ()

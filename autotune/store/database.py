@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
+from autotune.catalog import Subject
 from autotune.errors import AutotuneError
 from autotune.model.device import Device
 from autotune.model.plan import Plan
@@ -60,8 +61,10 @@ class Database:
         _, rows = self.select("SELECT name, description FROM devices")
         return {name: Device(**json.loads(description)) for name, description in rows}
 
-    def add_problem(self, device: Device, problem: Problem, work: tuple[int, int]) -> int:
-        """Gives the problem's id. `work` is its flops and bytes."""
+    def add_problem(self, device: Device, subject: Subject, problem: Problem) -> int:
+        """Gives the problem's id."""
+        flops, moved = map(float, subject.operation.work(problem))
+        facts = {"flops": flops, "bytes": moved, "definition": subject.definition}
         key = {
             "op": problem.op,
             "shape": format_shape(problem.shape),
@@ -75,13 +78,16 @@ class Database:
             self._upsert(
                 "devices", {"name": device.name}, {"description": json.dumps(asdict(device))}
             )
-            return self._upsert("problems", key, {"flops": float(work[0]), "bytes": float(work[1])})
+            return self._upsert("problems", key, facts)
 
     def add_trial(self, problem: int, trial: Trial) -> None:
-        """Replaces an earlier trial of the same source, and with it that one's place in a final."""
+        """Replaces any earlier trial of the same variant, and takes it out of the finals."""
         variant = trial.variant
         source = {"recipe": variant.recipe.to_json(), "source": variant.source}
         outcome = {
+            "family": variant.family,
+            "config": config_key(variant.config),
+            "source_hash": variant.source_hash,
             "plan": variant.plan.to_json(),
             "toolchain": trial.toolchain,
             "status": trial.status.value,
@@ -93,7 +99,10 @@ class Database:
         }
         with self._transaction():
             self._upsert("sources", {"source_hash": variant.source_hash}, source)
-            trial_id = self._upsert("trials", _trial_key(problem, variant), outcome)
+            find = "SELECT definition FROM problems WHERE id = ?"
+            [(outcome["definition"],)] = self.select(find, (problem,))[1]
+            key = {"problem": problem, "variant_hash": variant.identity}
+            trial_id = self._upsert("trials", key, outcome)
             self._connection.execute("DELETE FROM finalists WHERE trial = ?", (trial_id,))
 
     def latest_finalist(self) -> int:
@@ -107,25 +116,22 @@ class Database:
                 connection.execute(outdated, (problem, replaces_up_to))
             for finalist in finalists:
                 timing = (finalist.time_us, finalist.spread, finalist.peer, finalist.peer_us)
-                circumstances = (finalist.warning, finalist.trial.toolchain, _now())
+                circumstances = ("; ".join(finalist.warnings), finalist.trial.toolchain, _now())
                 connection.execute(
                     """INSERT OR REPLACE INTO finalists (problem, trial, time_us, spread, peer,
                            peer_us, warning, toolchain, measured_at)
-                       SELECT problem, id, ?, ?, ?, ?, ?, ?, ? FROM trials WHERE status = 'ok'
-                           AND (problem, family, config, source_hash) = (?, ?, ?, ?)""",
-                    (
-                        *timing,
-                        *circumstances,
-                        *_trial_key(problem, finalist.trial.variant).values(),
-                    ),
+                       SELECT problem, id, ?, ?, ?, ?, ?, ?, ? FROM trials
+                       WHERE problem = ? AND variant_hash = ? AND status = 'ok'""",
+                    (*timing, *circumstances, problem, finalist.trial.variant.identity),
                 )
 
     def trials(self, problem: int) -> list[tuple[Trial, bool]]:
-        """Each trial of a problem, and whether it is a finalist."""
+        """Each trial of the problem as it is now defined, and whether it is a finalist."""
         _, rows = self.select(
             """SELECT family, config, recipe, source, plan, coalesce(f.toolchain, t.toolchain),
                    status, message, t.time_us, error, registers, f.id IS NOT NULL
                FROM trials t JOIN sources USING (source_hash) LEFT JOIN finalists f ON trial = t.id
+               JOIN problems p ON p.id = t.problem AND p.definition = t.definition
                WHERE t.problem = ? ORDER BY t.id""",
             (problem,),
         )
@@ -187,15 +193,6 @@ class Database:
 
 def _connect(path: Path | str) -> sqlite3.Connection:
     return sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
-
-
-def _trial_key(problem: int, variant: Variant) -> dict[str, object]:
-    return {
-        "problem": problem,
-        "family": variant.family,
-        "config": config_key(variant.config),
-        "source_hash": variant.source_hash,
-    }
 
 
 def _now() -> str:

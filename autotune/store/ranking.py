@@ -2,10 +2,9 @@
 
 import pandas as pd
 
-PROBLEM_KEY = ["device", "op", "shape", "dtype", "layout", "batch", "epilogue"]
+from autotune.model.trial import TIE
 
-# Interleaved timings repeat to about 0.2%; closer than this is a tie.
-TIE = 0.005
+PROBLEM_KEY = ["device", "op", "shape", "dtype", "layout", "batch", "epilogue"]
 
 
 def best(candidates: pd.DataFrame) -> pd.DataFrame:

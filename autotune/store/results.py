@@ -12,7 +12,7 @@ import pandas as pd
 from autotune.errors import AutotuneError, unknown
 from autotune.model.device import Device
 from autotune.model.problem import Problem, format_shape
-from autotune.model.trial import Recipe, Variant, config_key
+from autotune.model.trial import Recipe, Variant
 from autotune.rendering import is_stale, render
 from autotune.store.database import Database
 from autotune.store.ranking import PROBLEM_KEY, best
@@ -20,8 +20,9 @@ from autotune.store.tables import conform, read_csv, stack
 
 SHIPPED = files("autotune.results")
 
-_VARIANT_KEY = [*PROBLEM_KEY, "family", "config", "source_hash"]
-_COLUMNS = f"""{", ".join(_VARIANT_KEY)}, status, message, error, registers, recipe, plan,
+_VARIANT_KEY = [*PROBLEM_KEY, "variant_hash"]
+_COLUMNS = f"""{", ".join(_VARIANT_KEY)}, family, config, source_hash, recipe, plan,
+    status, message, error, registers, t.definition != p.definition AS stale,
     flops, bytes, spread, peer, peer_us, warning, f.id IS NULL AS provisional,
     coalesce(f.time_us, t.time_us) AS time_us, coalesce(f.toolchain, t.toolchain) AS toolchain,
     coalesce(f.measured_at, t.measured_at) AS measured_at, p.id AS problem_id"""
@@ -93,12 +94,14 @@ class Results:
         provisional = self._read(_TRIALS, selection, f"p.id IN ({unsettled}) AND status = 'ok'")
         return best(stack([finalists, provisional, self.shipped(selection)]))
 
+    def trials_of(self, selection: Selection, variants: Collection[Variant]) -> pd.DataFrame:
+        stored = self._read(_TRIALS, selection)
+        return stored[stored["variant_hash"].isin([variant.identity for variant in variants])]
+
     def winner_among(self, selection: Selection, variants: Collection[Variant]) -> pd.DataFrame:
         """The best of these variants in the database; one row, or none."""
-        keys = {(v.family, config_key(v.config), v.source_hash) for v in variants}
-        passed = self._read(_TRIALS, selection, "status = 'ok'")
-        rows = zip(passed["family"], passed["config"], passed["source_hash"], strict=True)
-        return best(passed[pd.Series([row in keys for row in rows], passed.index, dtype=bool)])
+        trials = self.trials_of(selection, variants)
+        return best(trials[trials["status"] == "ok"])
 
     def shipped(self, selection: Selection) -> pd.DataFrame:
         """The shipped winners, but for those that have since been re-timed or failed here."""
@@ -134,7 +137,7 @@ class Results:
 
     def _with_staleness(self, frame: pd.DataFrame) -> pd.DataFrame:
         stale = map(self._is_stale, frame["source_hash"], frame["recipe"])
-        return frame.assign(stale=pd.Series(list(stale), frame.index, dtype=bool))
+        return frame.assign(stale=frame["stale"] | pd.Series(list(stale), frame.index, dtype=bool))
 
     def _is_stale(self, source_hash: str, recipe: str) -> bool:
         if source_hash not in self._staleness:

@@ -19,6 +19,7 @@ TABLES = (
         epilogue TEXT NOT NULL,
         flops REAL NOT NULL,
         bytes REAL NOT NULL,
+        definition TEXT NOT NULL,  -- A hash of a user's operation, as it was last run.
         UNIQUE (op, shape, dtype, layout, batch, epilogue, device)
     )""",
     """CREATE TABLE sources (
@@ -29,10 +30,12 @@ TABLES = (
     """CREATE TABLE trials (
         id INTEGER PRIMARY KEY,
         problem INTEGER NOT NULL REFERENCES problems,
+        variant_hash TEXT NOT NULL,  -- Of the next four columns.
         family TEXT NOT NULL,
         config TEXT NOT NULL,  -- JSON, keys sorted
         source_hash TEXT NOT NULL REFERENCES sources,
         plan TEXT NOT NULL,  -- JSON
+        definition TEXT NOT NULL,  -- The problem's, when this was verified.
         toolchain TEXT NOT NULL,
         status TEXT NOT NULL,
         message TEXT NOT NULL,
@@ -40,7 +43,7 @@ TABLES = (
         error REAL,
         registers INTEGER,
         measured_at TEXT NOT NULL,
-        UNIQUE (problem, family, config, source_hash)
+        UNIQUE (problem, variant_hash)
     )""",
     """CREATE TABLE finalists (
         id INTEGER PRIMARY KEY AUTOINCREMENT,  -- Never reused, so it tells newer from older.

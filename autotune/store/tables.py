@@ -35,9 +35,9 @@ RECORD = {
     "registers": "Int64",
     "toolchain": "str",
     "measured_at": "str",
-    "source_hash": "str",
+    "variant_hash": "str",
 }
-EXPORTED = {**RECORD, "recipe": "str", "plan": "str"}
+EXPORTED = {**RECORD, "source_hash": "str", "recipe": "str", "plan": "str"}
 _JSON_COLUMNS = ("config", "recipe", "plan")
 
 # Spreadsheets run a cell that starts like this; an apostrophe in front keeps it text.

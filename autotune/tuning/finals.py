@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from autotune.model.trial import Finalist, Status, Trial, VariantError, config_key
+from autotune.model.trial import TIE, Finalist, Status, Trial, VariantError, config_key
 from autotune.tuning.lab import FINALIST_RUNS, Lab
+from autotune.tuning.sanitizers import run_sanitizers
 
 # Throttling moves a trial's time by over 10%, so anything this close may be the real best.
 _MAX_FINALISTS, _MARGIN = 8, 1.2
+_WIDE_SPREAD = 0.05
 
 
 def shortlist(trials: Sequence[Trial]) -> list[Trial]:
@@ -19,30 +21,64 @@ def shortlist(trials: Sequence[Trial]) -> list[Trial]:
     return [trial for trial in ranked[:_MAX_FINALISTS] if (trial.time_us or 0) <= cutoff]
 
 
-def hold_finals(
-    lab: Lab, trials: Sequence[Trial], defender: Trial | None, on_failure: Callable[[Trial], None]
-) -> list[Finalist]:
-    """`defender` is the standing winner, which keeps its place unless it is beaten here."""
-    standing = {trial.variant.identity: trial for trial in trials}
-    confirmed: dict[object, Trial] = {}
+class Finals:
+    def __init__(
+        self, lab: Lab, trials: Sequence[Trial], on_failure: Callable[[Trial], None]
+    ) -> None:
+        self._lab = lab
+        self._on_failure = on_failure
+        self._standing = {trial.variant.identity: trial for trial in trials}
+        self._confirmed: dict[str, Trial] = {}
+        self._sanitizer_warnings: dict[str, list[str]] = {}
 
-    def confirm(trial: Trial) -> None:
+    def hold(self, defender: Trial | None, sanitize: bool) -> list[Finalist]:
+        """`defender` is the standing winner, which keeps its place unless it is beaten here."""
+        if defender:
+            self._confirm(defender)
+        while True:  # Each failure lets the next best trial in.
+            while waiting := self._unconfirmed():
+                self._confirm(waiting[0])
+            finalists = race(self._lab, list(self._confirmed.values()), self._fail)
+            if sanitize:
+                finalists = self._sanitize_leaders(finalists)
+            if not self._unconfirmed() and len(finalists) == len(self._confirmed):
+                return finalists
+
+    def _unconfirmed(self) -> list[Trial]:
+        best = shortlist(list(self._standing.values()))
+        return [trial for trial in best if trial.variant.identity not in self._confirmed]
+
+    def _confirm(self, trial: Trial) -> None:
         variant = trial.variant
-        again = lab.measure(variant, lab.compile(variant), best_us=None, runs=FINALIST_RUNS)
+        again = self._lab.measure(variant, self._lab.compile(variant), None, FINALIST_RUNS)
         if again.status is Status.OK:
-            confirmed[variant.identity] = replace(trial, toolchain=again.toolchain)
+            self._confirmed[variant.identity] = replace(trial, toolchain=again.toolchain)
         else:
-            standing.pop(variant.identity, None)
-            on_failure(again)
+            self._fail(again)
 
-    if defender:
-        confirm(defender)
-    # Each failure lets the next best trial in.
-    while waiting := [
-        t for t in shortlist(list(standing.values())) if t.variant.identity not in confirmed
-    ]:
-        confirm(waiting[0])
-    return race(lab, list(confirmed.values()), on_failure)
+    def _sanitize_leaders(self, finalists: Sequence[Finalist]) -> list[Finalist]:
+        """Every finalist that a tie could make the winner."""
+        ours = [f for f in finalists if f.trial.variant.identity in self._standing]
+        cutoff = (1 + TIE) * min((finalist.time_us for finalist in ours), default=0)
+        for trial in (finalist.trial for finalist in ours if finalist.time_us <= cutoff):
+            try:
+                if trial.variant.identity not in self._sanitizer_warnings:
+                    warnings = run_sanitizers(self._lab, trial.variant)
+                    self._sanitizer_warnings[trial.variant.identity] = warnings
+            except VariantError as failure:
+                self._fail(Trial(trial.variant, trial.toolchain, failure.status, failure.message))
+        return [
+            replace(
+                f,
+                warnings=(*f.warnings, *self._sanitizer_warnings.get(f.trial.variant.identity, ())),
+            )
+            for f in finalists
+        ]
+
+    def _fail(self, failed: Trial) -> None:
+        self._standing.pop(failed.variant.identity, None)
+        self._confirmed.pop(failed.variant.identity, None)
+        self._on_failure(failed)
 
 
 def race(lab: Lab, trials: Sequence[Trial], on_failure: Callable[[Trial], None]) -> list[Finalist]:
@@ -58,8 +94,11 @@ def race(lab: Lab, trials: Sequence[Trial], on_failure: Callable[[Trial], None])
             return []
         # Racing the baseline one at a time finds the culprit, and still ranks the others.
         return [finalist for trial in trials for finalist in race(lab, [trial], on_failure)]
-    warning = "; ".join(result.warnings)
-    return [
-        Finalist(trial, timing.time_us, timing.spread, result.peer, result.peer_us, warning)
-        for trial, timing in zip(trials, result.timings, strict=True)
-    ]
+    finalists = []
+    for trial, timing in zip(trials, result.timings, strict=True):
+        erratic = [f"its timings spread by {timing.spread:.0%}"] * (timing.spread > _WIDE_SPREAD)
+        warnings = (*result.warnings, *erratic)
+        finalists.append(
+            Finalist(trial, timing.time_us, timing.spread, result.peer, result.peer_us, warnings)
+        )
+    return finalists

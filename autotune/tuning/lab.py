@@ -12,17 +12,14 @@ from autotune.child import Child, ChildDiedError, ChildTimeoutError
 from autotune.compiling.pool import CompilePool
 from autotune.errors import AutotuneError
 from autotune.measuring import inspector
-from autotune.measuring.arena import ALIGNMENT, arena_bytes
-from autotune.measuring.datasets import dataset_bytes
+from autotune.measuring.arena import ALIGNMENT
 from autotune.measuring.worker import Assignment, Compiled, Measurement, Race, Worker
 from autotune.model.device import Device
 from autotune.model.family import Family
-from autotune.model.operation import Operation
 from autotune.model.problem import Problem
 from autotune.model.trial import Status, Trial, Variant, VariantError
 from autotune.rendering import make_variant
 
-CPU_MAX_FLOPS, CPU_MAX_BYTES = 2**31, 2**28
 TRIAL_RUNS, FINALIST_RUNS = 2, 8
 
 _COMPILE_SECONDS = 20.0
@@ -33,25 +30,10 @@ _BASE_SECONDS, _GPU_CRAWL, _CPU_CRAWL = 10.0, 1e11, 5e7
 _LEAST_SECONDS, _HANG_FACTOR = 3.0, 500
 
 
-def check_size(operation: Operation, problem: Problem, device: Device) -> None:
-    flops, moved = operation.work(problem)
-    if device.is_cpu and (flops > CPU_MAX_FLOPS or moved > CPU_MAX_BYTES):
-        raise AutotuneError(
-            f"{problem} is too large for the CPU device, which takes up to {CPU_MAX_FLOPS:,} "
-            f"arithmetic operations and {CPU_MAX_BYTES >> 20} MiB of tensors"
-        )
-    needed = dataset_bytes(operation, problem) + arena_bytes(operation.tensors(problem), device)
-    if needed > device.memory_bytes:
-        raise AutotuneError(
-            f"{problem} is too large: with its reference it needs {needed / 2**30:,.1f} GiB, and "
-            f"{device.name} has {device.memory_bytes / 2**30:.1f} GiB"
-        )
-
-
 class Lab:
     def __init__(self, device: str, timeout: float | None = None) -> None:
         """`device` is `cpu` or `cuda:N`."""
-        self._device_choice = device
+        self.device_choice = device
         self._timeout = timeout
         self._worker = Child(Worker())
         self._prepared = False
@@ -89,7 +71,7 @@ class Lab:
             if on_gpu and isinstance(peer, Family)
             for config in peer.starts
         ]
-        self._assignment = cache(
+        self.assignment = cache(
             lambda: Assignment(
                 subject.origin, problem, seed, tools.result(), reference() if reference else None
             )
@@ -127,8 +109,12 @@ class Lab:
             self._worker, self._prepared = Child(Worker()), False
             self._open()
         if not self._prepared:
-            self._set_up("prepare", self._assignment)
+            self._set_up("prepare", self.assignment)
             self._prepared = True
+
+    def release_memory(self) -> None:
+        """Stops the worker; the next measurement starts another."""
+        self._worker.kill()
 
     def _measure(
         self, variant: Variant, compiled: Compiled, best_us: float | None, runs: int
@@ -168,7 +154,7 @@ class Lab:
             raise
 
     def _open(self) -> Device:
-        device: Device = self._set_up("open", lambda: self._device_choice)
+        device: Device = self._set_up("open", lambda: self.device_choice)
         return device
 
     def _set_up(self, method: str, argument: Callable[[], object]) -> Any:
@@ -177,7 +163,7 @@ class Lab:
             return self._worker.call(method, argument(), timeout=_SETUP_SECONDS)
         except (VariantError, ChildDiedError, ChildTimeoutError) as cause:
             reason = str(cause).partition("\n")[0] or "it timed out"
-            raise AutotuneError(f"cannot set up {self._device_choice}: {reason}") from None
+            raise AutotuneError(f"cannot set up {self.device_choice}: {reason}") from None
 
     def _helper(self, variant: Variant) -> Callable[[], Compiled]:
         binary = self.pool.submit(variant.source, variant.plan.entries, _SETUP_SECONDS)

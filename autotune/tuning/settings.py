@@ -21,6 +21,9 @@ class Settings:
     timeout: float | None = None
     sampler: str = SAMPLERS[0]
     seed: int = 0
+    retry: bool = False
+    """Measure again the variants that are known to fail."""
+    sanitize: bool = False
 
     def __post_init__(self) -> None:
         for name in ("trials", "seconds", "timeout"):

@@ -14,7 +14,7 @@ from autotune.model.trial import Finalist, Status, Trial, Variant
 from autotune.rendering import make_variant
 from autotune.search import Search
 from autotune.space import Space
-from autotune.tuning.finals import hold_finals, shortlist
+from autotune.tuning.finals import Finals, shortlist
 from autotune.tuning.lab import Lab
 from autotune.tuning.settings import Budget, Settings
 
@@ -49,11 +49,11 @@ class Tuner:
         settings: Settings,
         sink: Sink,
     ) -> None:
-        self._lab, self._problem, self._sink = lab, problem, sink
+        self._lab, self._problem, self._settings, self._sink = lab, problem, settings, sink
         self._budget = Budget(settings)
         lab.begin(subject, problem, settings.seed)
         self._search = Search(spaces, settings.sampler, settings.seed)
-        self._trials: dict[object, Trial] = {}
+        self._trials: dict[str, Trial] = {}
         self.legal = self._search.remaining
         self.measured = 0
         self.interrupted = False
@@ -72,10 +72,10 @@ class Tuner:
             self.interrupted = True
         toolchain = self._lab.pool.toolchain.name
         settled = {t.variant.identity for t in history.finalists if t.toolchain == toolchain}
-        if any(trial.variant.identity not in settled for trial in shortlist(self.trials)):
-            self._sink.finals(
-                hold_finals(self._lab, self.trials, self._defender(history), self._demote)
-            )
+        unsettled = any(trial.variant.identity not in settled for trial in shortlist(self.trials))
+        if unsettled or self._settings.sanitize:
+            finals = Finals(self._lab, self.trials, self._demote)
+            self._sink.finals(finals.hold(history.winner, self._settings.sanitize))
 
     def _resume(self, history: History) -> None:
         outdated = []
@@ -83,7 +83,8 @@ class Tuner:
             today = self._today(trial.variant)
             if today is None:
                 continue
-            if today.identity == trial.variant.identity:
+            retried = self._settings.retry and trial.status is not Status.OK
+            if today.identity == trial.variant.identity and not retried:
                 self._learn(trial)
             else:
                 outdated.append((today.family, today.config))
@@ -93,12 +94,6 @@ class Tuner:
         """The variant that this config stands for now, if it is in the requested space."""
         found = self._search.find(stored.family, stored.config)
         return found and make_variant(found[0], self._problem, found[1], self._lab.device)
-
-    def _defender(self, history: History) -> Trial | None:
-        today = history.winner and self._today(history.winner.variant)
-        if history.winner and today and today.identity != history.winner.variant.identity:
-            return None
-        return history.winner
 
     def _explore(self) -> None:
         # Enough to keep every compiler busy; more would only blind the search to recent results.

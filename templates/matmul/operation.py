@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from autotune.model.operation import Operation
 from autotune.model.problem import Problem
-from autotune.model.symbolic import Size, evaluate
+from autotune.model.symbolic import Size
 from autotune.model.tolerance import Tolerance
 
 from .cublaslt import CUBLASLT
@@ -35,7 +35,7 @@ MATMUL = Operation(
     tensors=tensors,
     reference=reference,
     reference_kernel=REFERENCE,
-    tolerance=lambda problem: Tolerance.of_sum(problem.dtype, evaluate(problem.shape[2], {})),
+    tolerance=lambda problem: Tolerance.of_sum(problem.dtype, terms=problem.shape[2]),
     flops=flops,
     peers=(CUBLASLT,),
 )

@@ -24,7 +24,7 @@ FLAGS = (
     *("-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"),
 )
 
-# C++ has no counterpart to this declaration, so it is the one thing that is rewritten.
+# C++ has no counterpart to this declaration, so it is rewritten.
 _DYNAMIC_SHARED = re.compile(
     r"\bextern[ \t]+(?:__align__\([^;]*?\)[ \t]*)?__shared__[ \t]+"
     r"(?:(?:__align__|alignas)\((?:[^()]|\([^()]*\))*\)[ \t]*)?"
@@ -36,6 +36,7 @@ _DYNAMIC_SHARED = re.compile(
 class HostCompiler:
     command: tuple[str, ...]
     name: str
+    extra_flags: tuple[str, ...] = ()
 
     @staticmethod
     def find() -> "HostCompiler":
@@ -60,7 +61,16 @@ class HostCompiler:
         """A shared library."""
         with tempfile.TemporaryDirectory() as directory:
             library = Path(directory, "library.so")
-            command = [*self.command, *FLAGS, f"-I{INCLUDE}", "-xc++", "-", "-o", str(library)]
+            command = [
+                *self.command,
+                *FLAGS,
+                *self.extra_flags,
+                f"-I{INCLUDE}",
+                "-xc++",
+                "-",
+                "-o",
+                str(library),
+            ]
             run = subprocess.run(
                 command, input=cpp, capture_output=True, encoding="utf-8", errors="replace"
             )
@@ -75,6 +85,7 @@ def _for_host(source: str, entries: Sequence[str]) -> str:
         r"reinterpret_cast<\g<type>(*)\g<inner>>(cuda_on_cpu::dynamic_shared)",
         source,
     )
+    source = re.sub(r"\bstatic\s+(?=__shared__)", "", source)  # It is implied.
     exports = "".join(
         f'extern "C" const auto autotune_entry_{index} = cuda_on_cpu::entry<{entry}>();\n'
         for index, entry in enumerate(entries)

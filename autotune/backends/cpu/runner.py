@@ -34,18 +34,22 @@ class _Entry(ctypes.Structure):
     _fields_ = (("invoke", c_void_p), ("count", c_size_t), ("sizes", c_size_t * _MAX_PARAMETERS))
 
 
+def describe_cpu() -> Device:
+    return Device(
+        name=f"CPU ({platform.machine()})",
+        arch="cpu",
+        sm_count=1,
+        shared_bytes=H100.shared_bytes,
+        l2_bytes=0,
+        memory_bytes=os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE,
+    )
+
+
 class CpuRunner:
     stream_handle = 0
 
     def __init__(self) -> None:
-        self.device = Device(
-            name=f"CPU ({platform.machine()})",
-            arch="cpu",
-            sm_count=1,
-            shared_bytes=H100.shared_bytes,
-            l2_bytes=0,
-            memory_bytes=os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE,
-        )
+        self.device = describe_cpu()
         self._scheduler = _load_library(_scheduler_binary(), ctypes.RTLD_GLOBAL)
         self._scheduler.static_shared_bytes.restype = c_size_t
         self._regions = weakref.WeakSet[Region]()
@@ -125,6 +129,9 @@ class CpuRunner:
             action()
             times.append((time.perf_counter() - start) * 1e6)
         return times
+
+    def count_other_processes(self) -> int:
+        return 0  # Its times make no claim that they could spoil.
 
     def translating_faults(self) -> AbstractContextManager[None]:
         return contextlib.nullcontext()

@@ -3,6 +3,7 @@
 #undef _FORTIFY_SOURCE  // It forbids jumping between stacks.
 #include "scheduler.h"
 
+#include <dlfcn.h>
 #include <link.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -44,16 +45,20 @@ bool backwards;  // Flips with each launch, so that no order of threads or block
 sigjmp_buf escape;
 size_t fault_address;
 
-// _setjmp and _longjmp switch fibers without the system call that swapcontext makes.
+// _setjmp and _longjmp switch fibers without the system call that swapcontext makes. The jump is
+// the C library's own: AddressSanitizer's takes any jump for one that abandons its stack.
+const auto jump = reinterpret_cast<void (*)(jmp_buf, int)>(
+    dlsym(dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD), "_longjmp"));
+
 __attribute__((noinline)) void suspend(State state) {
   running->state = state;
-  if (!_setjmp(running->resume_point)) _longjmp(scheduler, 1);
+  if (!_setjmp(running->resume_point)) jump(scheduler, 1);
 }
 
 __attribute__((noinline)) void resume(Fiber& fiber) {
   running = &fiber;
   threadIdx = fiber.index;
-  if (!_setjmp(scheduler)) _longjmp(fiber.resume_point, 1);
+  if (!_setjmp(scheduler)) jump(fiber.resume_point, 1);
 }
 
 void fiber_main() {

@@ -11,7 +11,7 @@ from pathlib import Path
 from autotune.backends.base import compile_error
 from autotune.errors import AutotuneError
 
-FLAGS = ("-std=c++17",)
+FLAGS = ("-std=c++17", "-lineinfo")
 # nvcc adds the flags in these variables to its own.
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
@@ -19,6 +19,14 @@ _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 def compile_target(arch: str) -> str:
     """Hopper's own instructions exist only in the `a` target."""
     return "sm_90a" if arch == "sm_90" else arch
+
+
+def find_tool(name: str) -> str:
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    path = shutil.which(name) or shutil.which(str(toolkit / "bin" / name))
+    if path is None:
+        raise AutotuneError(f"{name} was not found: install the CUDA toolkit, or set CUDA_HOME")
+    return path
 
 
 @dataclass(frozen=True)
@@ -29,15 +37,12 @@ class Nvcc:
 
     @staticmethod
     def find(arch: str) -> "Nvcc":
-        toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-        path = shutil.which("nvcc") or shutil.which(toolkit / "bin" / "nvcc")
-        if path is None:
-            raise AutotuneError("nvcc was not found: install the CUDA toolkit, or set CUDA_HOME")
+        path = find_tool("nvcc")
         banner = subprocess.run([path, "--version"], capture_output=True, text=True).stdout
         version = re.search(r"V(\d[\d.]*)", banner)
         if version is None:
             raise AutotuneError(f"{path} does not report its version; is the toolkit complete?")
-        return Nvcc(str(path), f"nvcc {version[1]}", compile_target(arch))
+        return Nvcc(path, f"nvcc {version[1]}", compile_target(arch))
 
     def cache_key(self, source: str, entries: Sequence[str]) -> str:
         extra_flags = [os.environ.get(variable) for variable in _FLAG_VARIABLES]

@@ -92,7 +92,8 @@ def describe_entries(
 def _find_symbol(entry: str, symbols: Sequence[str]) -> str:
     """C++ spells `ns::name<...>` as `_ZN2ns4name...`; template arguments need no match here."""
     parts = entry.partition("<")[0].strip().split("::")
-    mangled = re.compile("_Z.*?" + "".join(f"{len(part)}{re.escape(part)}" for part in parts))
+    name = "".join(f"{len(part)}{re.escape(part)}" for part in parts)
+    mangled = re.compile(f"_Z(N?L?|.*_GLOBAL__N_.*){name}")
     found = [symbol for symbol in symbols if symbol == entry or mangled.match(symbol)]
     if len(found) != 1:
         raise VariantError(

@@ -9,7 +9,7 @@ from typing import Any
 import pycuda.driver as cuda
 
 from autotune.backends.base import Action, Dim3, FaultError, Kernel, MisalignedError, Region
-from autotune.backends.gpu import driver
+from autotune.backends.gpu import driver, monitor
 from autotune.errors import AutotuneError
 from autotune.model.device import KNOWN_DEVICES, Device
 from autotune.model.plan import TensorMap
@@ -27,6 +27,7 @@ class GpuRunner:
         except cuda.Error as error:
             raise AutotuneError(f"cannot open cuda:{ordinal} ({error}); try --device cpu") from None
         self._ordinal = ordinal
+        self._bus_id = card.pci_bus_id()
         self._stream = cuda.Stream()
         self.stream_handle: int = self._stream.handle
         self.device = _describe(card)
@@ -85,6 +86,9 @@ class GpuRunner:
             event.record(self._stream)
         events[-1].synchronize()
         return [end.time_since(start) * 1e3 for start, end in itertools.pairwise(events)]
+
+    def count_other_processes(self) -> int:
+        return monitor.count_other_processes(self._bus_id)
 
     @contextmanager
     def translating_faults(self) -> Iterator[None]:

@@ -1,7 +1,9 @@
 // CUDA's keywords and built-ins for a host compiler. Every source is compiled after this header.
 #pragma once
 #include <assert.h>
+#include <limits.h>
 #include <math.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,6 +25,8 @@
 #else
 #define __shared__ thread_local
 #endif
+
+#define __noinline__  // After the standard headers, which use this name in attributes.
 
 #include "intrinsics.h"
 #include "vector_types.h"

@@ -11,9 +11,11 @@ inline void __threadfence_block() {}
 
 namespace cuda_on_cpu {
 
-inline int lane() {
-  return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % warpSize;
+inline unsigned thread_rank() {
+  return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
 }
+
+inline int lane() { return thread_rank() % warpSize; }
 
 // Every lane offers a value, then computes its answer from all the offers.
 template <typename T, typename Answer>

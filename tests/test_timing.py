@@ -3,8 +3,11 @@ import pytest
 from helpers import subject_and_problem
 
 from autotune.measuring.arena import count_sets
-from autotune.measuring.timer import without_drift
+from autotune.measuring.timer import Timing, without_drift
+from autotune.measuring.worker import Race
 from autotune.model.device import H100
+from autotune.model.trial import Status, Trial
+from autotune.tuning.finals import race
 
 
 def test_a_card_that_slows_down_changes_neither_ratios_nor_spreads():
@@ -32,3 +35,14 @@ def test_the_floor_is_the_slower_of_arithmetic_and_memory_plus_a_launch():
     assert H100.floor_us("float32", 60_000_000, 0) == pytest.approx(2.8)
     assert H100.floor_us("float32", 60_000_000, 30_200_000) == pytest.approx(11.8)
     assert H100.floor_us("int32", 1, 1) is None
+
+
+def test_a_wide_spread_becomes_a_warning():
+    class ErraticLab:
+        def race(self, variants):
+            return Race([Timing(5.0, 0.01), Timing(5.0, 0.2)], "copy", 4.0, ["busy"])
+
+    trial = Trial(None, "nvcc", Status.OK)
+    steady, erratic = race(ErraticLab(), [trial, trial], on_failure=pytest.fail)
+    assert steady.warnings == ("busy",)
+    assert erratic.warnings == ("busy", "its timings spread by 20%")

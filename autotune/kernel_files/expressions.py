@@ -93,8 +93,8 @@ def parse_list(option: str, text: str) -> list[Expression]:
     """Expressions separated by commas."""
     if len(text) > MAX_LENGTH:
         raise AutotuneError(f"{option} is longer than {MAX_LENGTH} characters")
-    try:
-        tree = ast.parse(text.strip(), mode="eval").body
+    try:  # To Python, # would start a comment.
+        tree = ast.parse(text.strip().replace("#", "?"), mode="eval").body
     except (SyntaxError, ValueError) as error:
         raise AutotuneError(f"{option}: cannot read {text!r}") from error
     return [

@@ -1,6 +1,7 @@
 """The one definition of a launch, which every runner and exporter reads."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -72,6 +73,10 @@ class Plan:
     @property
     def entries(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(step.entry for step in self.steps if isinstance(step, Launch)))
+
+    def count_threads(self) -> int:
+        launches = [(*step.grid, *step.block) for step in self.steps if isinstance(step, Launch)]
+        return sum(abs(math.prod(symbolic.evaluate(s, {}) for s in sizes)) for sizes in launches)
 
     def to_json(self) -> str:
         return json.dumps(self, default=_encode, separators=(",", ":"))

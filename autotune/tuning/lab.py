@@ -28,6 +28,7 @@ _SETUP_SECONDS = 600.0
 # variant is known to be right, being this much slower is as good as hanging.
 _BASE_SECONDS, _GPU_CRAWL, _CPU_CRAWL = 10.0, 1e11, 5e7
 _LEAST_SECONDS, _HANG_FACTOR = 3.0, 500
+_CPU_THREAD_SECONDS = 3e-6  # The CPU device pays for each thread, even an idle one.
 
 
 class Lab:
@@ -122,6 +123,8 @@ class Lab:
         timeout = self._generous_seconds
         if best_us:
             timeout = min(timeout, max(_LEAST_SECONDS, _HANG_FACTOR * best_us / 1e6))
+        if self.device.is_cpu:
+            timeout += min(_SETUP_SECONDS, _CPU_THREAD_SECONDS * variant.plan.count_threads())
         timeout = (self._timeout or timeout) * runs / TRIAL_RUNS
 
         def attempt(alignment: int) -> Measurement:

@@ -149,9 +149,10 @@ def _scheduler_binary() -> bytes:
 
 
 def _load_library(binary: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
-    with tempfile.NamedTemporaryFile(suffix=".so") as file:
-        file.write(binary)
-        file.flush()
-        library = ctypes.CDLL(file.name, mode)
+    file = tempfile.NamedTemporaryFile(suffix=".so")  # noqa: SIM115
+    file.write(binary)
+    file.flush()
+    library = ctypes.CDLL(file.name, mode)
+    weakref.finalize(library, file.close)  # Until then, a sanitizer may want its line numbers.
     weakref.finalize(library, _ctypes.dlclose, library._handle)
     return library

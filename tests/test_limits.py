@@ -1,0 +1,57 @@
+"""Built-in kernels at the edges of what a GPU can index."""
+
+import pytest
+from helpers import measure, subject_and_problem
+
+from autotune.model.trial import Status
+from autotune.rendering import make_variant
+from autotune.space import legal_spaces
+
+
+def assert_each_family_passes(lab, op, shape, dtype):
+    subject, problem = subject_and_problem(op, shape, dtype)
+    lab.begin(subject, problem, seed=0)
+    for space in legal_spaces(subject.families, problem, lab.device):
+        starts = [start for start in space.family.starts if start in space.configs]
+        config = min(starts, key=lambda start: start.get("tile", 0))  # The most blocks.
+        trial = measure(lab, make_variant(space.family, problem, config, lab.device))
+        assert trial.status is Status.OK, f"{space.family.name}: {trial.message}"
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "dtype"),
+    [
+        ("matmul", "1x1x1", "float32"),
+        ("matmul", "1x127x131", "float32"),
+        ("matmul", "131x1x127", "float32"),
+        ("matmul", "127x131x1", "float32"),
+        ("transpose", "1x1", "int8"),
+        ("transpose", "2097153x2", "int8"),
+        ("transpose", "2x2097153", "int8"),
+    ],
+)
+def test_ones_primes_and_grids_past_65535(lab, op, shape, dtype):
+    assert_each_family_passes(lab, op, shape, dtype)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda:0"], indirect=True)
+def test_past_two_to_the_31_elements(lab):
+    if lab.device.memory_bytes < 64 * 2**30:
+        pytest.skip("needs 64 GiB of GPU memory")
+    assert_each_family_passes(lab, "transpose", "46341x46341", "float32")
+    for shape in ("46344x46344x8", "46344x8x46344", "8x46344x46344", "8388616x8x8"):
+        assert_each_family_passes(lab, "matmul", shape, "bfloat16")
+
+
+def test_a_problem_beyond_the_devices_memory_is_refused(cli, device):
+    result = cli("run", "matmul", "2000000x2000000x2000000", "--device", device, expect=2)
+    [line] = result.stderr.splitlines()
+    assert "is too large" in line
+
+
+def test_a_space_too_large_to_enumerate_is_refused(cli):
+    values = ",".join(map(str, range(1, 1100)))
+    sets = (f"--set=block_x={values}", f"--set=block_y={values}")
+    [line] = cli("run", "matmul", "8x8x8", *sets, expect=2).stderr.splitlines()
+    assert "1,207,801 combinations" in line

@@ -1,0 +1,82 @@
+"""What a second run measures, and what an edit makes stale."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import autotune
+
+KERNEL = """\
+#include "place.cuh"
+__global__ void transpose(const float* in, float* out) {
+{% if MODE == 2 %}
+  __trap();
+{% elif MODE == 1 %}
+  // only in mode 1
+{% endif %}
+  out[TURNED] = in[blockIdx.x * blockDim.x + threadIdx.x];
+}
+"""
+
+
+@pytest.fixture(autouse=True)
+def kernel_folder(in_scratch_folder):
+    Path("mine").mkdir()
+    Path("mine/k.cu.j2").write_text(KERNEL)
+    Path("mine/place.cuh").write_text("#define TURNED threadIdx.x * gridDim.x + blockIdx.x\n")
+
+
+def run(cli, modes, *more, grid="rows", expect=0):
+    launch = ("--args=input,output", "--block=cols", f"--grid={grid}", "--device=cpu")
+    options = ("--kernel=mine/k.cu.j2", f"--set=MODE={modes}", *launch, *more)
+    return cli("run", "transpose", "5x7", *options, expect=expect).stdout
+
+
+def staleness(cli):
+    trials = autotune.query(all=True, db=cli.db)
+    return sorted((c["MODE"], s) for c, s in zip(trials["config"], trials["stale"], strict=True))
+
+
+def edit(file, old, new):
+    Path(file).write_text(Path(file).read_text().replace(old, new))
+
+
+def test_only_new_values_are_measured_and_crashers_only_on_request(cli):
+    assert "measured 2 configs" in run(cli, "0,2")
+    assert "measured 1 configs" in (shown := run(cli, "0,2,1"))
+    assert "1 crashed" in shown
+    assert "measured 1 configs" in run(cli, "0,2,1", "--retry")
+    assert len(staleness(cli)) == 3
+
+
+def test_an_edit_makes_just_the_affected_results_stale_and_they_go_first(cli):
+    run(cli, "0,1")
+    edit("mine/k.cu.j2", "only in mode 1", "edited")
+    assert staleness(cli) == [(0, False), (1, True)]
+    assert autotune.query(db=cli.db)["config"][0] == {"MODE": 0}
+    run(cli, "3,4,5,0,1", "--trials=1")
+    assert staleness(cli) == [(0, False), (1, False), (1, True)]
+
+    edit("mine/place.cuh", "#define", "// edited\n#define")
+    assert all(stale for _, stale in staleness(cli))
+    assert "stale" in cli("query").stdout
+
+
+def test_a_winner_exports_and_benches_after_its_file_has_moved(cli):
+    run(cli, "1")
+    shutil.rmtree("mine")
+    [record] = json.loads(cli("export").stdout)
+    assert not record["stale"]
+    assert "only in mode 1" in record["source"]
+    assert "#define TURNED" in record["source"]
+    assert record["plan"]["steps"][0]["grid"] == [5]
+    assert cli.json("bench", "--device=cpu")[0]["status"] == "ok"
+
+
+def test_a_mistyped_launch_does_not_cost_the_good_result(cli):
+    run(cli, "0")
+    run(cli, "0", grid="rows-1", expect=1)
+    [winner] = cli.json("query")
+    assert (winner["status"], winner["provisional"]) == ("ok", False)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from autotune.backends.base import Action, Dim3, Kernel, Runner
-from autotune.model.device import MAX_BLOCK, MAX_GRID, MAX_THREADS
+from autotune.model.device import MAX_BLOCK, MAX_GRID, MAX_STATIC_SHARED, MAX_THREADS
 from autotune.model.operation import Addresses
 from autotune.model.plan import Argument, Launch, Memset, Plan, TensorMap
 from autotune.model.symbolic import Expr, Size, evaluate
@@ -23,6 +23,14 @@ class Program:
         self.plan = plan
         self._runner = runner
         self._kernels = runner.load(binary, plan.entries)
+        # Only Hopper's own target allows more, so such a winner would fail in an ordinary build.
+        static_shared = max(kernel.static_shared for kernel in self._kernels.values())
+        if static_shared > MAX_STATIC_SHARED:
+            raise VariantError(
+                Status.COMPILE_ERROR,
+                f"{static_shared} bytes of static shared memory exceed the limit of "
+                f"{MAX_STATIC_SHARED}; more must be dynamic",
+            )
 
     @property
     def registers(self) -> int | None:

@@ -20,7 +20,7 @@ import numpy as np
 from autotune.backends.base import Action, Dim3, FaultError, Kernel, MisalignedError, Region
 from autotune.backends.cpu.compiler import HostCompiler
 from autotune.compiling.cache import Cache
-from autotune.model.device import H100, MAX_STATIC_SHARED, Device
+from autotune.model.device import H100, Device
 from autotune.model.plan import TensorMap
 from autotune.model.trial import Status, VariantError
 
@@ -88,12 +88,6 @@ class CpuRunner:
         name = f"autotune_entry_{index}"
         entry = _Entry.in_dll(library, name)
         static_shared = self._scheduler.static_shared_bytes(byref(entry))
-        if static_shared > MAX_STATIC_SHARED:
-            raise VariantError(
-                Status.COMPILE_ERROR,
-                f"{static_shared} bytes of static shared memory exceed the limit of "
-                f"{MAX_STATIC_SHARED}",
-            )
 
         def launch(grid: Dim3, block: Dim3, shared: int, arguments: bytes) -> None:
             geometry, address = (c_uint * 6)(*grid, *block), c_size_t()

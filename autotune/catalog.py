@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from autotune.errors import AutotuneError, unknown
-from autotune.family_file import FamilyFile, definition_of
+from autotune.family_file import FamilyFile
 from autotune.model.family import Family
 from autotune.model.operation import Operation
 
@@ -47,19 +47,19 @@ def _load_from_file(path: Path) -> Subject:
     file = FamilyFile(path)
     own, families = _collect([file.load()])
     built_in = built_in_operations()
-    names = {family.operation for family in families if isinstance(family.operation, str)}
+    families = [file.adopt_family(family) for family in families]
+    names = {family.operation for family in families}
     if len(names) != 1:
         raise AutotuneError(f"{path} must define a Family, or several that name one operation")
     [name] = names
     if name in built_in and own.get(name, built_in[name]) is not built_in[name]:
         raise AutotuneError(f"{path}: the operation {name!r} is built in; give yours another name")
-    families = [file.adopt_family(family) for family in families]
     if name in built_in:
         return _subject(built_in[name], families, name)
     if name not in own:
         raise unknown("operation", name, [*own, *built_in])
     subject = _subject(file.adopt_operation(own[name]), families, str(path))
-    return replace(subject, definition=definition_of(own[name]))
+    return replace(subject, definition=file.definition_of(own[name]))
 
 
 def _subject(operation: Operation, families: Iterable[Family], origin: str) -> Subject:

@@ -6,20 +6,26 @@ to stderr, where it cannot spoil `--json`.
 
 import contextlib
 import inspect
+import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from autotune.errors import AutotuneError
 from autotune.model.device import Device
+from autotune.model.dtypes import DType
 from autotune.model.family import Family
 from autotune.model.operation import Operation, Tensor
-from autotune.model.plan import Config, IllegalConfigError, Launch, Plan
+from autotune.model.plan import Config, IllegalConfigError, Launch, Plan, Scalar
 from autotune.model.problem import Problem
+from autotune.model.symbolic import Expr
+from autotune.model.tolerance import Tolerance
 from autotune.model.trial import digest
 
 _OPERATION_FUNCTIONS = ("tensors", "reference", "tolerance", "inputs", "flops")
@@ -43,32 +49,75 @@ class FamilyFile:
     def adopt_family(self, family: Family) -> Family:
         def plan(problem: Problem, config: Config, device: Device) -> Plan:
             made = family.plan(problem, config, device)
-            if not isinstance(made, Plan) or not made.entries:
-                raise TypeError("plan() must return a Plan with at least one Launch")
-            for step in made.steps:
-                if isinstance(step, Launch) and not isinstance(step.grid, tuple | list):
-                    raise TypeError("a Launch's grid is a tuple, as (blocks,)")
-                if isinstance(step, Launch) and not isinstance(step.block, tuple | list):
-                    raise TypeError("a Launch's block is a tuple, as (threads,)")
+            _expect(
+                isinstance(made, Plan) and made.entries, "plan() must return a Plan with a Launch"
+            )
+            for step in (step for step in made.steps if isinstance(step, Launch)):
+                _expect(_are_sizes(step.grid), "a Launch's grid is a tuple of integers")
+                _expect(_are_sizes(step.block), "a Launch's block is a tuple of integers")
+                _expect(_are_sizes([step.shared]), "a Launch's shared is an integer")
+            _expect(_are_sizes(list(made.workspaces.values())), "a workspace's size is an integer")
             return Plan.from_json(made.to_json())  # Whatever cannot be stored fails here.
 
-        for parameter, values in family.space.items():
-            if not hasattr(values, "__len__") or isinstance(values, str) or not len(values):
-                raise AutotuneError(f"{self._path}: the space of {parameter} must list its values")
-        return replace(family, template=self._path.parent / family.template, plan=self._wrap(plan))
+        with self._blaming():
+            _expect(isinstance(family.operation, str), "a Family takes its operation's name")
+            _expect(isinstance(family.space, Mapping), "a space is a dict of lists")
+            _expect(all(isinstance(s, Mapping) for s in family.starts), "starts is a list of dicts")
+            space = {name: _listed(name, values) for name, values in family.space.items()}
+            template = self._path.parent / family.template
+        return replace(family, template=template, plan=self._wrap(plan), space=space)
 
     def adopt_operation(self, operation: Operation) -> Operation:
         def tensors(problem: Problem) -> list[Tensor]:
             declared = list(operation.tensors(problem))
-            if not any(tensor.is_written for tensor in declared):
-                raise TypeError(
-                    'no tensor has the role "out" or "inout", so nothing can be verified'
+            for tensor in declared:
+                _expect(_are_sizes(tensor.shape), "a Tensor's shape is a tuple of integers")
+                _expect(
+                    isinstance(tensor.dtype, DType), "a Tensor's dtype is p.dtype or from DTYPES"
                 )
+                _expect(tensor.role in ("in", "out", "inout"), 'a role is "in", "out" or "inout"')
+            outputs = [tensor for tensor in declared if tensor.is_written]
+            _expect(outputs, 'no tensor has the role "out" or "inout", so nothing can be verified')
             return declared
 
+        def tolerance(problem: Problem) -> Tolerance:
+            allowed = operation.tolerance(problem)
+            _expect(isinstance(allowed, Tolerance), "tolerance() must return a Tolerance")
+            return allowed
+
         functions = {name: getattr(operation, name) for name in _OPERATION_FUNCTIONS}
-        wrapped = {name: self._wrap(f) for name, f in (functions | {"tensors": tensors}).items()}
-        return replace(operation, **wrapped)
+        functions |= {"tensors": tensors, "tolerance": tolerance}
+        return replace(operation, **{name: self._wrap(f) for name, f in functions.items()})
+
+    def definition_of(self, operation: Operation) -> str:
+        """A hash of the functions that decide whether a result is right, and of what they use."""
+        waiting = [getattr(operation, name) for name in _OPERATION_FUNCTIONS]
+        texts, seen = [], set()
+        while waiting:
+            if id(value := waiting.pop()) in seen:
+                continue
+            seen.add(id(value))
+            if isinstance(value, int | float | str | tuple | list | dict | np.ndarray | Tolerance):
+                with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
+                    texts.append(re.sub(r" at 0x\w+", "", repr(value)))
+            elif self._is_users(value):
+                texts.append(text := inspect.getsource(value))
+                if isinstance(value, FunctionType):
+                    scope = {**value.__globals__, **inspect.getclosurevars(value).nonlocals}
+                    names = sorted(set(re.findall(r"\w+", text)) & scope.keys())
+                    waiting += [scope[name] for name in names]
+        return digest("\n".join(texts))
+
+    def _is_users(self, value: object) -> bool:
+        """Whether it is a function of the file, or comes from a module beside it."""
+        if not isinstance(value, FunctionType | ModuleType):
+            return False
+        file = (
+            value.__code__.co_filename
+            if isinstance(value, FunctionType)
+            else vars(value).get("__file__")
+        )
+        return file is not None and Path(file).parent == self._path.parent
 
     def _wrap(self, function: Callable[..., Any]) -> Any:
         return self._blaming()(function)
@@ -87,12 +136,20 @@ class FamilyFile:
             raise AutotuneError(f"{self._path}{''.join(lines[-1:])}: {cause}") from error
 
 
-def definition_of(operation: Operation) -> str:
-    """A hash of the text of the functions that decide whether a result is right."""
-    texts = []
-    for name in _OPERATION_FUNCTIONS:
-        function = getattr(operation, name)
-        if function is not getattr(Operation, name, None):
-            with contextlib.suppress(OSError, TypeError):  # Not every callable has a source.
-                texts.append(inspect.getsource(function))
-    return digest("".join(texts))
+def _expect(condition: object, rule: str) -> None:
+    if not condition:
+        raise TypeError(rule)
+
+
+def _are_sizes(sizes: object) -> bool:
+    listed = sizes if isinstance(sizes, tuple | list) else [None]
+    return all(isinstance(size, int | np.integer | Expr) for size in listed)
+
+
+def _listed(parameter: str, values: Any) -> Sequence[Scalar]:
+    listed = values.tolist() if isinstance(values, np.ndarray) else values
+    is_list = isinstance(listed, list | tuple | range) and listed
+    _expect(is_list, f"the space of {parameter} must list its values")
+    scalars = isinstance(listed, range) or all(isinstance(value, Scalar) for value in listed)
+    _expect(scalars, f"the values of {parameter} must be Python numbers or strings")
+    return listed if isinstance(listed, range) else list(dict.fromkeys(listed))

@@ -1,8 +1,10 @@
 """Turns a template and its constants into one self-contained CUDA source."""
 
+import json
 import os
 import re
-from collections.abc import Sequence
+import traceback
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from importlib.resources import files
@@ -12,16 +14,17 @@ import jinja2
 
 from autotune.catalog import BUILT_IN_PACKAGE
 from autotune.errors import AutotuneError
+from autotune.includes import ENCODING, inline_headers, line_marker, read_source
 from autotune.model.device import Device
 from autotune.model.family import Family, make_plan
 from autotune.model.plan import Config
 from autotune.model.problem import Problem
-from autotune.model.trial import Recipe, Variant, digest
+from autotune.model.trial import Recipe, Variant, hash_source
 
 TEMPLATES = Path(str(files(BUILT_IN_PACKAGE))).resolve()
-_ENCODING = "utf-8-sig"
-_INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
-_PRAGMA_ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once[ \t]*$", re.MULTILINE)
+_TAG_LINE = re.compile(r"\s*\{%(?:(?!%\}).)*%\}")
+# With any of these, a marker might land in the middle of a line or of a C macro.
+_INLINE_OUTPUT = re.compile(r"\{%-|-%\}|\{%\s*(macro|call|filter|raw|endset)\b|\\\n\s*\{%")
 
 
 def make_variant(family: Family, problem: Problem, config: Config, device: Device) -> Variant:
@@ -48,14 +51,16 @@ def expand(recipe: Recipe) -> str:
     directories = [*map(Path, recipe.include_dirs), TEMPLATES / "include"]
     try:
         if recipe.extract and path.suffix.lower() != ".j2":
-            text = _read(path)
+            text = read_source(path)
         else:
             text = _environment(path.parent).get_template(path.name).render(recipe.constants)
-        return _inline_headers(text, path, directories, once={path})
+        return inline_headers(text, path, directories)
     except jinja2.TemplateSyntaxError as error:
         raise AutotuneError(f"{error.filename}:{error.lineno}: {error.message}") from error
     except (jinja2.TemplateError, OSError, ArithmeticError, TypeError, ValueError) as error:
-        raise AutotuneError(f"cannot generate a source from {path}: {error}") from error
+        frames = traceback.extract_tb(error.__traceback__)
+        line = "".join([f":{frame.lineno}" for frame in frames if frame.filename == str(path)][-1:])
+        raise AutotuneError(f"cannot generate a source from {path}{line}: {error}") from error
 
 
 def is_stale(recipe: Recipe, source_hash: str) -> bool:
@@ -64,20 +69,15 @@ def is_stale(recipe: Recipe, source_hash: str) -> bool:
     A user's file that has moved away says nothing against its results.
     """
     try:
-        return digest(render(recipe)) != source_hash
+        return hash_source(render(recipe)) != source_hash
     except AutotuneError:
         return not Path(recipe.template).is_absolute() or os.access(recipe.template, os.R_OK)
-
-
-def without_line_markers(source: str) -> str:
-    """The source for people to read; the markers only serve the compiler's messages."""
-    return re.sub(r"\n{3,}", "\n\n", re.sub(r"(?m)^#line .*\n", "", source)).lstrip("\n")
 
 
 @cache
 def _environment(directory: Path) -> jinja2.Environment:
     return jinja2.Environment(
-        loader=jinja2.FileSystemLoader([directory, TEMPLATES / "include"], encoding=_ENCODING),
+        loader=_LineKeepingLoader([directory, TEMPLATES / "include"], encoding=ENCODING),
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: str(value).lower() if isinstance(value, bool) else value,
         trim_blocks=True,
@@ -86,29 +86,18 @@ def _environment(directory: Path) -> jinja2.Environment:
     )
 
 
-def _inline_headers(text: str, path: Path, directories: Sequence[Path], once: set[Path]) -> str:
-    """Replaces each `#include "header"` by its text, so that one hash covers them all."""
-    lines = [_line_marker(1, path)]
-    for number, line in enumerate(
-        _PRAGMA_ONCE.sub("", text).removesuffix("\n").split("\n"), start=1
-    ):
-        include = _INCLUDE.match(line)
-        candidates = [d / include[1] for d in (path.parent, *directories)] if include else []
-        header = next((file.resolve() for file in candidates if file.is_file()), None)
-        if header is None:
-            lines.append(line)
-            continue
-        if header not in once:
-            once.add(header)
-            lines.append(_inline_headers(_read(header), header, directories, once))
-        lines.append(_line_marker(number + 1, path))
-    return "\n".join(lines) + "\n"
+class _LineKeepingLoader(jinja2.FileSystemLoader):
+    """Puts a marker after each line of control flow, so the compiler cites the template's lines."""
 
-
-def _read(path: Path) -> str:
-    return path.read_text(_ENCODING, errors="replace")
-
-
-def _line_marker(number: int, path: Path) -> str:
-    name = re.sub(r'["\\\n]', "_", path.name)
-    return f'#line {number} "{name}"'
+    def get_source(
+        self, environment: jinja2.Environment, template: str
+    ) -> tuple[str, str, Callable[[], bool]]:
+        text, filename, is_current = super().get_source(environment, template)
+        lines = text.split("\n")
+        if not _INLINE_OUTPUT.search(text):
+            is_tag = [bool(_TAG_LINE.fullmatch(line)) for line in lines]
+            for index in range(1, len(lines)):
+                if is_tag[index - 1] and not is_tag[index]:
+                    marker = json.dumps(line_marker(index + 1, Path(filename)) + "\n")
+                    lines[index] = f"{{{{ {marker} }}}}{lines[index]}"
+        return "\n".join(lines), filename, is_current

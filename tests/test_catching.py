@@ -60,7 +60,7 @@ def test_missing_output_is_caught_even_after_a_right_variant(device):
     winner, trials = tune_faults(device, [1, 0, 2, 100, 101])
     assert winner in (0, 100, 101)
     assert trials[1]["status"] == trials[2]["status"] == "wrong_result"
-    assert trials[1]["message"].startswith("output[0, 0] is nan (never written?), expected ")
+    assert trials[1]["message"].startswith("output[0, 0] is nan (outputs start as NaN: never wri")
     assert "777 of 777 elements differ" in trials[1]["message"]
     assert trials[2]["message"].startswith("output[10, 0] is ")
     assert "407 of 777 elements differ" in trials[2]["message"]

@@ -7,6 +7,7 @@ import pytest
 from helpers import ROOT
 
 import autotune
+from autotune.catalog import load_subject
 
 ACCUMULATE = """\
 import autotune as at
@@ -76,6 +77,33 @@ def test_changing_the_reference_makes_its_results_stale():
     assert autotune.query(db="t.db")["config"][0] == {"keep": 0}
 
 
+def test_the_definition_covers_what_the_reference_uses_and_nothing_else():
+    def definition(scale, values):
+        helper = f"SCALE = {scale}\ndef scaled(c): return SCALE * c\n"
+        text = ACCUMULATE.replace("a @ b + c", "a @ b + scaled(c)").replace("[0, 1]", values)
+        Path("accumulate.py").write_text(helper + text)
+        return load_subject("accumulate.py").definition
+
+    assert definition(1, "[0, 1]") == definition(1, "[0, 1, 2]") != definition(2, "[0, 1]")
+
+
+def test_a_race_in_a_plan_of_two_launches_is_caught():
+    """Each thread reads its left neighbour's value: right if threads happen to run in order."""
+    write_accumulate(
+        '[at.Launch("accumulate", (n,), (n,), ("a", "b", "c", n))]',
+        '[at.Launch(name, (n,), (n,), ("a", "b", "c", n)) for name in ("idle", "accumulate")]',
+    )
+    race = """__shared__ int marks[32];
+      marks[threadIdx.x] = 1;
+      if (threadIdx.x > 0 && marks[threadIdx.x - 1] != 1) return;
+      float sum"""
+    idle = "__global__ void idle(float*, float*, float*, int) {}"
+    Path("rows.cu.j2").write_text(ROWS.replace("float sum", race) + idle)
+    with pytest.raises(autotune.NoResultError):
+        autotune.tune("accumulate.py", "8", params={"keep": 1}, device="cpu", db="t.db")
+    assert autotune.query(all=True, db="t.db")["status"].tolist() == ["wrong_result"]
+
+
 def test_a_family_for_a_built_in_operation_with_a_workspace(device):
     Path("staged.py").write_text("""\
 import autotune as at
@@ -127,6 +155,14 @@ FAMILY = at.Family("direct", "pick", "pick.cu", plan)
         ("a @ b + c", "a @ b + d", "accumulate.py:9: NameError"),
         ('{"c": a @ b + c}', "a @ b + c", "must return a dict with 'c'"),
         ("a @ b + c", "a[0]", r"gives c the shape \(8,\), not \(8, 8\)"),
+        ("a @ b + c", "c ** 0.5", "puts NaN in c"),
+        ("*p.shape), p.dtype", '*p.shape), "float32"', "dtype is p.dtype"),
+        ("(*p.shape, *p.shape)", "8", "shape is a tuple"),
+        ('"inout"', '"output"', "a role is"),
+        ("at.Tolerance.of_sum(p.dtype, p.shape[0] + 1)", "1e-5", "must return a Tolerance"),
+        ("(n,), (n,),", "(n / 1,), (n,),", "grid is a tuple of integers"),
+        ('{"keep": [0, 1]}', "[0, 1]", "a dict of lists"),
+        ('"rows", "accumulate"', '"rows", OPERATION', "its operation's name"),
         ('"inout"', '"in"', "nothing can be verified"),
         ("(n,), (n,),", "n, (n,),", "grid is a tuple"),
         ("    return at.Plan(", "    at.Plan(", "must return a Plan"),

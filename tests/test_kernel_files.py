@@ -5,11 +5,13 @@ from pathlib import Path
 import pytest
 
 import autotune
+from autotune.backends.cpu.compiler import HostCompiler
 from autotune.commands.observer import Observer
 from autotune.commands.request import Request
 from autotune.kernel_files.expressions import parse_list
 from autotune.kernel_files.options import KernelOptions
 from autotune.model.device import H100
+from autotune.model.trial import VariantError
 from autotune.rendering import make_variant
 from autotune.space import legal_spaces
 
@@ -142,18 +144,67 @@ def test_how_a_file_was_saved_makes_no_difference(newline, encoding):
         ("static constexpr unsigned U = 1, T{99};\n", ""),
         ("enum { S, T = 99 };\n", ""),
         ("namespace config { constexpr int T = 99; }\nusing namespace config;\n", ""),
+        (
+            "struct Config { static constexpr int T = 99; };\n",
+            "const int T = 1; static_assert(Config::T == 5);",
+        ),
+        ("__device__ int twice(int T) { return 2 * T; }\n", "twice(1);"),
+        ("template <int T> __device__ int get() { return T; }\n", "get<1>();"),
+        ("template <int T = 99> ", ""),
         ("", "const int T = 99;"),
         ("", "\n#define T 99\n"),
     ],
 )
 def test_the_files_own_definition_gives_way(before, inside):
-    from autotune.backends.cpu.compiler import HostCompiler
-
     kernel = (
         f"__global__ void k(float* a, float* b, float* c) {{ {inside} static_assert(T == 5); }}"
     )
-    variant = variant_of(before + kernel, {"T": 5})
-    assert HostCompiler.find().compile(variant.source, variant.plan.entries)
+    entry = "k<>" if before.endswith("> ") else "k"
+    assert build(variant_of(before + kernel, {"T": 5}, entry=entry))
+
+
+def build(variant):
+    return HostCompiler.find().compile(variant.source, variant.plan.entries)
+
+
+SIGNATURE = "void k(float* a, float* b, float* c)"
+CALLS_HELPER = f"__global__ {SIGNATURE} {{ c[0] = helper(); }}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#define D __device__ /* gpu */\n#define DI D inline\nDI int helper() { return 1; }\n"
+        + CALLS_HELPER,
+        f'#define KERNEL extern "C" __global__\nKERNEL {SIGNATURE} {{}}',
+        f"#ifdef FAST\n__global__ {SIGNATURE}\n#else\nstatic __global__ {SIGNATURE}\n#endif\n{{}}",
+        f"__global__ {SIGNATURE} {{\n#if 1\nif (a) {{\n#else\nif (b) {{\n#endif\nc[0] = 1; }} }}",
+        '#ifdef __cplusplus\nextern "C" {\n#endif\nvoid host();\n'
+        f"__global__ {SIGNATURE} {{}}\n#ifdef __cplusplus\n}}\n#endif\n",
+        f"#if 0\n__global__ void old() {{}}\n#endif\n__global__ {SIGNATURE} {{}}",
+        '/*\n#include "h.cuh"\n*/\n#include "h.cuh"\n' + CALLS_HELPER,
+        f'#include <string>\nconst std::string x = "";\n'
+        f"__global__ {SIGNATURE} {{ c[threadIdx.x] = 0; }}",
+        f"const int z = 1;\n__global__ {SIGNATURE} {{ c[0] = z; {{ int z = 2; c[1] = z; }} }}",
+    ],
+)
+def test_habits_of_real_files(text):
+    Path("h.cuh").write_text("#pragma once\n__device__ int helper() { return 1; }\n")
+    assert build(variant_of(text, {}))
+
+
+@pytest.mark.parametrize("value", [0, 1])
+def test_zero_turns_off_a_parameter_that_is_tested_with_ifdef(value):
+    body = "\n#ifdef FAST\nconst int on = 1;\n#else\nconst int on = 0;\n#endif\n"
+    text = f"#define FAST\n__global__ {SIGNATURE} {{{body}static_assert(on == {value}); }}"
+    assert build(variant_of(text, {"FAST": value}))
+
+
+def test_an_error_in_a_jinja_file_is_reported_at_its_own_line():
+    body = "{\n{% for i in range(T) %}\nc[0] = 0;\n{% endfor %}\noops;\n}"
+    text = f"__global__ {SIGNATURE} {body}"
+    with pytest.raises(VariantError, match=r"^k\.cu\.j2:5:"):
+        build(variant_of(text, {"T": 9}, name="k.cu.j2"))
 
 
 def test_a_jinja_file_gets_its_parameters_as_variables():
@@ -203,6 +254,8 @@ FLOATS = "__global__ void k(float* a, float* b, float* c, int n) { c[0] = T; }"
         (FLOATS + FLOATS.replace(" k(", " j("), {}, "give --entry: k, j"),
         ("template <int N> " + FLOATS, {}, "is a template of <int N>"),
         (FLOATS.replace("= T", "= TT"), {}, "neither k nor its launch uses T; did you mean 'TT'"),
+        (FLOATS.replace("c[0]", "int T = 1; c[0]"), {}, "T is a variable in k"),
+        (FLOATS.replace("c[0]", "const int T = blockIdx.x; c[0]"), {}, "T is a variable in k"),
         ("int main() {}", {}, "defines no __global__ function"),
     ],
 )

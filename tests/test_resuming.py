@@ -1,5 +1,6 @@
 """What a second run measures, and what an edit makes stale."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -80,3 +81,31 @@ def test_a_mistyped_launch_does_not_cost_the_good_result(cli):
     run(cli, "0", grid="rows-1", expect=1)
     [winner] = cli.json("query")
     assert (winner["status"], winner["provisional"]) == ("ok", False)
+
+
+def test_a_result_follows_its_file_to_a_new_place(cli):
+    run(cli, "1")
+    shutil.copytree("mine", "copy")
+    launch = {"args": "input,output", "block": "cols", "grid": "rows", "params": {"MODE": 1}}
+    options = {"kernel": "copy/k.cu.j2", "device": "cpu", "db": cli.db, **launch}
+    autotune.tune("transpose", "3x4", **options)
+    edit("mine/k.cu.j2", "only in mode 1", "edited")
+    assert autotune.query(db=cli.db)["stale"].tolist() == [False, True]
+    assert not autotune.tune("transpose", "5x7", **options)["stale"][0]
+    assert len(staleness(cli)) == 2
+
+
+def test_editing_only_the_hosts_code_makes_nothing_stale(cli):
+    run(cli, "1")
+    edit("mine/k.cu.j2", "__global__", "#include <string>\nint main() {}\n__global__")
+    assert staleness(cli) == [(1, False)]
+
+
+def test_a_short_timeout_does_not_unseat_the_standing_winner(cli):
+    slow = ("run", "matmul", "128x128x128", "--family=tiled", "--set=tile=2", "--set=pad=0")
+    cli(*slow, "--set=bounds_check=1", "--device=cpu")
+    options = {"family": "linear", "params": {"block": 32}, "device": "cpu"}
+    autotune.tune("matmul", "4x4x4", db="warm.db", **options)
+    with contextlib.suppress(autotune.NoResultError):
+        autotune.tune("matmul", "128x128x128", timeout=0.2, db=cli.db, **options)
+    assert autotune.query(family="tiled", all=True, db=cli.db)["status"].tolist() == ["ok"]

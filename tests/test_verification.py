@@ -1,5 +1,6 @@
 """What verification must reject, and what it must let through."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -85,8 +86,7 @@ def test_one_nan_fails_and_is_named(lab):
     body = IN_ORDER + "if (row == 2 && col == 3) sum = __uint_as_float(0x7FC00000);"
     trial = run_matmul(lab, "5x6x1", body)
     assert trial.status is Status.WRONG_RESULT
-    assert trial.message.startswith(("c[2, 3] is nan, expected 1;", "c[2, 3] is nan, expected -1;"))
-    assert "1 of 30 elements differ" in trial.message
+    assert re.match(r"c\[2, 3\] is nan .*, expected -?1; 1 of 30 elements differ", trial.message)
 
 
 def test_int32_wraps_around_exactly(lab):

@@ -87,6 +87,9 @@ class Runner(Protocol):
 
     def encode_tensor_map(self, tensor_map: TensorMap, address: int) -> bytes: ...
 
+    def order_threads(self, backwards: bool) -> None:
+        """Where threads take turns, which way round. A race may show in only one."""
+
     def record(self, action: Action) -> Action:
         """The same work, in a form that replays without the host's help."""
 

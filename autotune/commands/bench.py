@@ -55,7 +55,7 @@ def bench_winners(query: Query, device: str, observer: Observer) -> Iterator[Ben
     """Each new result is stored in place of the old one."""
     with open_lab(device, None, observer) as lab:
         entries = _stored_winners(query, lab.device, observer)
-        binaries = [lab.compile(entry.variant) for entry in entries]
+        binaries = [lab.compile(entry.variant, proven=True) for entry in entries]
         with Database(database_path(query.db), create=True) as database:
             for entry, binary in zip(entries, binaries, strict=True):
                 observer.started(entry.problem)

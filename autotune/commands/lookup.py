@@ -10,9 +10,9 @@ import pandas as pd
 
 from autotune.catalog import built_in_operations, is_family_file, load_subject
 from autotune.errors import AutotuneError, NoResultError, unknown
+from autotune.includes import without_line_markers
 from autotune.model.dtypes import parse_dtype
 from autotune.model.problem import format_shape, parse_shape
-from autotune.rendering import without_line_markers
 from autotune.store import tables
 from autotune.store.database import Database, database_path
 from autotune.store.results import Results, Selection, match_device

@@ -12,7 +12,7 @@ from autotune.catalog import Subject
 from autotune.commands.observer import Observer
 from autotune.errors import NoResultError
 from autotune.model.problem import Problem
-from autotune.model.trial import Finalist, Trial
+from autotune.model.trial import Finalist, Trial, Variant
 from autotune.space import legal_spaces
 from autotune.store.database import Database, database_path
 from autotune.store.results import Results, Selection
@@ -109,6 +109,9 @@ class _Recorder:
     def trial(self, trial: Trial) -> None:
         self._database.add_trial(self._problem_id, trial)
         self._observer.measured(trial)
+
+    def moved(self, variant: Variant) -> None:
+        self._database.update_recipe(self._problem_id, variant)
 
     def finals(self, finalists: Sequence[Finalist]) -> None:
         self._database.add_finals(self._problem_id, finalists, self._known_finalists)

@@ -4,10 +4,11 @@ import os
 
 from autotune.catalog import Subject
 from autotune.commands.observer import Observer
+from autotune.includes import without_line_markers
 from autotune.model.device import H100, KNOWN_DEVICES
 from autotune.model.problem import Problem
 from autotune.model.trial import format_config
-from autotune.rendering import make_variant, without_line_markers
+from autotune.rendering import make_variant
 from autotune.space import legal_spaces
 from autotune.store.database import Database, database_path
 from autotune.store.results import match_device

@@ -1,4 +1,4 @@
-"""Cuts a kernel and what it needs out of a file, and gives its parameters their values.
+"""Cuts a kernel and what it needs out of a file.
 
 What is cut leaves its line breaks behind, so the compiler's messages point at the user's lines.
 """
@@ -9,10 +9,11 @@ from functools import lru_cache
 
 from tree_sitter import Node
 
+from autotune.kernel_files.binding import bind_parameters
 from autotune.kernel_files.syntax import (
     CONDITIONALS,
     CudaFile,
-    declarator_name,
+    declared_within,
     find,
     parse,
     unwrap,
@@ -29,6 +30,8 @@ _DEVICE_WORDS = {
     "__managed__",
     "constexpr",
 }
+
+_HOST_TYPES = {"string", "vector", "map", "unordered_map", "set", "path", "dim3"}
 
 # The system headers that device code uses. Any other is the host's, and need not even exist here.
 _PLAIN_HEADERS = re.compile(
@@ -56,15 +59,10 @@ _LIBRARIES = (
 
 def extract_kernel(text: str, entry: str, values: Mapping[str, Scalar]) -> str:
     """`entry` is the kernel as C++ names it, with any template arguments."""
-    file = parse(needed_by(text, entry))
-    edits = [edit for name, value in values.items() for edit in _overrides(file, name, value)]
-    # As macros, these names would break their own declarations.
-    declared = {file.text(name) for name in _declared_anywhere(file.root)}
-    macros = (words_in(file.data.decode()) & values.keys()) - declared
-    defines = "".join(f"#define {name} {_literal(values[name])}\n" for name in sorted(macros))
+    bound = bind_parameters(parse(needed_by(text, entry)), values)
     return (
-        f"#include <stdint.h>\n{defines}{_edited(file.data, edits).rstrip()}\n\n"
-        f'#line 1 "--entry"\n'
+        f"#include <stdint.h>\n{bound.rstrip()}\n\n"
+        f'#line 1 "after the end of the file"\n'
         f"// Makes the compiler emit the kernel, even if it is static or a template.\n"
         f"void* autotune_entry() {{ return (void*){entry}; }}\n"
     )
@@ -81,7 +79,7 @@ def needed_by(text: str, entry: str) -> str:
         methods = (f for f in find(item, "function_definition") if f != unwrap(item))
         cut += [m for m in methods if m.child_by_field_name("body") and not _on_device(file, m)]
     edits = [(*file.span(node), "") for node in cut]
-    return re.sub(r"(?m)(?<!\\)[ \t]+$", "", _edited(file.data, edits))
+    return re.sub(r"(?m)(?<!\\)[ \t]+$", "", file.edited(edits))
 
 
 def _reachable(file: CudaFile, entry: str) -> tuple[set[Node], set[str]]:
@@ -122,7 +120,8 @@ def _on_device(file: CudaFile, item: Node) -> bool:
     if node.type not in ("function_definition", "declaration") or qualifiers & _DEVICE_WORDS:
         return True
     is_function = node.type == "function_definition" or any(find(node, "function_declarator"))
-    return "const" in qualifiers and not is_function
+    host_type = words_in(file.text(node.child_by_field_name("type"))) & _HOST_TYPES
+    return "const" in qualifiers and not is_function and not host_type
 
 
 def _supports(file: CudaFile, item: Node, kept: set[Node], used: set[str]) -> bool:
@@ -156,47 +155,9 @@ def _supports(file: CudaFile, item: Node, kept: set[Node], used: set[str]) -> bo
 
 
 def _locals(item: Node) -> Iterator[Node]:
-    own = unwrap(item)
-    return (name for name in _declared_anywhere(own) if own.type == "function_definition")
-
-
-def _declared_anywhere(root: Node) -> Iterator[Node]:
-    """The names of variables, parameters, template parameters and enumerators."""
-    kinds = ("declaration", "parameter_declaration", "optional_parameter_declaration")
-    for node in find(root, *kinds):
-        yield from filter(None, map(declarator_name, node.children_by_field_name("declarator")))
-    for node in find(root, "enumerator", "type_parameter_declaration"):
-        yield from node.named_children[:1]
-
-
-def _overrides(file: CudaFile, name: str, value: Scalar) -> Iterator[tuple[int, int, str]]:
-    """Edits that make the file's own definitions of a parameter give way."""
-    for node in find(file.root, "preproc_def", "enumerator"):
-        identifier = node.child_by_field_name("name")
-        if identifier and file.text(identifier) == name:
-            end = node.start_byte + len(file.text(node).rstrip("\n").encode())
-            separator = " " if node.type == "preproc_def" else " = "
-            yield identifier.end_byte, end, separator + _literal(value)
-    for node in find(file.root, "init_declarator"):
-        identifier = node.child_by_field_name("declarator")
-        constant = node.parent and file.qualifiers(node.parent) & {"const", "constexpr"}
-        if identifier and constant and file.text(identifier) == name:
-            yield identifier.end_byte, node.end_byte, f" = {_literal(value)}"
-
-
-def _literal(value: Scalar) -> str:
-    return f"({value})" if str(value).startswith("-") else str(value)
-
-
-def _edited(data: bytes, edits: list[tuple[int, int, str]]) -> str:
-    """Each replaced span keeps its line breaks."""
-    parts, position = [], 0
-    for start, end, replacement in sorted(edits):
-        if start >= position:
-            parts += [
-                data[position:start],
-                replacement.encode(),
-                b"\n" * data.count(b"\n", start, end),
-            ]
-            position = end
-    return b"".join([*parts, data[position:]]).decode()
+    """The names that a function declares for all of its body."""
+    function = unwrap(item)
+    if function.type == "function_definition" and (body := function.child_by_field_name("body")):
+        outermost = [child for child in body.named_children if child.type == "declaration"]
+        for node in (*function.children_by_field_name("declarator"), *outermost):
+            yield from declared_within(node)

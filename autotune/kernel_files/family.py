@@ -7,6 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from autotune.errors import AutotuneError, suggestion, unknown
+from autotune.includes import without_comments
+from autotune.kernel_files.binding import bind_parameters
 from autotune.kernel_files.expressions import Expression, Value, parse_list
 from autotune.kernel_files.extraction import needed_by
 from autotune.kernel_files.options import KernelOptions
@@ -76,7 +78,11 @@ class KernelFile:
         self._arguments(problem, constants)
         pairs = zip(self._parameters(tuple(constants.items())), self._args, strict=True)
         mapping = ", ".join(f"{parameter.spelling} <- {argument}" for parameter, argument in pairs)
-        return f"{self._name}{self._template_arguments}({mapping})"
+        missing = re.findall(r'(?m)^\s*#\s*include\s*"(.*?)"', without_comments(self._text))
+        note = (
+            f"\nNot found, so left out: {', '.join(missing)} (-I adds a folder)" if missing else ""
+        )
+        return f"{self._name}{self._template_arguments}({mapping}){note}"
 
     def _plan(self, problem: Problem, config: Config, device: Device) -> Plan:
         constants = self._constants(problem, config)
@@ -157,7 +163,12 @@ class KernelFile:
     def _check_parameters_matter(self) -> None:
         """Otherwise every variant would be the same kernel, and the winner mere noise."""
         entry = self._name + self._template_arguments
-        used = words_in(needed_by(self._text, entry)) | words_in(entry)
+        needed = parse(needed_by(self._text, entry))
+        used = words_in(entry) | {
+            name
+            for name in self._space
+            if bind_parameters(needed, {name: 1}) != bind_parameters(needed, {name: 2})
+        }
         if self._path.suffix.lower() == ".j2":
             used |= set(re.findall(r"\w+", self._path.read_text(errors="replace")))
         for expression in (*self._args, *self._block, *self._grid, self._shared):
@@ -165,8 +176,13 @@ class KernelFile:
         for values in self._space.values():
             used |= words_in(" ".join(map(str, values)))
         for name in self._space.keys() - used:
+            words = words_in(needed.data.decode())
+            if name in words:
+                raise AutotuneError(
+                    f"{name} is a variable in {self._name}, so --set cannot change it"
+                )
             raise AutotuneError(
-                f"neither {self._name} nor its launch uses {name}{suggestion(name, used)}"
+                f"neither {self._name} nor its launch uses {name}{suggestion(name, words)}"
             )
 
 

@@ -8,11 +8,10 @@ from tree_sitter import Node
 
 from autotune.errors import AutotuneError
 from autotune.kernel_files.expressions import Expression, Value
-from autotune.kernel_files.syntax import CudaFile, declarator_name, find, unwrap
+from autotune.kernel_files.syntax import PARAMETERS, CudaFile, declarator_name, find, unwrap
 from autotune.model.operation import Tensor
 from autotune.model.plan import Scalar
 
-_PARAMETERS = ("parameter_declaration", "optional_parameter_declaration")
 _NOISE = {"const", "volatile", "signed", "unsigned", "struct", "std", "__restrict__", "__restrict"}
 # Vectors such as float4 count as their members' type.
 _DTYPES = {
@@ -49,7 +48,7 @@ def read_parameters(
 
     parameters = []
     for listed in list(find(unwrap(kernel), "parameter_list"))[:1]:
-        for node in (child for child in listed.named_children if child.type in _PARAMETERS):
+        for node in (child for child in listed.named_children if child.type in PARAMETERS):
             spelling = " ".join(file.text(node).split())
             resolved = _resolve(
                 _type_of(file, node, node.child_by_field_name("declarator")), aliases

@@ -124,6 +124,12 @@ class _Reference:
         }
         results = self._numpy(self.problem, arrays)
         for tensor in self.outputs:
+            compared_by_value = self.dataset.comparison(tensor) is not Comparison.SAME_BITS
+            if compared_by_value and np.isnan(results[tensor.name]).any():
+                raise AutotuneError(
+                    f"the operation's reference() puts NaN in {tensor.name}, which nothing can "
+                    "match; its inputs() can supply test data that it is defined on"
+                )
             address = self.dataset.expected[tensor.name].address
             self.inspector.runner.upload(address, results[tensor.name].tobytes())
 

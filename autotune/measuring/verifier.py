@@ -62,6 +62,7 @@ class Verifier:
                 for band, nbytes in buffer.guard_bands(addresses[name]):
                     self._runner.set_bytes(band, self._guard_byte(name), nbytes)
             self.stage(dataset, buffers, addresses, POISONS[run % 2])
+            self._runner.order_threads(backwards=bool(run % 2))
             times += self._runner.time([action])
             self._check_guard_bands(buffers, addresses)
             worst_error = max(worst_error, self.check(dataset, addresses))
@@ -103,13 +104,11 @@ class Verifier:
 
         index = ", ".join(map(str, np.unravel_index(report.first_wrong, tensor.extents)))
         wanted = in_reference_precision(tensor, pattern) if tensor.is_written else tensor
-        poisoned = self._runner.download(
-            got + report.first_wrong * tensor.dtype.size, tensor.dtype.size
-        )
-        unwritten = not tensor.is_read and set(poisoned) in [{poison} for poison in POISONS]
+        hint = " (outputs start as NaN: never written, or read first?)"
+        is_poison = element(got, tensor) == "nan" and not tensor.is_read
         return (
             f"{'' if tensor.is_written else 'changed its input: '}{tensor.name}[{index}] is "
-            f"{element(got, tensor)}{' (never written?)' if unwritten else ''}, expected "
+            f"{element(got, tensor)}{hint if is_poison else ''}, expected "
             f"{element(want, wanted)}; {report.wrong} of {tensor.count} elements differ "
             f"on {_INPUTS[pattern]}"
         )

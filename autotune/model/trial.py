@@ -48,6 +48,12 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+def hash_source(source: str) -> str:
+    """Code that has only moved to other lines is the same code."""
+    lines = source.splitlines()
+    return digest("\n".join(line for line in lines if line and not line.startswith("#line ")))
+
+
 @dataclass(frozen=True)
 class Recipe:
     """All that generating a source takes. Generating it again tells whether a result is stale."""
@@ -80,7 +86,7 @@ class Variant:
 
     @cached_property
     def source_hash(self) -> str:
-        return digest(self.source)
+        return hash_source(self.source)
 
     @cached_property
     def identity(self) -> str:

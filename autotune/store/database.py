@@ -78,17 +78,20 @@ class Database:
             self._upsert(
                 "devices", {"name": device.name}, {"description": json.dumps(asdict(device))}
             )
+            redefine = "UPDATE problems SET definition = ? WHERE op = ?"
+            self._connection.execute(redefine, (subject.definition, problem.op))
             return self._upsert("problems", key, facts)
 
     def add_trial(self, problem: int, trial: Trial) -> None:
         """Replaces any earlier trial of the same variant, and takes it out of the finals."""
         variant = trial.variant
-        source = {"recipe": variant.recipe.to_json(), "source": variant.source}
+        source = {"source": variant.source}
         outcome = {
             "family": variant.family,
             "config": config_key(variant.config),
             "source_hash": variant.source_hash,
             "plan": variant.plan.to_json(),
+            "recipe": variant.recipe.to_json(),
             "toolchain": trial.toolchain,
             "status": trial.status.value,
             "message": trial.message,
@@ -104,6 +107,13 @@ class Database:
             key = {"problem": problem, "variant_hash": variant.identity}
             trial_id = self._upsert("trials", key, outcome)
             self._connection.execute("DELETE FROM finalists WHERE trial = ?", (trial_id,))
+
+    def update_recipe(self, problem: int, variant: Variant) -> None:
+        with self._transaction() as connection:
+            connection.execute(
+                "UPDATE trials SET recipe = ? WHERE problem = ? AND variant_hash = ?",
+                (variant.recipe.to_json(), problem, variant.identity),
+            )
 
     def latest_finalist(self) -> int:
         return int(self.select("SELECT coalesce(max(id), 0) FROM finalists")[1][0][0])

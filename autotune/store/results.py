@@ -5,6 +5,7 @@ Frames here are flat, as in SQL and CSV: `shape` is `2x3`; `config`, `recipe` an
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib.resources import files
 
 import pandas as pd
@@ -74,7 +75,7 @@ class Results:
         self._database = database
         tables = [f for f in SHIPPED.iterdir() if with_shipped and f.name.startswith("winners-")]
         self._shipped = stack([read_csv(table.read_text()) for table in tables])
-        self._staleness: dict[str, bool] = {}
+        self._is_stale = cache(lambda hash, recipe: is_stale(Recipe.from_json(recipe), hash))
 
     def names(self, column: str) -> set[str]:
         """The devices, operations or layouts that have results."""
@@ -124,8 +125,7 @@ class Results:
     def _read(self, tables: str, selection: Selection, condition: str = "1") -> pd.DataFrame:
         where, values = _where(selection)
         columns, rows = self._database.select(
-            f"SELECT {_COLUMNS} FROM {tables} JOIN sources USING (source_hash) "
-            f"WHERE {where} AND {condition}",
+            f"SELECT {_COLUMNS} FROM {tables} WHERE {where} AND {condition}",
             values,
         )
         frame = conform(pd.DataFrame(rows, columns=columns))
@@ -138,11 +138,6 @@ class Results:
     def _with_staleness(self, frame: pd.DataFrame) -> pd.DataFrame:
         stale = map(self._is_stale, frame["source_hash"], frame["recipe"])
         return frame.assign(stale=frame["stale"] | pd.Series(list(stale), frame.index, dtype=bool))
-
-    def _is_stale(self, source_hash: str, recipe: str) -> bool:
-        if source_hash not in self._staleness:
-            self._staleness[source_hash] = is_stale(Recipe.from_json(recipe), source_hash)
-        return self._staleness[source_hash]
 
 
 def _where(selection: Selection) -> tuple[str, list[object]]:

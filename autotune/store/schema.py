@@ -24,7 +24,6 @@ TABLES = (
     )""",
     """CREATE TABLE sources (
         source_hash TEXT PRIMARY KEY,
-        recipe TEXT NOT NULL,  -- JSON: the template and its constants
         source TEXT NOT NULL
     )""",
     """CREATE TABLE trials (
@@ -35,6 +34,7 @@ TABLES = (
         config TEXT NOT NULL,  -- JSON, keys sorted
         source_hash TEXT NOT NULL REFERENCES sources,
         plan TEXT NOT NULL,  -- JSON
+        recipe TEXT NOT NULL,  -- JSON: the template and its constants
         definition TEXT NOT NULL,  -- The problem's, when this was verified.
         toolchain TEXT NOT NULL,
         status TEXT NOT NULL,

@@ -50,7 +50,9 @@ class Finals:
 
     def _confirm(self, trial: Trial) -> None:
         variant = trial.variant
-        again = self._lab.measure(variant, self._lab.compile(variant), None, FINALIST_RUNS)
+        again = self._lab.measure(
+            variant, self._lab.compile(variant, proven=True), None, FINALIST_RUNS
+        )
         if again.status is Status.OK:
             self._confirmed[variant.identity] = replace(trial, toolchain=again.toolchain)
         else:

@@ -78,8 +78,9 @@ class Lab:
             )
         )
 
-    def compile(self, variant: Variant) -> Future[bytes]:
-        timeout = self._timeout or _COMPILE_SECONDS
+    def compile(self, variant: Variant, *, proven: bool = False) -> Future[bytes]:
+        """A variant that has compiled before is waited for."""
+        timeout = _SETUP_SECONDS if proven else self._timeout or _COMPILE_SECONDS
         return self.pool.submit(variant.source, variant.plan.entries, timeout)
 
     def measure(
@@ -97,7 +98,7 @@ class Lab:
 
     def race(self, variants: Sequence[Variant]) -> Race:
         """Times variants in turns with the peers. Raises `VariantError` if any of them fails."""
-        finalists = [Compiled(v.plan, self.compile(v).result()) for v in variants]
+        finalists = [Compiled(v.plan, self.compile(v, proven=True).result()) for v in variants]
         peers = [(name, compiled()) for name, compiled in self._peers]
         timeout = self._generous_seconds * (len(finalists) + len(peers) + 1)
         race: Race = self._call("race", finalists, peers, timeout=timeout)
@@ -125,7 +126,10 @@ class Lab:
             timeout = min(timeout, max(_LEAST_SECONDS, _HANG_FACTOR * best_us / 1e6))
         if self.device.is_cpu:
             timeout += min(_SETUP_SECONDS, _CPU_THREAD_SECONDS * variant.plan.count_threads())
-        timeout = (self._timeout or timeout) * runs / TRIAL_RUNS
+        if runs == FINALIST_RUNS:  # It has passed before, perhaps under a longer --timeout.
+            timeout = max(timeout, self._timeout or 0) * runs / TRIAL_RUNS
+        else:
+            timeout = self._timeout or timeout
 
         def attempt(alignment: int) -> Measurement:
             result: Measurement = self._call(

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from autotune.catalog import Subject
@@ -33,6 +33,9 @@ class History:
 class Sink(Protocol):
     def trial(self, trial: Trial) -> None:
         """A trial has finished; it replaces any earlier one of the same variant."""
+
+    def moved(self, variant: Variant) -> None:
+        """A known variant now comes from another file."""
 
     def finals(self, finalists: Sequence[Finalist]) -> None: ...
 
@@ -64,12 +67,15 @@ class Tuner:
         return list(self._trials.values())
 
     def run(self, history: History) -> None:
-        """A first Ctrl-C ends the search and sets `interrupted`; a second one gets through."""
+        """Ctrl-C ends the search, or the finals, and sets `interrupted`."""
         self._resume(history)
-        try:
-            self._explore()
-        except KeyboardInterrupt:
-            self.interrupted = True
+        for phase in (self._explore, lambda: self._conclude(history)):
+            try:
+                phase()
+            except KeyboardInterrupt:
+                self.interrupted = True
+
+    def _conclude(self, history: History) -> None:
         toolchain = self._lab.pool.toolchain.name
         settled = {t.variant.identity for t in history.finalists if t.toolchain == toolchain}
         unsettled = any(trial.variant.identity not in settled for trial in shortlist(self.trials))
@@ -85,7 +91,9 @@ class Tuner:
                 continue
             retried = self._settings.retry and trial.status is not Status.OK
             if today.identity == trial.variant.identity and not retried:
-                self._learn(trial)
+                self._learn(replace(trial, variant=today))
+                if today.recipe.to_json() != trial.variant.recipe.to_json():
+                    self._sink.moved(today)
             else:
                 outdated.append((today.family, today.config))
         self._search.try_first([*outdated, *history.hints])

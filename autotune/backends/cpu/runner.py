@@ -53,6 +53,7 @@ class CpuRunner:
         self._scheduler = _load_library(_scheduler_binary(), ctypes.RTLD_GLOBAL)
         self._scheduler.static_shared_bytes.restype = c_size_t
         self._regions = weakref.WeakSet[Region]()
+        self._backwards = False
 
     def allocate(self, nbytes: int) -> Region:
         size = -(-max(nbytes, 1) // mmap.PAGESIZE) * mmap.PAGESIZE
@@ -93,8 +94,8 @@ class CpuRunner:
             geometry, address = (c_uint * 6)(*grid, *block), c_size_t()
             # Naming the library here keeps it loaded for as long as the kernel is held.
             target = byref(_Entry.in_dll(library, name))
-            run = self._scheduler.run_grid
-            if caught := run(target, geometry, c_size_t(shared), arguments, byref(address)):
+            run, order = self._scheduler.run_grid, self._backwards
+            if caught := run(target, geometry, c_size_t(shared), arguments, order, byref(address)):
                 raise self._explain(signal.Signals(caught), address.value)
 
         sizes = entry.sizes[: entry.count]
@@ -112,6 +113,9 @@ class CpuRunner:
 
     def encode_tensor_map(self, tensor_map: TensorMap, address: int) -> bytes:
         raise VariantError(Status.LAUNCH_ERROR, "the CPU device has no tensor maps")
+
+    def order_threads(self, backwards: bool) -> None:
+        self._backwards = backwards
 
     def record(self, action: Action) -> Action:
         return action

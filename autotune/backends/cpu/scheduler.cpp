@@ -40,7 +40,7 @@ unsigned fibers_started;
 jmp_buf scheduler;
 const Entry* kernel;
 const char* arguments;
-bool backwards;  // Flips with each launch, so that no order of threads or blocks can be relied on.
+bool backwards;  // The order of threads and of blocks.
 
 sigjmp_buf escape;
 size_t fault_address;
@@ -177,12 +177,12 @@ extern "C" size_t static_shared_bytes(const Entry* entry) { return find_static_s
 
 // Returns 0, or the signal that stopped the kernel; after one, nothing more may be launched.
 extern "C" int run_grid(const Entry* entry, const uint3 geometry[2], size_t dynamic_bytes,
-                        const char* packed, size_t* faulted_at) {
+                        const char* packed, int in_reverse, size_t* faulted_at) {
   kernel = entry;
   arguments = packed;
   gridDim = geometry[0];
   blockDim = geometry[1];
-  backwards = !backwards;
+  backwards = in_reverse;
 
   // The handler needs a stack of its own to survive a fiber that overflowed its one.
   static const stack_t handler_stack = {map_guarded(STACK_BYTES), 0, STACK_BYTES};

@@ -75,6 +75,9 @@ class GpuRunner:
     def encode_tensor_map(self, tensor_map: TensorMap, address: int) -> bytes:
         return driver.encode_tensor_map(tensor_map, address)
 
+    def order_threads(self, backwards: bool) -> None:
+        """The hardware decides."""
+
     def record(self, action: Action) -> Action:
         return driver.Graph(self.stream_handle, action)
 

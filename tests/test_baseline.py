@@ -18,7 +18,7 @@ def test_cublas_computes_the_same_product(runner, dtype, layout):
     regions = {name: runner.allocate(peer.workspace_bytes) for name in ("a", "b", "c", "workspace")}
     for name, values in inputs.items():
         runner.upload(regions[name].address, values.astype(problem.dtype.numpy).tobytes())
-    peer.prepare(problem)(
+    peer.prepare(problem)[0](
         {n: region.address for n, region in regions.items()}, runner.stream_handle
     )
     got = np.frombuffer(runner.download(regions["c"].address, c.nbytes), problem.dtype.numpy)

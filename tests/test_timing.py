@@ -1,13 +1,15 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
-from helpers import subject_and_problem
+from helpers import built_in_variant, subject_and_problem
 
 from autotune.measuring.arena import count_sets
-from autotune.measuring.timer import Timing, without_drift
+from autotune.measuring.timer import Contender, Timer, Timing, without_drift
 from autotune.measuring.worker import Race
 from autotune.model.device import H100
 from autotune.model.trial import Status, Trial
-from autotune.tuning.finals import race
+from autotune.tuning.finals import race, shortlist
 
 
 def test_a_card_that_slows_down_changes_neither_ratios_nor_spreads():
@@ -39,10 +41,33 @@ def test_the_floor_is_the_slower_of_arithmetic_and_memory_plus_a_launch():
 
 def test_a_wide_spread_becomes_a_warning():
     class ErraticLab:
-        def race(self, variants):
+        def race(self, variants, tune_peers):
             return Race([Timing(5.0, 0.01), Timing(5.0, 0.2)], "copy", 4.0, ["busy"])
 
     trial = Trial(None, "nvcc", Status.OK)
     steady, erratic = race(ErraticLab(), [trial, trial], on_failure=pytest.fail)
     assert steady.warnings == ("busy",)
     assert erratic.warnings == ("busy", "its timings spread by 20%")
+
+
+def test_each_family_that_is_close_has_a_finalist():
+    def trial(family, config, time_us):
+        return Trial(
+            built_in_variant("matmul", "8x8x8", family, config), "", Status.OK, "", time_us
+        )
+
+    crowd = [trial("linear", {"block": block}, 1 + block / 1000) for block in range(1, 12)]
+    rival = trial("naive", {"block_x": 8, "block_y": 8}, 1.1)
+    slow = trial("tiled", {"tile": 8, "pad": 0, "bounds_check": 1}, 1.5)
+    assert shortlist([slow, rival, *crowd]) == [crowd[0], rival, *crowd[1:7]]
+
+
+def test_a_slow_launch_from_python_does_not_make_a_fast_kernel_hopeless():
+    clock = []
+    runner = SimpleNamespace(
+        record=lambda action: action,
+        time=lambda actions: [(clock.clear(), action(), sum(clock))[2] for action in actions],
+    )
+    verifier = SimpleNamespace(datasets=[None], tensors=[], stage=lambda *_: 0, check=lambda *_: 0)
+    kernel = Contender(bind=lambda addresses: lambda: clock.append(3.0), buffers={})
+    assert Timer(runner, verifier, sets=4).time_alone(kernel, single_us=200, hopeless_us=12) == 3.0

@@ -63,6 +63,8 @@ class Kernel:
     """Takes the grid, the block, bytes of dynamic shared memory and the packed arguments."""
     static_shared: int
     registers: int | None = None
+    launch_early: Callable[[Dim3, Dim3, int, bytes], None] | None = None
+    """The same for `Launch.starts_early`, where the device can do that."""
 
 
 class Runner(Protocol):

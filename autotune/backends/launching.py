@@ -79,7 +79,8 @@ def bind_launch(runner: Runner, kernel: Kernel, launch: Launch, addresses: Addre
                 f"{argument} does not fit parameter {index + 1} of {launch.entry} ({size} bytes)"
             )
         packed[offset : offset + size] = data
-    return partial(kernel.launch, grid, block, shared, bytes(packed))
+    enqueue = (launch.starts_early and kernel.launch_early) or kernel.launch
+    return partial(enqueue, grid, block, shared, bytes(packed))
 
 
 def _pack(runner: Runner, argument: Argument, size: int, addresses: Addresses) -> bytes:

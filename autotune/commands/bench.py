@@ -31,7 +31,7 @@ from autotune.tuning.limits import check_size
 _SIZE_COLUMNS = ("m", "n", "k")
 COLUMNS = (
     *("op", "group", *_SIZE_COLUMNS, "dtype", "layout", "family", "config"),
-    *("time_us", "peer", "peer_us", "speedup", "floor_us"),
+    *("time_us", "peer", "peer_us", "speedup", "floor_us", "tuned_peer_us"),
 )
 
 
@@ -107,7 +107,12 @@ def _bench(entry: _Entry, binary: Future[bytes], lab: Lab, database: Database) -
     known_finalists = database.latest_finalist() if entry.device == lab.device.name else 0
     lab.begin(entry.subject, problem, seed=0)
     trials = [lab.measure(variant, binary, best_us=None, runs=FINALIST_RUNS)]
-    finalists = race(lab, [trial for trial in trials if trial.status is Status.OK], trials.append)
+    finalists = race(
+        lab,
+        [trial for trial in trials if trial.status is Status.OK],
+        trials.append,
+        tune_peers=True,
+    )
     database.add_trial(problem_id, trials[-1])
     database.add_finals(problem_id, finalists, known_finalists)
     floor_us = lab.device.floor_us(problem.dtype.name, *entry.subject.operation.work(problem))
@@ -145,7 +150,11 @@ def _row(
     if finalist:
         speedup = finalist.peer_us and finalist.peer_us / finalist.time_us
         row.update(
-            time_us=finalist.time_us, peer=finalist.peer, peer_us=finalist.peer_us, speedup=speedup
+            time_us=finalist.time_us,
+            peer=finalist.peer,
+            peer_us=finalist.peer_us,
+            speedup=speedup,
+            tuned_peer_us=finalist.tuned_peer_us,
         )
     return row
 

@@ -125,6 +125,7 @@ class KernelFile:
         return self._name + arguments
 
     def _recipe(self, constants: Mapping[str, Scalar]) -> Recipe:
+        """For reading the whole file; which kernel is cut out of it makes no difference to that."""
         return Recipe(str(self._path), constants, extract="any", include_dirs=self._include_dirs)
 
     def _choose_kernel(self, entry: str | None) -> tuple[str, str]:

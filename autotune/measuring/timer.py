@@ -15,6 +15,9 @@ from autotune.model.operation import Addresses
 _TRIAL_BURST_US, _TRIAL_US, _TRIAL_REPLAYS = 1_000, 10_000, 5
 _RACE_BURST_US, _RACE_US, _RACE_ROUNDS = 2_000, 600_000, (6, 40)
 _MAX_LAUNCHES = 1024
+# While compilers keep the cores busy, a launch from Python can read hundreds of microseconds too
+# long. Below this, only a graph's time says anything.
+_HOST_DELAY_US = 2_000
 
 
 @dataclass(frozen=True)
@@ -60,9 +63,15 @@ class Timer:
         self._dataset = verifier.datasets[-1]
         self._updated = [tensor for tensor in verifier.tensors if tensor.role == "inout"]
 
-    def time_alone(self, contender: Contender, rough_us: float) -> float:
-        """Also checks what the replays left behind, since launches in a row can go wrong too."""
+    def time_alone(self, contender: Contender, single_us: float, hopeless_us: float) -> float:
+        """`single_us` is the time of one launch from Python. Past `hopeless_us`, rough will do.
+
+        What the replays leave behind is checked, since launches in a row can go wrong too.
+        """
         self._stage(contender)
+        rough_us = self._estimate(contender, single_us)
+        if rough_us > hopeless_us:
+            return rough_us
         burst = self._record(contender, rough_us, _TRIAL_BURST_US)
         replays = round(min(_TRIAL_REPLAYS, _TRIAL_US / (rough_us * burst.launches)))
         # The first replay covers the host's head start, unless it is too long for that to matter.
@@ -76,9 +85,7 @@ class Timer:
         rough = []
         for contender in contenders:
             launch = contender.bind(contender.addresses(0))
-            rough.append(min(self._runner.time([launch, launch])))
-            if rough[-1] < _RACE_BURST_US / 10:  # Mostly the cost of launching from Python.
-                rough[-1] = self._replay([self._record(contender, rough[-1], 0)] * 2)[1]
+            rough.append(self._estimate(contender, min(self._runner.time([launch, launch]))))
         length = max(_RACE_BURST_US, self._sets * min(rough))
         bursts = [self._record(c, us, length) for c, us in zip(contenders, rough, strict=True)]
 
@@ -90,6 +97,11 @@ class Timer:
         table = np.reshape(times, (rounds, len(bursts)))
         table[1::2] = table[1::2, ::-1].copy()
         return without_drift(table)
+
+    def _estimate(self, contender: Contender, single_us: float) -> float:
+        if single_us > _HOST_DELAY_US:
+            return single_us
+        return min(self._replay([self._record(contender, single_us, length_us=0)] * 2))
 
     def _stage(self, contender: Contender) -> None:
         for index in range(self._sets):

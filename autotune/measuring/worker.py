@@ -1,8 +1,9 @@
 """The object that the worker process serves: it holds the device and one problem's buffers."""
 
 import gc
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,15 +18,14 @@ from autotune.measuring.inspector import Inspector
 from autotune.measuring.timer import Contender, Timer, Timing
 from autotune.measuring.verifier import Verifier
 from autotune.model.device import Device
-from autotune.model.operation import Addresses, LibraryPeer, PeerUnavailableError
+from autotune.model.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
 from autotune.model.plan import Plan
 from autotune.model.problem import Problem
 from autotune.model.symbolic import evaluate
 from autotune.model.trial import Status, VariantError
 
-# A variant this far behind the best keeps the rough time from its verification. That time includes
-# up to the overhead of one launch from Python.
-_HOPELESS_FACTOR, _LAUNCH_OVERHEAD_US = 3, 50
+# A variant this far behind the best is timed only roughly.
+_HOPELESS_FACTOR = 3
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,8 @@ class Race:
     peer: str | None
     peer_us: float | None
     warnings: Sequence[str]
+    tuned_peer_us: float | None = None
+    """The best of all the algorithms that the libraries offered, if they were asked for."""
 
 
 class Worker:
@@ -82,9 +84,11 @@ class Worker:
         with self._blaming_variant():
             return self._bench.measure(compiled, runs, alignment, best_us)
 
-    def race(self, finalists: Sequence[Compiled], peers: Sequence[tuple[str, Compiled]]) -> Race:
+    def race(
+        self, finalists: Sequence[Compiled], peers: Sequence[tuple[str, Compiled]], tune_peers: bool
+    ) -> Race:
         with self._blaming_variant():
-            return self._bench.race(finalists, peers)
+            return self._bench.race(finalists, peers, tune_peers)
 
     def run_once(self, compiled: Compiled) -> None:
         """Verifies a single launch, for a sanitizer to watch."""
@@ -120,29 +124,37 @@ class _Bench:
         program = self._load(compiled)
         contender = self._contender(program)
         error, time_us = self._verifier.verify(program, contender.buffers, runs, alignment)
-        if best_us is None or time_us < _HOPELESS_FACTOR * best_us + _LAUNCH_OVERHEAD_US:
-            time_us = self._timer.time_alone(contender, time_us)
+        hopeless_us = _HOPELESS_FACTOR * (best_us or math.inf)
+        time_us = self._timer.time_alone(contender, time_us, hopeless_us)
         return Measurement(time_us, error, program.registers)
 
-    def race(self, finalists: Sequence[Compiled], peers: Sequence[tuple[str, Compiled]]) -> Race:
+    def race(
+        self, finalists: Sequence[Compiled], peers: Sequence[tuple[str, Compiled]], tune_peers: bool
+    ) -> Race:
         rivals = [(name, self._contender(self._load(compiled))) for name, compiled in peers]
-        warnings = []
-        for peer in self._operation.peers:
-            if isinstance(peer, LibraryPeer) and not self._runner.device.is_cpu:
-                try:
-                    rivals.append((peer.name, self._library_contender(peer)))
-                except PeerUnavailableError as reason:
-                    warnings.append(f"not compared with {peer.name}: {reason}")
+        alternatives, warnings = [], []
+        libraries = [peer for peer in self._operation.peers if isinstance(peer, LibraryPeer)]
+        for peer in [] if self._runner.device.is_cpu else libraries:
+            try:
+                first, *rest = peer.prepare(self._problem)
+                rivals.append((peer.name, self._library_contender(peer, first)))
+            except PeerUnavailableError as reason:
+                warnings.append(f"not compared with {peer.name}: {reason}")
+                continue
+            for enqueue in rest if tune_peers else ():
+                with suppress(PeerUnavailableError):
+                    alternatives.append(self._library_contender(peer, enqueue))
+
         ours = [self._contender(self._load(compiled)) for compiled in finalists]
         others = self._runner.count_other_processes()
-        timings = self._timer.race([*ours, *(contender for _, contender in rivals)])
+        timings = self._timer.race([*ours, *(contender for _, contender in rivals), *alternatives])
         if others := max(others, self._runner.count_other_processes()):
             warnings.append(f"timed while other processes ({others}) were using the GPU")
-        peer_times = [
-            (t.time_us, name) for t, (name, _) in zip(timings[len(ours) :], rivals, strict=True)
-        ]
-        peer_us, name = min(peer_times, default=(None, None))
-        return Race(timings[: len(ours)], name, peer_us, warnings)
+        theirs = [timing.time_us for timing in timings[len(ours) :]]
+        names = (name for name, _ in rivals)
+        peer_us, name = min(zip(theirs, names, strict=False), default=(None, None))
+        tuned_peer_us = min(theirs, default=None) if tune_peers else None
+        return Race(timings[: len(ours)], name, peer_us, warnings, tuned_peer_us)
 
     def run_once(self, compiled: Compiled) -> None:
         program = self._load(compiled)
@@ -157,9 +169,7 @@ class _Bench:
         sizes = {name: buffer.nbytes for name, buffer in buffers.items()}
         return Contender(partial(program.bind, sizes=sizes), buffers)
 
-    def _library_contender(self, peer: LibraryPeer) -> Contender:
-        enqueue = peer.prepare(self._problem)
-
+    def _library_contender(self, peer: LibraryPeer, enqueue: Enqueue) -> Contender:
         def bind(addresses: Addresses) -> Action:
             return partial(enqueue, addresses, self._runner.stream_handle)
 

@@ -17,6 +17,8 @@ from autotune.model.tolerance import Tolerance
 
 Addresses: TypeAlias = Mapping[str, int]
 """Buffer names to device addresses."""
+Enqueue: TypeAlias = Callable[[Addresses, int], None]
+"""Enqueues a library's routine, given the buffers and a stream handle."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,8 @@ class LibraryPeer:
     """A vendor routine to time the winners against."""
 
     name: str
-    prepare: Callable[[Problem], Callable[[Addresses, int], None]]
-    """Returns a function that enqueues the routine, given the buffers and a stream handle."""
+    prepare: Callable[[Problem], Sequence[Enqueue]]
+    """Returns the library's first choice of algorithm, then any others that it offers."""
     workspace_bytes: int = 0
     """The size of the buffer named `workspace` that it is given."""
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -42,6 +42,9 @@ class Launch:
     args: Sequence[Argument]
     shared: Size = 0
     """Bytes of dynamic shared memory."""
+    starts_early: bool = False
+    """Hopper's programmatic dependent launch: the kernel may start before the one ahead of it has
+    ended, so it must call `await_previous_kernel()` before it touches global memory."""
 
 
 @dataclass(frozen=True)
@@ -92,21 +95,29 @@ _PLAN_TYPES = {kind.__name__: kind for kind in (Plan, Launch, Memset, TensorMap,
 _TYPE_KEY = "@type"
 
 
+def _is_default(value: object, default: object) -> bool:
+    return isinstance(value, int) and value == default
+
+
 def _encode(value: object) -> Any:
     if isinstance(value, Expr):
         return {_TYPE_KEY: "Expr", "tree": symbolic.to_data(value)}
     if isinstance(value, np.generic):
         return value.item()
     if is_dataclass(value):
-        return {_TYPE_KEY: type(value).__name__, **vars(value)}
+        # Leaving defaults out keeps a variant's hash the same when a field is added.
+        given = (
+            f.name for f in fields(value) if not _is_default(getattr(value, f.name), f.default)
+        )
+        return {_TYPE_KEY: type(value).__name__, **{name: getattr(value, name) for name in given}}
     raise TypeError(f"a plan cannot hold {value!r}")
 
 
-def _decode(fields: dict[str, Any]) -> Any:
-    kind = fields.pop(_TYPE_KEY, None)
+def _decode(members: dict[str, Any]) -> Any:
+    kind = members.pop(_TYPE_KEY, None)
     if kind == "Expr":
-        return symbolic.from_data(fields["tree"])
-    return _PLAN_TYPES[kind](**fields) if kind else fields
+        return symbolic.from_data(members["tree"])
+    return _PLAN_TYPES[kind](**members) if kind else members
 
 
 class IllegalConfigError(Exception):

@@ -118,3 +118,4 @@ class Finalist:
     peer: str | None = None
     peer_us: float | None = None
     warnings: Sequence[str] = ()
+    tuned_peer_us: float | None = None

@@ -18,7 +18,11 @@ def shortlist(trials: Sequence[Trial]) -> list[Trial]:
         key=lambda t: (t.time_us, t.variant.family, config_key(t.variant.config)),
     )
     cutoff = _MARGIN * (ranked[0].time_us or 0) if ranked else 0
-    return [trial for trial in ranked[:_MAX_FINALISTS] if (trial.time_us or 0) <= cutoff]
+    close = [trial for trial in ranked if (trial.time_us or 0) <= cutoff]
+    # Trials can misjudge a whole family in the same way, so each one's best gets a place.
+    leaders = {trial.variant.family: trial for trial in reversed(close)}
+    close.sort(key=lambda trial: leaders[trial.variant.family] is not trial)
+    return close[:_MAX_FINALISTS]
 
 
 class Finals:
@@ -83,11 +87,13 @@ class Finals:
         self._on_failure(failed)
 
 
-def race(lab: Lab, trials: Sequence[Trial], on_failure: Callable[[Trial], None]) -> list[Finalist]:
+def race(
+    lab: Lab, trials: Sequence[Trial], on_failure: Callable[[Trial], None], tune_peers: bool = False
+) -> list[Finalist]:
     if not trials:
         return []
     try:
-        result = lab.race([trial.variant for trial in trials])
+        result = lab.race([trial.variant for trial in trials], tune_peers)
     except VariantError as failure:
         if len(trials) == 1:
             on_failure(
@@ -101,6 +107,14 @@ def race(lab: Lab, trials: Sequence[Trial], on_failure: Callable[[Trial], None])
         erratic = [f"its timings spread by {timing.spread:.0%}"] * (timing.spread > _WIDE_SPREAD)
         warnings = (*result.warnings, *erratic)
         finalists.append(
-            Finalist(trial, timing.time_us, timing.spread, result.peer, result.peer_us, warnings)
+            Finalist(
+                trial,
+                timing.time_us,
+                timing.spread,
+                result.peer,
+                result.peer_us,
+                warnings,
+                result.tuned_peer_us,
+            )
         )
     return finalists

@@ -96,12 +96,12 @@ class Lab:
             variant, toolchain, Status.OK, "", result.time_us, result.error, result.registers
         )
 
-    def race(self, variants: Sequence[Variant]) -> Race:
+    def race(self, variants: Sequence[Variant], tune_peers: bool = False) -> Race:
         """Times variants in turns with the peers. Raises `VariantError` if any of them fails."""
         finalists = [Compiled(v.plan, self.compile(v, proven=True).result()) for v in variants]
         peers = [(name, compiled()) for name, compiled in self._peers]
-        timeout = self._generous_seconds * (len(finalists) + len(peers) + 1)
-        race: Race = self._call("race", finalists, peers, timeout=timeout)
+        timeout = self._generous_seconds * (len(finalists) + len(peers) + 10)
+        race: Race = self._call("race", finalists, peers, tune_peers, timeout=timeout)
         return race
 
     def make_ready(self) -> None:

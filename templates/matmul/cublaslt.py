@@ -1,16 +1,16 @@
 """The baseline: cuBLASLt's first choice of algorithm, given a 32 MiB workspace."""
 
 import ctypes
-from collections.abc import Callable
 from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
-from functools import cache
+from functools import cache, partial
 
-from autotune.model.operation import Addresses, LibraryPeer, PeerUnavailableError, Tensor
+from autotune.model.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError, Tensor
 from autotune.model.problem import Problem
 
 from .operands import tensors
 
 WORKSPACE_BYTES = 32 * 2**20
+CANDIDATES = 8
 
 # Values from library_types.h, cublas_api.h and cublasLt.h.
 _DATA_TYPES = {"float32": 0, "float16": 2, "bfloat16": 14}
@@ -61,7 +61,7 @@ def _column_major(tensor: Tensor) -> c_void_p:
     return _create("MatrixLayout", data_type, c_uint64(cols), c_uint64(rows), c_int64(cols))
 
 
-def _prepare(problem: Problem) -> Callable[[Addresses, int], None]:
+def _prepare(problem: Problem) -> list[Enqueue]:
     if problem.dtype.name not in _DATA_TYPES:
         raise PeerUnavailableError(f"it has no {problem.dtype.name} matmul")
     # To a column-major library our matrices are their transposes, so it computes C' = B' A'.
@@ -75,16 +75,16 @@ def _prepare(problem: Problem) -> Callable[[Addresses, int], None]:
         "MatmulPreferenceSetAttribute",
         *(preference, _PREF_MAX_WORKSPACE_BYTES, byref(limit), c_size_t(8)),
     )
-    choice, found = _Heuristic(), c_int()
+    choices, found = (_Heuristic * CANDIDATES)(), c_int()
     _call(
         "MatmulAlgoGetHeuristic",
-        *(_handle(), product, b, a, c, c, preference, 1, byref(choice), byref(found)),
+        *(_handle(), product, b, a, c, c, preference, CANDIDATES, choices, byref(found)),
     )
     if not found.value:
         raise PeerUnavailableError("it has no algorithm for this shape")
     alpha, beta = c_float(1), c_float(0)
 
-    def enqueue(addresses: Addresses, stream: int) -> None:
+    def enqueue(choice: _Heuristic, addresses: Addresses, stream: int) -> None:
         at = {name: c_void_p(address) for name, address in addresses.items()}
         _call(
             "Matmul",
@@ -92,7 +92,7 @@ def _prepare(problem: Problem) -> Callable[[Addresses, int], None]:
             *(at["c"], c, at["c"], c, byref(choice), at["workspace"], limit, c_void_p(stream)),
         )
 
-    return enqueue
+    return [partial(enqueue, choice) for choice in choices[: found.value]]
 
 
 CUBLASLT = LibraryPeer("cublas", _prepare, WORKSPACE_BYTES)

@@ -1,10 +1,8 @@
 """The baseline: the same bytes copied in order, by the driver or by a kernel if that is faster."""
 
-from collections.abc import Callable
-
 from autotune.model.device import Device
 from autotune.model.family import Family
-from autotune.model.operation import Addresses, LibraryPeer, PeerUnavailableError
+from autotune.model.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
 from autotune.model.plan import Config, Launch, Plan
 from autotune.model.problem import Problem
 from autotune.model.symbolic import Size, cdiv, evaluate
@@ -22,7 +20,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     return Plan([Launch("copy", grid, (config["block"],), ("input", "output", _bytes(problem)))])
 
 
-def _prepare_memcpy(problem: Problem) -> Callable[[Addresses, int], None]:
+def _prepare_memcpy(problem: Problem) -> list[Enqueue]:
     from cuda.bindings.driver import cuMemcpyDtoDAsync
 
     size = evaluate(_bytes(problem), {})
@@ -32,7 +30,7 @@ def _prepare_memcpy(problem: Problem) -> Callable[[Addresses, int], None]:
         if status:
             raise PeerUnavailableError(f"cuMemcpyDtoDAsync returned {status.name}")
 
-    return enqueue
+    return [enqueue]
 
 
 COPY = Family(

@@ -9,7 +9,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from autotune.backends.base import Action, Region
+from autotune.backends.base import Action, Dim3, Region
 from autotune.model.plan import TensorMap
 from autotune.model.symbolic import evaluate
 from autotune.model.trial import Status, VariantError
@@ -67,26 +67,44 @@ def _free_fenced(base: int, size: int) -> None:
     cu.cuMemAddressFree(base, size + 2 * FENCE_BYTES)
 
 
-def describe_entries(
-    cubin: bytes, entries: Sequence[str]
-) -> dict[str, tuple[str, list[tuple[int, int]]]]:
-    """Each entry's symbol, and its parameters' offsets and sizes.
+class Module:
+    """A second load of a cubin, since PyCUDA does not expose its functions' handles."""
 
-    Offsets cannot be guessed: a tensor map lies at offset 112 even as the first parameter.
-    """
-    module = _checked(cu.cuModuleLoadData(cubin))
-    try:
-        count = _checked(cu.cuModuleGetFunctionCount(module))
-        handles = _checked(cu.cuModuleEnumerateFunctions(count, module)) if count else []
-        symbols = [_checked(cu.cuFuncGetName(handle)).decode() for handle in handles]
-        described = {}
-        for entry in entries:
-            symbol = _find_symbol(entry, symbols)
-            function = _checked(cu.cuModuleGetFunction(module, symbol.encode()))
-            described[entry] = symbol, _parameters(function)
-        return described
-    finally:
-        cu.cuModuleUnload(module)
+    def __init__(self, cubin: bytes) -> None:
+        self.handle = _checked(cu.cuModuleLoadData(cubin))
+        weakref.finalize(self, cu.cuModuleUnload, self.handle)
+        count = _checked(cu.cuModuleGetFunctionCount(self.handle))
+        functions = _checked(cu.cuModuleEnumerateFunctions(count, self.handle)) if count else []
+        self.symbols = [_checked(cu.cuFuncGetName(function)).decode() for function in functions]
+
+
+class Function:
+    def __init__(self, module: Module, entry: str) -> None:
+        self._module = module  # Keeps it loaded.
+        self.symbol = _find_symbol(entry, module.symbols)
+        self._handle = _checked(cu.cuModuleGetFunction(module.handle, self.symbol.encode()))
+        # Offsets cannot be guessed: a tensor map lies at offset 112 even as the first parameter.
+        self.parameters = _parameters(self._handle)
+
+    def allow_dynamic_shared(self, nbytes: int) -> None:
+        attribute = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        _checked(cu.cuFuncSetAttribute(self._handle, attribute, nbytes))
+
+    def launch_early(
+        self, stream: int, grid: Dim3, block: Dim3, shared: int, packed: bytes
+    ) -> None:
+        attribute = cu.CUlaunchAttribute()
+        attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        attribute.value.programmaticStreamSerializationAllowed = 1
+        config = cu.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = block
+        config.sharedMemBytes, config.hStream = shared, stream
+        config.attrs, config.numAttrs = [attribute], 1
+        values = ctypes.create_string_buffer(packed)
+        addresses = [ctypes.addressof(values) + offset for offset, _ in self.parameters]
+        pointers = (ctypes.c_void_p * len(addresses))(*addresses)
+        _checked(cu.cuLaunchKernelEx(config, self._handle, ctypes.addressof(pointers), 0))
 
 
 def _find_symbol(entry: str, symbols: Sequence[str]) -> str:

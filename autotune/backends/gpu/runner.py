@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pycuda.driver as cuda
@@ -55,22 +56,24 @@ class GpuRunner:
         return bytes(data)
 
     def load(self, binary: bytes, entries: Sequence[str]) -> Mapping[str, Kernel]:
-        module = cuda.module_from_buffer(binary)
-        return {
-            entry: self._kernel(module.get_function(symbol), parameters)
-            for entry, (symbol, parameters) in driver.describe_entries(binary, entries).items()
-        }
+        module, twin = cuda.module_from_buffer(binary), driver.Module(binary)
+        return {entry: self._kernel(module, driver.Function(twin, entry)) for entry in entries}
 
-    def _kernel(self, function: Any, parameters: Sequence[tuple[int, int]]) -> Kernel:
+    def _kernel(self, module: Any, twin: driver.Function) -> Kernel:
+        function = module.get_function(twin.symbol)
         static_shared = function.shared_size_bytes
-        opt_in = cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
-        function.set_attribute(opt_in, self.device.shared_bytes - static_shared)
-        function.prepare([f"{max(map(sum, parameters), default=0)}s"])
+        dynamic_shared = self.device.shared_bytes - static_shared
+        function.set_attribute(
+            cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_shared
+        )
+        twin.allow_dynamic_shared(dynamic_shared)
+        function.prepare([f"{max(map(sum, twin.parameters), default=0)}s"])
 
         def launch(grid: Dim3, block: Dim3, shared: int, arguments: bytes) -> None:
             function.prepared_async_call(grid, block, self._stream, arguments, shared_size=shared)
 
-        return Kernel(parameters, launch, static_shared, function.num_regs)
+        launch_early = partial(twin.launch_early, self.stream_handle)
+        return Kernel(twin.parameters, launch, static_shared, function.num_regs, launch_early)
 
     def encode_tensor_map(self, tensor_map: TensorMap, address: int) -> bytes:
         return driver.encode_tensor_map(tensor_map, address)

@@ -1,9 +1,10 @@
 """Launch rules that the families of every operation share."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from autotune.model.device import MAX_GRID, MAX_STATIC_SHARED, MAX_THREADS
-from autotune.model.plan import require
+from autotune.model.plan import Config, require
 from autotune.model.symbolic import Size, cdiv
 
 
@@ -26,3 +27,8 @@ def require_block(threads: int, static_shared: int = 0) -> None:
 def require_whole_tiles(tile: int, *dimensions: Size) -> None:
     for dimension in dimensions:
         require(dimension % tile == 0, "without bounds checks the tile must divide the shape")
+
+
+def configs(space: Mapping[str, object], *rows: Sequence[int]) -> list[Config]:
+    """Configs from their values, given in the order of the space's parameters."""
+    return [dict(zip(space, row, strict=True)) for row in rows]

@@ -1,5 +1,6 @@
 """The real templates, compiled and run. Seeded random shapes and configs."""
 
+import itertools
 import random
 
 import pytest
@@ -68,15 +69,22 @@ def test_odd_tiles_without_bounds_checks(lab, op, shape):
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda:0"], indirect=True)
 @pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_wgmma(lab, dtype, layout):
-    if lab.device.arch != "sm_90":
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("mma", ["8x8x8", "200x136x72", "1032x520x1544"]),
+        ("wgmma", ["8x8x8", "200x136x72", "2312x4104x520", "64x64x65536"]),
+        ("wgmma_split_k", ["8x8x72", "200x136x1000", "16x1032x4104", "64x64x65536"]),
+        ("wgmma_repacked", ["1x1x1", "131x67x257", "2311x1032x521", "136x1031x72"]),
+    ],
+)
+def test_tensor_cores(lab, name, shapes, layout):
+    if lab.device.arch != "sm_90" and name != "mma":
         pytest.skip("needs a Hopper GPU")
-    rng, family = random.Random(dtype + layout), family_of("matmul", "wgmma")
-    [space] = legal_spaces([family], subject_and_problem("matmul", "8x8x8", dtype)[1], lab.device)
-    configs = [family.starts[0], *rng.sample(space.configs, 5)]
-    for shape in ["8x8x8", "200x136x72", "2312x4104x520", "64x64x65536"]:
-        assert_all_pass(lab, *subject_and_problem("matmul", shape, dtype, layout), family, configs)
+    rng = random.Random(name + layout)
+    for shape, dtype in zip(shapes, itertools.cycle(["bfloat16", "float16"])):
+        _, problem = subject_and_problem("matmul", shape, dtype, layout)
+        assert_sample_passes(lab, rng, family_of("matmul", name), problem, 6)
 
 
 @pytest.mark.gpu
@@ -97,6 +105,7 @@ def test_finalists_race_their_baseline(lab, op, shape, dtype, layout, peer):
     family = family_of(op, "naive")
     variant = make_variant(family, problem, family.starts[0], lab.device)
     assert measure(lab, variant).status is Status.OK
-    race = lab.race([variant])
+    race = lab.race([variant], tune_peers=True)
+    assert (race.tuned_peer_us or 0) <= (race.peer_us or 0)
     assert race.peer == peer
     assert (race.peer_us is None) == (peer is None)

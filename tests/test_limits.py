@@ -6,16 +6,20 @@ from helpers import measure, subject_and_problem
 from autotune.model.trial import Status
 from autotune.rendering import make_variant
 from autotune.space import legal_spaces
+from autotune.tuning.sanitizers import run_sanitizers
 
 
 def assert_each_family_passes(lab, op, shape, dtype):
     subject, problem = subject_and_problem(op, shape, dtype)
     lab.begin(subject, problem, seed=0)
+    variants = []
     for space in legal_spaces(subject.families, problem, lab.device):
         starts = [start for start in space.family.starts if start in space.configs]
         config = min(starts, key=lambda start: start.get("tile", 0))  # The most blocks.
-        trial = measure(lab, make_variant(space.family, problem, config, lab.device))
+        variants.append(make_variant(space.family, problem, config, lab.device))
+        trial = measure(lab, variants[-1])
         assert trial.status is Status.OK, f"{space.family.name}: {trial.message}"
+    return variants
 
 
 @pytest.mark.parametrize(
@@ -36,11 +40,27 @@ def test_ones_primes_and_grids_past_65535(lab, op, shape, dtype):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda:0"], indirect=True)
+@pytest.mark.parametrize("shape", ["16x264x520", "131x67x257"])
+def test_each_family_is_clean_under_compute_sanitizer(lab, shape):
+    for variant in assert_each_family_passes(lab, "matmul", shape, "bfloat16"):
+        if "mma" in variant.family:
+            assert run_sanitizers(lab, variant) == []
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda:0"], indirect=True)
 def test_past_two_to_the_31_elements(lab):
     if lab.device.memory_bytes < 64 * 2**30:
         pytest.skip("needs 64 GiB of GPU memory")
     assert_each_family_passes(lab, "transpose", "46341x46341", "float32")
-    for shape in ("46344x46344x8", "46344x8x46344", "8x46344x46344", "8388616x8x8"):
+    for shape in (
+        "46344x46344x8",
+        "46344x8x46344",
+        "8x46344x46344",
+        "8388616x8x8",
+        "46341x46343x9",
+        "46341x9x46343",
+    ):
         assert_each_family_passes(lab, "matmul", shape, "bfloat16")
 
 

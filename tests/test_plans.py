@@ -1,3 +1,5 @@
+import contextlib
+import itertools
 import json
 import random
 
@@ -28,7 +30,7 @@ def with_values(plan, values):
 def test_a_traced_plan_equals_the_plan_for_each_shape(op, name):
     rng, family, operation = random.Random(2), family_of(op, name), load_subject(op).operation
     legal = 0
-    for _ in range(400):
+    for _ in range(3000 if name.startswith("wgmma") else 400):
         shape = [rng.choice([1, 7, 64, 128, 1000, 4096, 4099]) for _ in operation.dims]
         problem = operation.problem(shape, "bfloat16", rng.choice(operation.layouts))
         config = {parameter: rng.choice(values) for parameter, values in family.space.items()}
@@ -52,10 +54,18 @@ def test_a_traced_plan_equals_the_plan_for_each_shape(op, name):
 @pytest.mark.parametrize(("op", "name"), BUILT_IN)
 def test_every_start_is_in_the_space_and_legal_somewhere(op, name):
     family = family_of(op, name)
-    _, problem = subject_and_problem(op, [4096] * len(load_subject(op).operation.dims), "bfloat16")
-    [space] = legal_spaces([family], problem, H100)
+    shapes = itertools.product([16, 4095, 4096], repeat=len(load_subject(op).operation.dims))
+    layouts = load_subject(op).operation.layouts
+    problems = [subject_and_problem(op, s, "bf16", layout)[1] for s in shapes for layout in layouts]
+
+    def is_legal(config, problem):
+        with contextlib.suppress(IllegalConfigError):
+            return make_plan(family, problem, config, H100)
+
     assert family.starts
-    assert all(start in space.configs for start in family.starts)
+    for start in family.starts:
+        assert all(start[parameter] in values for parameter, values in family.space.items())
+        assert any(is_legal(start, problem) for problem in problems), start
 
 
 def test_vector_loads_guard_the_pointers_alignment():
@@ -74,11 +84,11 @@ def test_unchecked_tiles_are_legal_only_where_they_divide_the_shape():
     assert [c["tile"] for c in space.configs if not c["bounds_check"]] == [3, 7, 21]
 
 
-def test_portable_families_serve_16_bit_shapes_that_wgmma_cannot_take():
+def test_other_families_serve_16_bit_shapes_that_wgmma_cannot_take():
     subject, problem = subject_and_problem("matmul", "630x840x1001", "bfloat16")
     names = {space.family.name for space in legal_spaces(subject.families, problem, H100)}
-    assert names == {"naive", "linear", "tiled", "register_tiled"}
-    with pytest.raises(AutotuneError, match="wgmma: TMA needs rows"):
+    assert names == {"naive", "linear", "tiled", "register_tiled", "wgmma_repacked"}
+    with pytest.raises(AutotuneError, match="no config is legal"):
         legal_spaces([family_of("matmul", "wgmma")], problem, H100)
 
 

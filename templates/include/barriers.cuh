@@ -1,12 +1,6 @@
-// Hopper's ways for warps and blocks to wait for each other. Shared memory is addressed by 32-bit
-// offsets throughout, as PTX wants it.
+// Hopper's ways for warps, blocks and kernels to wait for each other.
 #pragma once
-
-using SharedAddress = unsigned;
-
-__device__ inline SharedAddress shared_address(const void* pointer) {
-  return SharedAddress(__cvta_generic_to_shared(pointer));
-}
+#include "shared_address.cuh"
 
 // An mbarrier: a phase ends once all arrivals, and all bytes that were announced, are in.
 struct Barrier {
@@ -73,4 +67,10 @@ __device__ inline void sync_warpgroup(int warpgroup) {
 
 __device__ inline void sync_cluster() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// For a kernel that is launched to start early: waits until the kernel ahead of it has ended, and
+// lets the one behind it start setting up.
+__device__ inline void await_previous_kernel() {
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 }

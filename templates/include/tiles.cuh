@@ -15,13 +15,13 @@ __device__ inline Corner tile_corner(unsigned tile, int cols) {
   return {int(tile / across) * HEIGHT, int(tile % across) * WIDTH};
 }
 
-// Tiles numbered down the columns of bands that are GROUP tiles high. Blocks that run at the same
+// Tiles numbered down the columns of bands that are `group` tiles high. Blocks that run at the same
 // time then cover a squarish patch, and find more of each other's operands in L2.
-template <int HEIGHT, int WIDTH, int GROUP>
-__device__ inline Corner grouped_tile_corner(unsigned tile, int rows, int cols) {
-  const unsigned band_tiles = GROUP * cdiv(cols, WIDTH);
-  const unsigned band_top = tile / band_tiles * GROUP, within = tile % band_tiles;
+template <int HEIGHT, int WIDTH>
+__device__ inline Corner grouped_tile_corner(unsigned tile, int rows, int cols, unsigned group) {
+  const unsigned band_tiles = group * cdiv(cols, WIDTH);
+  const unsigned band_top = tile / band_tiles * group, within = tile % band_tiles;
   const unsigned rows_left = cdiv(rows, HEIGHT) - band_top;
-  const unsigned band_height = rows_left < GROUP ? rows_left : GROUP;
+  const unsigned band_height = rows_left < group ? rows_left : group;
   return {int(band_top + within % band_height) * HEIGHT, int(within / band_height) * WIDTH};
 }

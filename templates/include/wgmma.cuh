@@ -18,7 +18,8 @@ template <bool K_MAJOR>
 __device__ inline unsigned long long slab_descriptor(SharedAddress slabs, int step) {
   constexpr unsigned long long LEADING = K_MAJOR ? 1 : SLAB_BYTES >> 4;
   constexpr unsigned long long STRIDE = SWIZZLE_PERIOD >> 4, SWIZZLE_128 = 1;
-  const unsigned start = ((slabs & 0x3FFFF) >> 4) + step * WGMMA_K * (K_MAJOR ? 2 : 128) / 16;
+  constexpr int STEP_BYTES = WGMMA_K * (K_MAJOR ? 2 : SLAB_ROW_BYTES);
+  const unsigned start = ((slabs & 0x3FFFF) >> 4) + step * (STEP_BYTES >> 4);
   return start | LEADING << 16 | STRIDE << 32 | SWIZZLE_128 << 62;
 }
 
@@ -50,13 +51,22 @@ __device__ inline void claim_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
 }
 
+__device__ inline SharedAddress slab_element(SharedAddress slab, int row, int col) {
+  return slab + row * SLAB_ROW_BYTES + ((col / 8) ^ (row % 8)) * 16 + col % 8 * 2;
+}
+
 // Writes columns [16 * step, 16 * step + 16) of a slab from a warpgroup's accumulator layout, in
 // which each warp holds 16 rows. Each word is a pair of neighbouring elements.
 __device__ inline void store_to_slab(SharedAddress slab, int step, const unsigned (&pairs)[4]) {
   const int warp = threadIdx.x / 32 % 4, lane = threadIdx.x % 32;
-  const int row = warp * 16 + lane % 16, chunk = step * 2 + lane / 16;
-  const SharedAddress target = slab + row * SLAB_ROW_BYTES + (chunk ^ (row % 8)) * 16;
+  const SharedAddress target = slab_element(slab, warp * 16 + lane % 16, step * 16 + lane / 16 * 8);
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(target),
                "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
                : "memory");
+}
+
+__device__ inline unsigned short load_from_slab(SharedAddress slab, int row, int col) {
+  unsigned short bits;
+  asm volatile("ld.shared.b16 %0, [%1];" : "=h"(bits) : "r"(slab_element(slab, row, col)));
+  return bits;
 }

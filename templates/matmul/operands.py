@@ -1,8 +1,11 @@
 """How the matrices are stored, and what `operands.j2` needs to know about them."""
 
 from autotune.model.operation import Tensor
-from autotune.model.plan import Argument, Scalar
+from autotune.model.plan import Argument, Scalar, address, require
 from autotune.model.problem import Problem
+
+PTX_TYPES = {"bfloat16": "bf16", "float16": "f16"}
+"""The types that the tensor-core families take."""
 
 
 def tensors(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
@@ -13,6 +16,13 @@ def tensors(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
         Tensor("b", (n, k) if problem.layout[1] == "t" else (k, n), problem.dtype),
         Tensor("c", (m, n), problem.dtype, "out"),
     )
+
+
+def require_aligned(*tensors: Tensor) -> None:
+    for tensor in tensors:
+        require(tensor.shape[1] % 8 == 0, "rows must be a multiple of 16 bytes long")
+    for tensor in tensors:
+        require(address(tensor.name) % 16 == 0, "matrices must be aligned to 16 bytes")
 
 
 def arguments(problem: Problem) -> tuple[Argument, ...]:

@@ -5,7 +5,7 @@ from autotune.model.family import Family
 from autotune.model.plan import Config, Launch, Plan, address, require
 from autotune.model.problem import Problem
 
-from ..tiling import count_tiles, require_block, template_beside
+from ..tiling import configs, count_tiles, require_block, template_beside
 from .operands import arguments, operand_constants, tensors
 
 RUN = 4
@@ -69,14 +69,15 @@ REGISTER_TILED = Family(
     plan=plan,
     space=SPACE,
     starts=[
-        dict(zip(SPACE, (*tiles, vector, 1), strict=True))
+        {**tiling, "vector": vector}
         for vector in (4, 1)
-        for tiles in (
-            (128, 128, 8, 32, 8, 8),
-            (128, 256, 8, 64, 8, 16),
-            (128, 128, 8, 64, 16, 8),
-            (64, 64, 16, 32, 8, 4),
-            (32, 32, 32, 16, 4, 4),
+        for tiling in configs(
+            SPACE,
+            (128, 128, 8, 64, 16, 8, 4, 1),
+            (128, 128, 8, 32, 8, 8, 4, 1),
+            (128, 256, 8, 64, 8, 16, 4, 1),
+            (64, 64, 16, 32, 8, 4, 4, 1),
+            (32, 32, 32, 16, 4, 4, 4, 1),
         )
     ],
     level=2,

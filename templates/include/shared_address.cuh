@@ -1,0 +1,8 @@
+// PTX addresses shared memory by 32-bit offsets.
+#pragma once
+
+using SharedAddress = unsigned;
+
+__device__ inline SharedAddress shared_address(const void* pointer) {
+  return SharedAddress(__cvta_generic_to_shared(pointer));
+}

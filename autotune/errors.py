@@ -1,7 +1,9 @@
 """The errors that users are meant to see."""
 
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class AutotuneError(Exception):
@@ -23,3 +25,10 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> AutotuneError:
     choices = list(dict.fromkeys(known))
     listed = ", ".join(choices) or "none"
     return AutotuneError(f"unknown {kind} {name!r} (known: {listed}){suggestion(name, choices)}")
+
+
+def place_of(error: BaseException, path: Path) -> str:
+    """`path`, with the last of its lines that the error passed through, if it passed any."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+    return f"{path}:{lines[-1]}" if lines else str(path)

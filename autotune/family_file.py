@@ -8,7 +8,6 @@ import contextlib
 import inspect
 import re
 import sys
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.errors import AutotuneError
+from autotune.errors import AutotuneError, place_of
 from autotune.model.device import Device
 from autotune.model.dtypes import DType
 from autotune.model.family import Family
@@ -130,10 +129,8 @@ class FamilyFile:
         except IllegalConfigError:
             raise
         except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(self._path)]
             cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-            raise AutotuneError(f"{self._path}{''.join(lines[-1:])}: {cause}") from error
+            raise AutotuneError(f"{place_of(error, self._path)}: {cause}") from error
 
 
 def _expect(condition: object, rule: str) -> None:

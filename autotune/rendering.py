@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -13,7 +12,7 @@ from pathlib import Path
 import jinja2
 
 from autotune.catalog import BUILT_IN_PACKAGE
-from autotune.errors import AutotuneError
+from autotune.errors import AutotuneError, place_of
 from autotune.includes import ENCODING, inline_headers, line_marker, read_source
 from autotune.model.device import Device
 from autotune.model.family import Family, make_plan
@@ -58,9 +57,9 @@ def expand(recipe: Recipe) -> str:
     except jinja2.TemplateSyntaxError as error:
         raise AutotuneError(f"{error.filename}:{error.lineno}: {error.message}") from error
     except (jinja2.TemplateError, OSError, ArithmeticError, TypeError, ValueError) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        line = "".join([f":{frame.lineno}" for frame in frames if frame.filename == str(path)][-1:])
-        raise AutotuneError(f"cannot generate a source from {path}{line}: {error}") from error
+        raise AutotuneError(
+            f"cannot generate a source from {place_of(error, path)}: {error}"
+        ) from error
 
 
 def is_stale(recipe: Recipe, source_hash: str) -> bool:

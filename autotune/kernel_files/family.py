@@ -19,7 +19,6 @@ from autotune.model.family import Family
 from autotune.model.operation import Operation
 from autotune.model.plan import Config, Launch, Plan, Scalar
 from autotune.model.problem import Problem
-from autotune.model.symbolic import evaluate
 from autotune.model.trial import Recipe
 from autotune.rendering import expand
 
@@ -86,7 +85,7 @@ class KernelFile:
 
     def _plan(self, problem: Problem, config: Config, device: Device) -> Plan:
         constants = self._constants(problem, config)
-        scope = {**self._dimensions(problem), **constants}
+        scope = {**self._operation.sizes(problem), **constants}
         launch = Launch(
             self._entry(constants),
             grid=[size.integer(scope) for size in self._grid],
@@ -98,19 +97,15 @@ class KernelFile:
 
     def _arguments(self, problem: Problem, constants: Mapping[str, Scalar]) -> list[Value]:
         tensors = {tensor.name: tensor for tensor in self._operation.tensors(problem)}
-        scope = {**{name: name for name in tensors}, **self._dimensions(problem), **constants}
+        scope = {**{name: name for name in tensors}, **self._operation.sizes(problem), **constants}
         parameters = self._parameters(tuple(constants.items()))
         return fit_arguments(self._name, parameters, self._args, scope, tensors)
-
-    def _dimensions(self, problem: Problem) -> dict[str, int]:
-        sizes = (evaluate(size, {}) for size in problem.shape)
-        return dict(zip(self._operation.dims, sizes, strict=True))
 
     def _constants(self, problem: Problem, config: Config) -> dict[str, Scalar]:
         """The config with its expressions worked out. They may use the parameters before them."""
         constants = {name: value for name, value in config.items() if not isinstance(value, str)}
         for name in [name for name in config if name not in constants]:
-            scope = {**self._dimensions(problem), **constants}
+            scope = {**self._operation.sizes(problem), **constants}
             if _TOKEN.fullmatch(config[name]) and config[name] not in scope:
                 constants[name] = config[name]
             else:

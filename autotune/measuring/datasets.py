@@ -14,7 +14,7 @@ from autotune.measuring.inspector import Comparison, Inspector, Pattern
 from autotune.model.dtypes import DTYPES
 from autotune.model.operation import Operation, Tensor
 from autotune.model.problem import Problem
-from autotune.model.symbolic import Expr, evaluate
+from autotune.model.symbolic import Expr
 from autotune.model.tolerance import Tolerance
 
 # How much of the device's reference NumPy recomputes.
@@ -178,9 +178,7 @@ class _Reference:
 
     def _pick_indices(self, random: np.random.Generator) -> dict[str, NDArray[np.int64]]:
         free = {dim for tensor in self.outputs for dim in self._axes(tensor)}
-        sizes = dict(
-            zip(self.operation.dims, (evaluate(s, {}) for s in self.problem.shape), strict=True)
-        )
+        sizes = self.operation.sizes(self.problem)
         for side in _SAMPLE_SIDES:
             counts = {dim: min(size, side) if dim in free else size for dim, size in sizes.items()}
             sample = replace(self.problem, shape=tuple(counts.values()))

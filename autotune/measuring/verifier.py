@@ -105,10 +105,11 @@ class Verifier:
         index = ", ".join(map(str, np.unravel_index(report.first_wrong, tensor.extents)))
         wanted = in_reference_precision(tensor, pattern) if tensor.is_written else tensor
         hint = " (outputs start as NaN: never written, or read first?)"
-        is_poison = element(got, tensor) == "nan" and not tensor.is_read
+        found = element(got, tensor)
+        is_poison = found == "nan" and not tensor.is_read
         return (
             f"{'' if tensor.is_written else 'changed its input: '}{tensor.name}[{index}] is "
-            f"{element(got, tensor)}{hint if is_poison else ''}, expected "
+            f"{found}{hint if is_poison else ''}, expected "
             f"{element(want, wanted)}; {report.wrong} of {tensor.count} elements differ "
             f"on {_INPUTS[pattern]}"
         )

@@ -104,6 +104,10 @@ class Operation:
             raise unknown(f"{self.name} layout", layout, self.layouts)
         return Problem(self.name, sizes, element, layout)
 
+    def sizes(self, problem: Problem) -> dict[str, int]:
+        """Each dimension's size, by its name."""
+        return dict(zip(self.dims, (evaluate(size, {}) for size in problem.shape), strict=True))
+
     def symbolic(self, problem: Problem) -> Problem:
         """The problem with its dimensions left open."""
         return replace(problem, shape=tuple(Expr(dim) for dim in self.dims))

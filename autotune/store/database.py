@@ -25,6 +25,19 @@ def database_path(given: str | os.PathLike[str] | None) -> Path:
     return Path(given or os.environ.get("AUTOTUNE_DB") or "results/autotune.db").expanduser()
 
 
+def problem_key(problem: Problem, device: Device) -> dict[str, Any]:
+    """The columns that identify a row of `problems`."""
+    return {
+        "op": problem.op,
+        "shape": format_shape(problem.shape),
+        "dtype": problem.dtype.name,
+        "layout": problem.layout,
+        "batch": problem.batch,
+        "epilogue": problem.epilogue,
+        "device": device.name,
+    }
+
+
 class Database:
     """It keeps SQLite's rollback journal, because WAL is unsafe on network file systems."""
 
@@ -65,22 +78,13 @@ class Database:
         """Gives the problem's id."""
         flops, moved = map(float, subject.operation.work(problem))
         facts = {"flops": flops, "bytes": moved, "definition": subject.definition}
-        key = {
-            "op": problem.op,
-            "shape": format_shape(problem.shape),
-            "dtype": problem.dtype.name,
-            "layout": problem.layout,
-            "batch": problem.batch,
-            "epilogue": problem.epilogue,
-            "device": device.name,
-        }
         with self._transaction():
             self._upsert(
                 "devices", {"name": device.name}, {"description": json.dumps(asdict(device))}
             )
             redefine = "UPDATE problems SET definition = ? WHERE op = ?"
             self._connection.execute(redefine, (subject.definition, problem.op))
-            return self._upsert("problems", key, facts)
+            return self._upsert("problems", problem_key(problem, device), facts)
 
     def add_trial(self, problem: int, trial: Trial) -> None:
         """Replaces any earlier trial of the same variant, and takes it out of the finals."""

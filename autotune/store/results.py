@@ -12,10 +12,10 @@ import pandas as pd
 
 from autotune.errors import AutotuneError, unknown
 from autotune.model.device import Device
-from autotune.model.problem import Problem, format_shape
+from autotune.model.problem import Problem
 from autotune.model.trial import Recipe, Variant
 from autotune.rendering import is_stale, render
-from autotune.store.database import Database
+from autotune.store.database import Database, problem_key
 from autotune.store.ranking import PROBLEM_KEY, best
 from autotune.store.tables import conform, read_csv, stack
 
@@ -49,10 +49,7 @@ class Selection:
 
     @staticmethod
     def of(problem: Problem, device: Device) -> "Selection":
-        shape, dtype = format_shape(problem.shape), problem.dtype.name
-        return Selection(
-            device.name, problem.op, shape, dtype, problem.layout, problem.batch, problem.epilogue
-        )
+        return Selection(**problem_key(problem, device))
 
     def conditions(self) -> dict[str, object]:
         return {column: value for column, value in vars(self).items() if value is not None}

@@ -22,6 +22,7 @@ from autotune.backends.cpu.compiler import HostCompiler
 from autotune.compiling.cache import Cache
 from autotune.model.device import H100, Device
 from autotune.model.plan import TensorMap
+from autotune.model.symbolic import cdiv
 from autotune.model.trial import Status, VariantError
 
 # Unmapped addresses on each side of a region.
@@ -56,7 +57,7 @@ class CpuRunner:
         self._backwards = False
 
     def allocate(self, nbytes: int) -> Region:
-        size = -(-max(nbytes, 1) // mmap.PAGESIZE) * mmap.PAGESIZE
+        size = cdiv(max(nbytes, 1), mmap.PAGESIZE) * mmap.PAGESIZE
         reserved = mmap.mmap(-1, size + 2 * FENCE_BYTES, flags=mmap.MAP_PRIVATE, prot=0)
         region = Region(np.frombuffer(reserved, np.uint8).ctypes.data + FENCE_BYTES, size)
         weakref.finalize(region, reserved.close)

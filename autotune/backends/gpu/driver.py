@@ -11,7 +11,7 @@ from cuda.bindings import driver as cu
 
 from autotune.backends.base import Action, Dim3, Region
 from autotune.model.plan import TensorMap
-from autotune.model.symbolic import evaluate
+from autotune.model.symbolic import cdiv, evaluate
 from autotune.model.trial import Status, VariantError
 
 # Unmapped addresses on each side of a region: more than a 32-bit index can reach.
@@ -47,8 +47,8 @@ def allocate_fenced(ordinal: int, nbytes: int) -> Region:
         location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         location.id = ordinal
     least = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
-    page = _checked(cu.cuMemGetAllocationGranularity(memory, least))
-    size = -(-max(nbytes, 1) // page) * page
+    page: int = _checked(cu.cuMemGetAllocationGranularity(memory, least))
+    size = cdiv(max(nbytes, 1), page) * page
 
     physical = _checked(cu.cuMemCreate(size, memory, 0))
     reserved = size + 2 * FENCE_BYTES

@@ -16,6 +16,8 @@ def tune(
     *shapes: str | Sequence[int],
     dtype: str = "float32",
     layout: str = "nn",
+    batch: int = 1,
+    epilogue: str = "",
     family: str | Sequence[str] = (),
     params: Mapping[str, int | float | str | Iterable[int | float | str]] | None = None,
     trials: int | None = None,
@@ -53,7 +55,7 @@ def tune(
     families = [family] if isinstance(family, str) else family
     settings = Settings(trials, seconds, timeout, sampler or SAMPLERS[0], seed, retry, sanitize)
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs)
-    request = Request(os.fspath(op), shapes, dtype, layout, families, values, file)
+    request = Request(os.fspath(op), shapes, dtype, layout, batch, epilogue, families, values, file)
     subject, problems = request.resolve(Observer(), device)
     outcomes = list(tune_problems(subject, problems, settings, device, db, Observer()))
     require_winners(outcomes)
@@ -66,6 +68,8 @@ def query(
     *,
     dtype: str | None = None,
     layout: str | None = None,
+    batch: int | None = None,
+    epilogue: str | None = None,
     family: str | None = None,
     gpu: str | None = None,
     all: bool = False,
@@ -74,7 +78,7 @@ def query(
     """The stored winners that match, or with `all` every trial. Empty if nothing does."""
     from autotune.commands.lookup import Query, find
 
-    return find(Query(op, shape, dtype, layout, family, gpu, db), all)
+    return find(Query(op, shape, dtype, layout, batch, epilogue, family, gpu, db), all)
 
 
 def export(
@@ -85,6 +89,8 @@ def export(
     output: str | os.PathLike[str] | None = None,
     dtype: str | None = None,
     layout: str | None = None,
+    batch: int | None = None,
+    epilogue: str | None = None,
     family: str | None = None,
     gpu: str | None = None,
     all: bool = False,
@@ -97,7 +103,8 @@ def export(
     from autotune.commands.lookup import Query, export_text, write_output
 
     path = None if output is None else Path(output)
-    text = export_text(Query(op, shape, dtype, layout, family, gpu, db), all, format, path)
+    asked = Query(op, shape, dtype, layout, batch, epilogue, family, gpu, db)
+    text = export_text(asked, all, format, path)
     if path:
         write_output(path, text)
     return text

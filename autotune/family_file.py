@@ -64,7 +64,11 @@ class FamilyFile:
             _expect(all(isinstance(s, Mapping) for s in family.starts), "starts is a list of dicts")
             space = {name: _listed(name, values) for name, values in family.space.items()}
             template = self._path.parent / family.template
-        return replace(family, template=template, plan=self._wrap(plan), space=space)
+        wrapped = {
+            "plan": self._wrap(plan),
+            "least_us": family.least_us and self._wrap(family.least_us),
+        }
+        return replace(family, template=template, space=space, **wrapped)
 
     def adopt_operation(self, operation: Operation) -> Operation:
         def tensors(problem: Problem) -> list[Tensor]:

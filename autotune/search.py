@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import optuna
+from numpy.typing import NDArray
 
 from autotune.model.family import Family
 from autotune.model.plan import Config
@@ -29,7 +30,8 @@ class Search:
         # One config of every family first, so that even a short run compares them all.
         starts = [(name, search.starts()) for name, search in self._families.items()]
         self._queue = deque((name, configs[0]) for name, configs in starts)
-        self._queue.extend((name, config) for name, configs in starts for config in configs[1:])
+        others = [(name, config) for name, configs in starts for config in configs[1:]]
+        self._starts = deque(sorted(others, key=lambda s: self._families[s[0]].least_us(s[1])))
 
     @property
     def remaining(self) -> int:
@@ -50,11 +52,14 @@ class Search:
         self._queue.extendleft(entry for entry in reversed(configs) if self.find(*entry))
 
     def ask(self) -> tuple[Family, Config] | None:
-        while self._queue:
-            name, config = self._queue.popleft()
-            search = self._families[name]
-            if (index := search.index_of(config)) is not None and search.open[index]:
-                return search.take(index)
+        to_beat = self.best_us or math.inf
+        for queue, limit in ((self._queue, math.inf), (self._starts, to_beat)):
+            while queue:
+                name, config = queue.popleft()
+                search = self._families[name]
+                index = search.index_of(config)
+                if index is not None and search.hopeful(limit)[index]:
+                    return search.take(index)
         searches = [search for search in self._families.values() if search.remaining]
         if not searches:
             return None
@@ -63,13 +68,16 @@ class Search:
         if self._sampler == "random":
             search = self._weighted(searches, [search.remaining for search in searches])
             return search.take(int(self._random.choice(np.flatnonzero(search.open))))
+        if not any(search.hopeful(to_beat).any() for search in searches):
+            to_beat = math.inf
+        searches = [search for search in searches if search.hopeful(to_beat).any()]
         best = min(search.best_us for search in searches)
         promise = [
             (best / s.best_us) ** _PROMISE_EXPONENT if s.best_us < math.inf else _UNPROVEN_PROMISE
             for s in searches
         ]
         search = self._weighted(searches, promise)
-        return search.take(search.suggest(self._random))
+        return search.take(search.suggest(self._random, to_beat))
 
     def tell(self, family: str, config: Config, time_us: float | None) -> None:
         """`time_us` is None for a failure."""
@@ -89,6 +97,7 @@ class _FamilySearch:
         self._indices = {config_key(config): index for index, config in enumerate(space.configs)}
         self.open = np.ones(len(space.configs), bool)
         self.best_us = math.inf
+        self._least_us = np.array(space.least_us or np.zeros(len(space.configs)))
 
         ranks = {
             name: {value: rank for rank, value in enumerate(values)}
@@ -113,9 +122,17 @@ class _FamilySearch:
     def index_of(self, config: Config) -> int | None:
         return self._indices.get(config_key(config))
 
+    def least_us(self, config: Config) -> float:
+        return float(self._least_us[self._indices[config_key(config)]])
+
+    def hopeful(self, to_beat_us: float) -> NDArray[np.bool_]:
+        """Which configs are open, and might beat this time."""
+        return self.open & (self._least_us < to_beat_us)
+
     def starts(self) -> list[Config]:
         legal = [start for start in self._space.family.starts if self.index_of(start) is not None]
-        return legal or [self._space.configs[len(self._space.configs) // 2]]
+        middle = self._space.configs[len(self._space.configs) // 2]
+        return sorted(legal, key=self.least_us) or [middle]
 
     def pick(self, index: int) -> tuple[Family, Config]:
         return self._space.family, self._space.configs[index]
@@ -124,12 +141,12 @@ class _FamilySearch:
         self.open[index] = False
         return self.pick(index)
 
-    def suggest(self, random: np.random.Generator) -> int:
-        """TPE suggests repeats and illegal points freely; the nearest open config stands in."""
+    def suggest(self, random: np.random.Generator, to_beat_us: float) -> int:
+        """TPE suggests repeats and illegal points freely; the nearest hopeful config stands in."""
         trial = self._study.ask(self._distributions)
         self._study.tell(trial, state=optuna.trial.TrialState.FAIL)  # TPE ignores failed trials.
         wanted = np.array([trial.params[name] for name in self._distributions])
-        candidates = np.flatnonzero(self.open)
+        candidates = np.flatnonzero(self.hopeful(to_beat_us))
         distances = np.abs(self._points[candidates] - wanted).sum(axis=1)
         return int(random.choice(candidates[distances == distances.min()]))
 

@@ -21,6 +21,8 @@ class Space:
 
     family: Family
     configs: Sequence[Config]
+    least_us: Sequence[float] = ()
+    """For each config, a time that it cannot beat, if the family knows one."""
 
 
 def narrow(
@@ -83,7 +85,9 @@ def legal_spaces(families: Sequence[Family], problem: Problem, device: Device) -
             except IllegalConfigError as reason:
                 reasons[str(reason)] += 1
         if configs:
-            spaces.append(Space(family, configs))
+            bound = family.least_us
+            bounds = [bound(problem, config, device) for config in configs] if bound else []
+            spaces.append(Space(family, configs, bounds))
         else:
             refusals.append(f"{family.name}: {reasons.most_common(1)[0][0]}")
     if not spaces:

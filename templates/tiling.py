@@ -7,14 +7,17 @@ from autotune.model.device import MAX_GRID, MAX_STATIC_SHARED, MAX_THREADS
 from autotune.model.plan import Config, require
 from autotune.model.symbolic import Size, cdiv
 
+WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned", 8: "unsigned long long"}
+"""By size, the types for kernels that only move bits."""
+
 
 def template_beside(module_file: str) -> Path:
     return Path(module_file).with_suffix(".cu.j2")
 
 
-def count_tiles(rows: Size, cols: Size, height: int, width: int) -> Size:
-    """How many tiles cover a matrix; `tiles.cuh` numbers them along a 1-D grid."""
-    tiles = cdiv(rows, height) * cdiv(cols, width)
+def count_tiles(rows: Size, cols: Size, height: int, width: int, batch: Size = 1) -> Size:
+    """How many tiles cover a batch of matrices; `tiles.cuh` numbers them along a 1-D grid."""
+    tiles = cdiv(rows, height) * cdiv(cols, width) * batch
     require(tiles <= MAX_GRID[0], "the grid would have too many blocks")
     return tiles
 
@@ -22,6 +25,10 @@ def count_tiles(rows: Size, cols: Size, height: int, width: int) -> Size:
 def require_block(threads: int, static_shared: int = 0) -> None:
     require(threads <= MAX_THREADS, f"a block has at most {MAX_THREADS} threads")
     require(static_shared <= MAX_STATIC_SHARED, "the tiles exceed 48 KiB of shared memory")
+
+
+def require_powers_of_two(*sizes: int) -> None:
+    require(all(size.bit_count() == 1 for size in sizes), "tile sizes are powers of two")
 
 
 def require_whole_tiles(tile: int, *dimensions: Size) -> None:

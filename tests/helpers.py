@@ -8,8 +8,9 @@ from pathlib import Path
 from autotune.catalog import load_subject
 from autotune.model.device import H100
 from autotune.model.plan import Launch, Plan
-from autotune.model.trial import Recipe, Variant
+from autotune.model.trial import Recipe, Status, Variant
 from autotune.rendering import make_variant
+from autotune.space import legal_spaces
 
 ROOT = Path(__file__).parent.parent
 AUTOTUNE = (sys.executable, "-P", "-m", "autotune")
@@ -36,17 +37,19 @@ class Cli:
         return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
-def subject_and_problem(op, shape, dtype="float32", layout="nn"):
+def subject_and_problem(op, shape, dtype="float32", layout="nn", batch=1, epilogue=""):
     subject = load_subject(op)
-    return subject, subject.operation.problem(shape, dtype, layout)
+    return subject, subject.operation.problem(shape, dtype, layout, batch, epilogue)
 
 
 def family_of(op, name):
     return next(family for family in load_subject(op).families if family.name == name)
 
 
-def built_in_variant(op, shape, family, config, dtype="float32", layout="nn", device=H100):
-    _, problem = subject_and_problem(op, shape, dtype, layout)
+def built_in_variant(
+    op, shape, family, config, dtype="float32", layout="nn", device=H100, **manner
+):
+    _, problem = subject_and_problem(op, shape, dtype, layout, **manner)
     return make_variant(family_of(op, family), problem, config, device)
 
 
@@ -58,6 +61,22 @@ def handmade(source, grid, block, args, shared=0):
 
 def measure(lab, variant, **options):
     return lab.measure(variant, lab.compile(variant), best_us=None, **options)
+
+
+def assert_all_pass(lab, subject, problem, family, configs):
+    lab.begin(subject, problem, seed=0)
+    variants = [make_variant(family, problem, config, lab.device) for config in configs]
+    binaries = [lab.compile(variant) for variant in variants]
+    for variant, binary in zip(variants, binaries, strict=True):
+        trial = lab.measure(variant, binary, best_us=None)
+        assert trial.status is Status.OK, f"{problem} {variant.config}: {trial.message}"
+        assert trial.time_us > 0
+
+
+def assert_sample_passes(lab, rng, family, problem, count):
+    [space] = legal_spaces([family], problem, lab.device)
+    sample = rng.sample(space.configs, min(count, len(space.configs)))
+    assert_all_pass(lab, load_subject(problem.op), problem, family, sample)
 
 
 def wait_until(condition, seconds=120):

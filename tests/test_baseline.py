@@ -2,28 +2,42 @@
 
 import numpy as np
 import pytest
+from autotune.templates.matmul.cublaslt import WORKSPACE_BYTES
 from helpers import subject_and_problem
 
 from autotune.backends.selection import open_runner
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_cublas_computes_the_same_product(runner, dtype, layout):
-    subject, problem = subject_and_problem("matmul", "24x40x56", dtype, layout)
-    [peer], (a, b, c) = subject.operation.peers, subject.operation.tensors(problem)
-    rng = np.random.default_rng(0)
-    inputs = {t.name: rng.choice([-1.0, 1.0], t.extents) for t in (a, b)}
-    regions = {name: runner.allocate(peer.workspace_bytes) for name in ("a", "b", "c", "workspace")}
+@pytest.mark.parametrize(
+    ("dtype", "layout", "batch", "epilogue"),
+    [
+        *[("float32", layout, 1, "") for layout in ("nn", "nt", "tn", "tt")],
+        ("tf32", "nn", 3, "alpha+beta"),
+        ("bfloat16", "tt", 3, "bias+relu"),
+        ("float16", "nt", 1, "alpha+beta+bias+gelu"),
+        ("float8_e4m3", "nt", 1, "bias"),
+        ("int8", "nt", 2, ""),
+    ],
+)
+def test_the_vendor_computes_the_same_product(runner, dtype, layout, batch, epilogue):
+    subject, problem = subject_and_problem("matmul", "32x48x80", dtype, layout, batch, epilogue)
+    operation, rng = subject.operation, np.random.default_rng(0)
+    tensors = {tensor.name: tensor for tensor in operation.tensors(problem)}
+    inputs = {name: rng.choice([-1, 1], t.extents) for name, t in tensors.items() if t.is_read}
+    inputs |= {name: x for name, x in operation.inputs(problem, rng).items() if name in inputs}
+    regions = {name: runner.allocate(WORKSPACE_BYTES) for name in (*tensors, "workspace")}
     for name, values in inputs.items():
-        runner.upload(regions[name].address, values.astype(problem.dtype.numpy).tobytes())
-    peer.prepare(problem)[0](
-        {n: region.address for n, region in regions.items()}, runner.stream_handle
-    )
-    got = np.frombuffer(runner.download(regions["c"].address, c.nbytes), problem.dtype.numpy)
-    want = subject.operation.reference(problem, **inputs)["c"]
-    assert np.array_equal(got.astype(float).reshape(c.extents), want)
+        runner.upload(regions[name].address, values.astype(tensors[name].dtype.numpy).tobytes())
+
+    first_choice, *_ = (enqueue for peer in operation.peers for enqueue in peer.prepare(problem))
+    first_choice({name: region.address for name, region in regions.items()}, runner.stream_handle)
+
+    c = tensors["c"]
+    got = np.frombuffer(runner.download(regions["c"].address, c.nbytes), c.dtype.numpy)
+    want = operation.reference(problem, **inputs)["c"].astype(c.dtype.numpy)
+    slack = 0.01 if "gelu" in epilogue else 0
+    np.testing.assert_allclose(got.astype(float), want.astype(float).ravel(), rtol=0, atol=slack)
 
 
 @pytest.fixture(scope="module")

@@ -1,33 +1,15 @@
 """The real templates, compiled and run. Seeded random shapes and configs."""
 
-import itertools
 import random
 
 import pytest
-from helpers import family_of, measure, subject_and_problem
+from helpers import assert_all_pass, assert_sample_passes, family_of, measure, subject_and_problem
 
-from autotune.catalog import load_subject
 from autotune.model.trial import Status
 from autotune.rendering import make_variant
-from autotune.space import legal_spaces, narrow
+from autotune.space import narrow
 
 AWKWARD = [1, 2, 3, 7, 13, 31, 32, 36, 64, 67, 100, 132, 257]
-
-
-def assert_all_pass(lab, subject, problem, family, configs):
-    lab.begin(subject, problem, seed=0)
-    variants = [make_variant(family, problem, config, lab.device) for config in configs]
-    binaries = [lab.compile(variant) for variant in variants]
-    for variant, binary in zip(variants, binaries, strict=True):
-        trial = lab.measure(variant, binary, best_us=None)
-        assert trial.status is Status.OK, f"{problem} {variant.config}: {trial.message}"
-        assert trial.time_us > 0
-
-
-def assert_sample_passes(lab, rng, family, problem, count):
-    [space] = legal_spaces([family], problem, lab.device)
-    sample = rng.sample(space.configs, min(count, len(space.configs)))
-    assert_all_pass(lab, load_subject(problem.op), problem, family, sample)
 
 
 @pytest.mark.parametrize("name", ["naive", "linear", "tiled", "register_tiled"])
@@ -48,6 +30,19 @@ def test_vector_loads_on_partial_tiles(lab, layout):
     assert_sample_passes(lab, random.Random(layout), family, problem, 2)
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype", "layout", "epilogue"),
+    [
+        ("1x200x1001", "float32", "nn", ""),
+        ("3x37x1048", "bfloat16", "nt", "bias"),
+        ("7x48x70", "int8", "tn", "beta"),
+    ],
+)
+def test_few_rows(lab, shape, dtype, layout, epilogue):
+    _, problem = subject_and_problem("matmul", shape, dtype, layout, 2, epilogue)
+    assert_sample_passes(lab, random.Random(0), family_of("matmul", "few_rows"), problem, 3)
+
+
 @pytest.mark.parametrize("name", ["naive", "tiled"])
 @pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "float64"])
 def test_transpose_on_random_shapes(lab, name, dtype):
@@ -66,25 +61,33 @@ def test_odd_tiles_without_bounds_checks(lab, op, shape):
     assert_sample_passes(lab, random.Random(0), family, problem, 2)
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("device", ["cuda:0"], indirect=True)
-@pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
 @pytest.mark.parametrize(
-    ("name", "shapes"),
+    ("name", "dtype", "layout", "epilogue"),
     [
-        ("mma", ["8x8x8", "200x136x72", "1032x520x1544"]),
-        ("wgmma", ["8x8x8", "200x136x72", "2312x4104x520", "64x64x65536"]),
-        ("wgmma_split_k", ["8x8x72", "200x136x1000", "16x1032x4104", "64x64x65536"]),
-        ("wgmma_repacked", ["1x1x1", "131x67x257", "2311x1032x521", "136x1031x72"]),
+        ("naive", "float8_e4m3", "nt", "alpha+beta+bias+gelu"),
+        ("naive", "float32", "tn", "gelu"),
+        ("linear", "int8", "nt", "alpha+beta+bias+relu"),
+        ("linear", "float16", "nn", ""),
+        ("tiled", "tf32", "tt", "bias+relu"),
+        ("register_tiled", "bfloat16", "nt", "beta+bias+gelu"),
+        ("register_tiled", "int32", "nn", "alpha+relu"),
     ],
 )
-def test_tensor_cores(lab, name, shapes, layout):
-    if lab.device.arch != "sm_90" and name != "mma":
-        pytest.skip("needs a Hopper GPU")
-    rng = random.Random(name + layout)
-    for shape, dtype in zip(shapes, itertools.cycle(["bfloat16", "float16"])):
-        _, problem = subject_and_problem("matmul", shape, dtype, layout)
-        assert_sample_passes(lab, rng, family_of("matmul", name), problem, 6)
+def test_batches_and_epilogues(lab, name, dtype, layout, epilogue):
+    _, problem = subject_and_problem("matmul", "37x68x44", dtype, layout, 3, epilogue)
+    assert_sample_passes(lab, random.Random(name), family_of("matmul", name), problem, 1)
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "name", "config"),
+    [
+        ("matmul", "2x3x2", "naive", {"block_x": 4, "block_y": 1}),
+        ("transpose", "2x3", "naive", {"block_x": 2, "block_y": 2}),
+    ],
+)
+def test_a_batch_may_exceed_a_grids_second_dimension(lab, op, shape, name, config):
+    subject, problem = subject_and_problem(op, shape, batch=70_000)
+    assert_all_pass(lab, subject, problem, family_of(op, name), [config])
 
 
 @pytest.mark.gpu

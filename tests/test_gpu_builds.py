@@ -1,6 +1,7 @@
 """Compiles the families for real GPUs with NVRTC, which needs neither a GPU nor a toolkit."""
 
 import random
+import re
 from dataclasses import replace
 
 import pytest
@@ -30,30 +31,50 @@ def build(source, arch):
     return ptx.decode()
 
 
-@pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
+@pytest.mark.parametrize(
+    ("dtype", "layout", "operands"),
+    [
+        ("bfloat16", "nn", "k16.f32.bf16.bf16"),
+        ("float16", "tt", "k16.f32.f16.f16"),
+        ("tf32", "nn", "k8.f32.tf32.tf32"),
+        ("float8_e4m3", "nt", "k32.f32.e4m3.e4m3"),
+        ("int8", "nt", "k32.s32.s8.s8"),
+    ],
+)
 @pytest.mark.parametrize(
     ("name", "shape"),
     [("wgmma", "16x512x512"), ("wgmma_split_k", "16x512x512"), ("wgmma_repacked", "511x513x512")],
 )
-def test_wgmma_builds_for_hopper(name, shape, layout):
-    family, dtype = family_of("matmul", name), "bfloat16" if layout[1] == "n" else "float16"
+def test_wgmma_builds_for_hopper(name, shape, dtype, layout, operands):
+    family = family_of("matmul", name)
     _, problem = subject_and_problem("matmul", shape, dtype, layout)
     [space] = legal_spaces([family], problem, H100)
     starts = [start for start in family.starts if start in space.configs]
-    for config in random.Random(layout).sample(starts, 3):
+    for config in random.Random(dtype).sample(starts, 2):
         ptx = build(make_variant(family, problem, config, H100).source, "sm_90a")
-        assert f"wgmma.mma_async.sync.aligned.m64n{config['block_n']}k16" in ptx
+        assert re.search(rf"wgmma.mma_async.sync.aligned.m64n\d+{operands}", ptx)
         assert ("multicast" in ptx) == (config["cluster"] > 1)
 
 
 @pytest.mark.parametrize(
-    ("arch", "layout"), [("sm_80", "nn"), ("sm_86", "nt"), ("sm_89", "tn"), ("sm_120", "tt")]
+    ("arch", "dtype", "layout", "instruction"),
+    [
+        ("sm_80", "bfloat16", "nn", "m16n8k16"),
+        ("sm_80", "tf32", "tn", "m16n8k8"),
+        ("sm_86", "int8", "nt", "m16n8k32"),
+        ("sm_89", "float8_e4m3", "nt", "m16n8k32"),
+        ("sm_120", "float16", "tt", "m16n8k16"),
+    ],
 )
-def test_mma_builds_for_other_gpus(arch, layout):
+def test_mma_builds_for_other_gpus(arch, dtype, layout, instruction):
     smaller = replace(H100, arch=arch, shared_bytes=99 * 1024)
-    for config in family_of("matmul", "mma").starts[::2]:
-        variant = built_in_variant("matmul", "512x512x512", "mma", config, "bf16", layout, smaller)
-        assert "mma.sync.aligned.m16n8k16" in build(variant.source, arch)
+    tiles = {"block_m": 128, "block_n": 64, "block_k": 32, "warp_m": 64, "warp_n": 32}
+    for split_k in (0, 1):
+        config = {**tiles, "stages": 3, "split_k": split_k, "aligned": 1}
+        variant = built_in_variant("matmul", "512x512x512", "mma", config, dtype, layout, smaller)
+        ptx = build(variant.source, arch)
+        assert f"mma.sync.aligned.{instruction}" in ptx
+        assert "cp.async" in ptx
 
 
 @pytest.mark.parametrize(

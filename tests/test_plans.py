@@ -30,11 +30,14 @@ def with_values(plan, values):
 def test_a_traced_plan_equals_the_plan_for_each_shape(op, name):
     rng, family, operation = random.Random(2), family_of(op, name), load_subject(op).operation
     legal = 0
-    for _ in range(3000 if name.startswith("wgmma") else 400):
+    for _ in range(20_000):
+        if legal == 20:
+            break
         shape = [rng.choice([1, 7, 64, 128, 1000, 4096, 4099]) for _ in operation.dims]
-        problem = operation.problem(shape, "bfloat16", rng.choice(operation.layouts))
+        manner = [rng.choice(options) for options in (operation.dtypes, operation.layouts, [1, 3])]
+        problem = operation.problem(shape, *manner)
         config = {parameter: rng.choice(values) for parameter, values in family.space.items()}
-        values = dict(zip(operation.dims, shape, strict=True))
+        values = operation.sizes(problem)
         values |= {f"{tensor.name}_address": 256 for tensor in operation.tensors(problem)}
         try:
             traced = make_plan(family, operation.symbolic(problem), config, H100)
@@ -48,15 +51,16 @@ def test_a_traced_plan_equals_the_plan_for_each_shape(op, name):
         else:
             with pytest.raises(IllegalConfigError):
                 make_plan(family, problem, config, H100)
-    assert legal > 5
+    assert legal == 20
 
 
 @pytest.mark.parametrize(("op", "name"), BUILT_IN)
 def test_every_start_is_in_the_space_and_legal_somewhere(op, name):
     family = family_of(op, name)
-    shapes = itertools.product([16, 4095, 4096], repeat=len(load_subject(op).operation.dims))
-    layouts = load_subject(op).operation.layouts
-    problems = [subject_and_problem(op, s, "bf16", layout)[1] for s in shapes for layout in layouts]
+    operation = load_subject(op).operation
+    shapes = itertools.product([16, 4095, 4096], repeat=len(operation.dims))
+    manners = itertools.product(shapes, operation.dtypes, operation.layouts)
+    problems = [operation.problem(*manner) for manner in manners]
 
     def is_legal(config, problem):
         with contextlib.suppress(IllegalConfigError):

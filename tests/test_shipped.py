@@ -16,7 +16,7 @@ from autotune.model.device import H100
 from autotune.model.trial import Finalist, Status, Trial
 from autotune.store.database import Database, database_path
 
-HEADLINE = {"op": "matmul", "shape": "4096x4096x4096", "dtype": "bfloat16"}
+HEADLINE = {"op": "matmul", "shape": "4096x4096x4096", "dtype": "bfloat16", "epilogue": ""}
 
 
 def test_query_answers_on_a_fresh_install_and_creates_nothing(tmp_path):
@@ -29,9 +29,8 @@ def test_query_answers_on_a_fresh_install_and_creates_nothing(tmp_path):
 def test_shipped_winners_are_what_todays_families_generate():
     """If a template or plan has changed, docs/benchmarks.md says how to refresh them."""
     for record in json.loads(autotune.export()):
-        problem = {
-            key: record[key] for key in ("op", "shape", "family", "config", "dtype", "layout")
-        }
+        keys = ("op", "shape", "family", "config", "dtype", "layout", "batch", "epilogue")
+        problem = {key: record[key] for key in keys}
         assert built_in_variant(**problem).identity == record["variant_hash"]
 
 

@@ -119,7 +119,7 @@ def tools():
     ("op", "shape", "dtype", "layout", "old", "new"),
     [
         ("matmul", "300x70x33", "bfloat16", "nt", "first < k", "first < k - 1"),
-        ("matmul", "70x65x20", "int32", "tn", "row < m && col", "row < m - 1 && col"),
+        ("matmul", "70x65x20", "int32", "tn", "row >= m ||", "row >= m - 1 ||"),
         ("transpose", "300x70", "float32", "nn", "index < rows * cols", "index < rows * cols - 1"),
     ],
 )

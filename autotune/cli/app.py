@@ -35,6 +35,8 @@ def run(
     ] = None,
     dtype: options.Dtype = "float32",
     layout: options.Layout = "nn",
+    batch: options.Batch = 1,
+    epilogue: options.Epilogue = "",
     families: options.Families = None,
     values: options.Values = None,
     kernel: options.Kernel = None,
@@ -63,7 +65,7 @@ def run(
     settings = Settings(trials, seconds, timeout, sampler.lower(), seed, retry, sanitize)
     chosen, fixed = options.parse_families(families), options.parse_values(values)
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs or ())
-    request = Request(operation, shapes or (), dtype, layout, chosen, fixed, file)
+    request = Request(operation, shapes or (), dtype, layout, batch, epilogue, chosen, fixed, file)
     bar = display.ProgressBar()
     subject, problems = request.resolve(bar, device)
 
@@ -91,6 +93,8 @@ def query(
     shape: options.AnyShape = None,
     dtype: options.AnyDtype = None,
     layout: options.AnyLayout = None,
+    batch: options.AnyBatch = None,
+    epilogue: options.AnyEpilogue = None,
     family: options.AnyFamily = None,
     gpu: options.Gpu = None,
     every_trial: options.EveryTrial = False,
@@ -101,7 +105,7 @@ def query(
     from autotune.commands.lookup import Query, find
     from autotune.store.tables import to_json
 
-    asked = Query(operation, shape, dtype, layout, family, gpu, db)
+    asked = Query(operation, shape, dtype, layout, batch, epilogue, family, gpu, db)
     records = find(asked, every_trial)
     if as_json:
         sys.stdout.write(to_json(records))
@@ -119,6 +123,8 @@ def export(
     output: options.Output = None,
     dtype: options.AnyDtype = None,
     layout: options.AnyLayout = None,
+    batch: options.AnyBatch = None,
+    epilogue: options.AnyEpilogue = None,
     family: options.AnyFamily = None,
     gpu: options.Gpu = None,
     every_trial: options.EveryTrial = False,
@@ -127,7 +133,7 @@ def export(
     """Write the stored winners to a file, or to stdout."""
     from autotune.commands.lookup import Query, export_text, write_output
 
-    asked = Query(operation, shape, dtype, layout, family, gpu, db)
+    asked = Query(operation, shape, dtype, layout, batch, epilogue, family, gpu, db)
     text = export_text(asked, every_trial, format, output)
     if output:
         write_output(output, text)
@@ -141,6 +147,8 @@ def source(
     shape: Annotated[str, Argument(metavar="SHAPE")],
     dtype: options.Dtype = "float32",
     layout: options.Layout = "nn",
+    batch: options.Batch = 1,
+    epilogue: options.Epilogue = "",
     families: options.Families = None,
     values: options.Values = None,
     kernel: options.Kernel = None,
@@ -160,9 +168,8 @@ def source(
     chosen, fixed = options.parse_families(families), options.parse_values(values)
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs or ())
     bar = display.ProgressBar()
-    subject, [problem] = Request(operation, [shape], dtype, layout, chosen, fixed, file).resolve(
-        bar
-    )
+    request = Request(operation, [shape], dtype, layout, batch, epilogue, chosen, fixed, file)
+    subject, [problem] = request.resolve(bar)
     sys.stdout.write(generate_source(subject, problem, gpu, db, bar))
 
 
@@ -173,6 +180,8 @@ def bench(
     output: options.Output = None,
     dtype: options.AnyDtype = None,
     layout: options.AnyLayout = None,
+    batch: options.AnyBatch = None,
+    epilogue: options.AnyEpilogue = None,
     gpu: options.Gpu = None,
     device: options.Device = "auto",
     db: options.Db = None,
@@ -185,7 +194,7 @@ def bench(
 
     if output:
         check_output(output)
-    asked = Query(operation, shape, dtype, layout, None, gpu, db)
+    asked = Query(operation, shape, dtype, layout, batch, epilogue, None, gpu, db)
     with display.ProgressBar() as bar:
         benched = list(bench_winners(asked, device, bar))
     records = to_records(stack(entry.record for entry in benched))

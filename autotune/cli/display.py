@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
 from autotune.commands.observer import Observer
-from autotune.model.problem import Problem, format_shape
+from autotune.model.problem import Problem, describe_manner, format_shape
 from autotune.model.trial import Status, Trial, format_config
 
 if TYPE_CHECKING:
@@ -122,7 +122,8 @@ def show_records(out: Console, records: "pd.DataFrame") -> None:
         rows = [
             [
                 format_shape(record["shape"]),
-                record["dtype"] + ("" if record["layout"] == "nn" else f" {record['layout']}"),
+                record["dtype"]
+                + describe_manner(record["layout"], record["batch"], record["epilogue"]),
                 record["family"],
                 *_figures(record),
                 format_config(record["config"]),

@@ -18,6 +18,10 @@ Dtype = Annotated[str, Option(help="The element type.")]
 Layout = Annotated[
     str, Option(help="nn, nt, tn or tt; t means that the operand is stored transposed.")
 ]
+Batch = Annotated[int, Option(help="How many such problems one call solves.")]
+Epilogue = Annotated[
+    str, Option(help="Steps to fuse, as bias+relu: alpha, beta, bias, relu, gelu.")
+]
 Families = Annotated[list[str] | None, Option("--family", help="Only these families. Repeatable.")]
 Values = Annotated[
     list[str] | None,
@@ -34,6 +38,8 @@ IncludeDirs = Annotated[list[Path] | None, Option("-I", help="A folder of header
 
 AnyDtype = Annotated[str | None, Option("--dtype", help="Only this element type.")]
 AnyLayout = Annotated[str | None, Option("--layout", help="Only this layout.")]
+AnyBatch = Annotated[int | None, Option("--batch", help="Only this batch size.")]
+AnyEpilogue = Annotated[str | None, Option("--epilogue", help="Only this epilogue, or none.")]
 AnyFamily = Annotated[str | None, Option("--family", help="Only this family.")]
 Gpu = Annotated[str | None, Option(metavar="NAME", help="A stored device, by part of its name.")]
 EveryTrial = Annotated[bool, Option("--all", help="Every trial, not just the winners.")]

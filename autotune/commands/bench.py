@@ -31,7 +31,7 @@ from autotune.tuning.limits import check_size
 _SIZE_COLUMNS = ("m", "n", "k")
 COLUMNS = (
     *("op", "group", *_SIZE_COLUMNS, "dtype", "layout", "family", "config"),
-    *("time_us", "peer", "peer_us", "speedup", "floor_us", "tuned_peer_us"),
+    *("time_us", "peer", "peer_us", "speedup", "floor_us", "tuned_peer_us", "batch", "epilogue"),
 )
 
 
@@ -85,7 +85,9 @@ def _entry(winner: Mapping[Any, Any], origin: str, results: Results, device: Dev
     if winner["op"] not in built_in_operations() and origin.lower() == winner["op"].lower():
         raise AutotuneError("give bench its family file, which has the reference")
     subject = load_subject(origin)
-    problem = subject.operation.problem(winner["shape"], winner["dtype"], winner["layout"])
+    problem = subject.operation.problem(
+        *(winner[column] for column in ("shape", "dtype", "layout", "batch", "epilogue"))
+    )
     check_size(subject.operation, problem, device)
     config, recipe = json.loads(winner["config"]), Recipe.from_json(winner["recipe"])
     for family in subject.families:
@@ -143,6 +145,8 @@ def _row(
         "group": _suite_groups().get((problem.op, *map(str, problem.shape))),
         "dtype": problem.dtype.name,
         "layout": problem.layout,
+        "batch": problem.batch,
+        "epilogue": problem.epilogue,
         "family": trial.variant.family,
         "config": format_config(trial.variant.config),
         "floor_us": floor_us,

@@ -12,7 +12,7 @@ from autotune.catalog import built_in_operations, is_family_file, load_subject
 from autotune.errors import AutotuneError, NoResultError, unknown
 from autotune.includes import without_line_markers
 from autotune.model.dtypes import parse_dtype
-from autotune.model.problem import format_shape, parse_shape
+from autotune.model.problem import check_batch, format_shape, parse_shape, split_epilogue
 from autotune.store import tables
 from autotune.store.database import Database, database_path
 from autotune.store.results import Results, Selection, match_device
@@ -28,6 +28,8 @@ class Query:
     shape: str | Sequence[int] | None = None
     dtype: str | None = None
     layout: str | None = None
+    batch: int | None = None
+    epilogue: str | None = None
     family: str | None = None
     gpu: str | None = None
     db: str | os.PathLike[str] | None = None
@@ -44,6 +46,8 @@ class Query:
             shape=None if self.shape is None else format_shape(parse_shape(self.shape)),
             dtype=self.dtype and parse_dtype(self.dtype).name,
             layout=_match("layout", self.layout, {*layouts, *results.names("layout")}),
+            batch=None if self.batch is None else check_batch(self.batch),
+            epilogue=_match_epilogue(self.epilogue, results.names("epilogue")),
             family=self.family,
         )
 
@@ -60,6 +64,14 @@ def _match(kind: str, text: str | None, names: set[str]) -> str | None:
         if name.lower() == text.lower():
             return name
     raise unknown(kind, text, sorted(names))
+
+
+def _match_epilogue(text: str | None, names: set[str]) -> str | None:
+    """Its steps may be given in any order."""
+    if text is None:
+        return None
+    steps = set(split_epilogue(text))
+    return next((name for name in names if set(split_epilogue(name)) == steps), "+".join(steps))
 
 
 @contextmanager

@@ -26,6 +26,8 @@ class Request:
     shapes: Sequence[str | Sequence[int]]
     dtype: str
     layout: str
+    batch: int
+    epilogue: str
     families: Sequence[str]
     values: Mapping[str, Iterable[Scalar]]
     kernel: KernelOptions
@@ -40,7 +42,8 @@ class Request:
             raise AutotuneError(
                 f"give a shape: {operation.name} takes {' x '.join(operation.dims)}"
             )
-        problems = [operation.problem(shape, self.dtype, self.layout) for shape in self.shapes]
+        manner = (self.dtype, self.layout, self.batch, self.epilogue)
+        problems = [operation.problem(shape, *manner) for shape in self.shapes]
         values = {
             name: list(dict.fromkeys(map(_plain, itertools.islice(given, MAX_COMBINATIONS + 1))))
             for name, given in self.values.items()

@@ -92,7 +92,7 @@ def _misfit(parameter: Parameter, value: Value, tensors: Mapping[str, Tensor]) -
     if isinstance(value, str):
         if value not in tensors:
             return "neither a tensor nor a number"
-        dtype = tensors[value].dtype.name
+        dtype = tensors[value].dtype.stored_as or tensors[value].dtype.name
         fits = not known or (parameter.is_pointer and parameter.dtype == dtype)
         return None if fits else f"a tensor of {dtype}"
     members = len(value) if isinstance(value, tuple) else 1

@@ -134,29 +134,36 @@ class _Reference:
             self.inspector.runner.upload(address, results[tensor.name].tobytes())
 
     def compute_on_device(self, kernel: Program) -> None:
-        regions = {**self.dataset.inputs, **self.dataset.expected}
+        old = {f"old_{name}": region for name, region in self.dataset.inputs.items()}
+        regions = {**old, **self.dataset.inputs, **self.dataset.expected}
         kernel.bind({name: region.address for name, region in regions.items()}, {})()
 
     def check_against_numpy(self, random: np.random.Generator) -> None:
         """Recomputes the outputs where a few indices of each dimension cross; all, if few."""
         picks = self._pick_indices(random)
-        sample = replace(self.problem, shape=tuple(map(len, picks.values())))
+        sample = self.operation.resized(self.problem, {dim: len(i) for dim, i in picks.items()})
         arrays = {t.name: self._gather(self.dataset.inputs, t, picks) for t in self.inputs}
         results = self._numpy(sample, arrays)
-        margin = self.operation.tolerance(self.problem).absolute / 1024
         for tensor in self.outputs:
             got, want = self._gather(self.dataset.expected, tensor, picks), results[tensor.name]
-            if self.dataset.comparison(tensor) is Comparison.WITHIN_BOUND:
-                agree = bool(np.all(np.abs(got - want) <= margin))
-            elif self.dataset.comparison(tensor) is Comparison.SAME_WHEN_ROUNDED:
-                agree = np.array_equal(got, want)
-            else:
+            if self.dataset.comparison(tensor) is Comparison.SAME_BITS:
                 agree = got.tobytes() == want.tobytes()
+            else:
+                agree = bool(np.all(np.abs(got - want) <= self._margin(want)))
             if not agree:
                 raise AutotuneError(
                     f"the device's reference for {self.problem} disagrees with NumPy, "
                     "so nothing can be verified"
                 )
+
+    def _margin(self, want: NDArray[Any]) -> NDArray[Any] | float:
+        """A sliver of the tolerance, unless kernels are held to the reference's own precision."""
+        tolerance = self.operation.tolerance(self.problem)
+        if self.dataset.pattern is Pattern.SIGNS:
+            return tolerance.slack_on_signs / 16
+        if self.problem.dtype == DTYPES["float64"]:
+            return np.asarray(tolerance.absolute + tolerance.relative * np.abs(want))
+        return tolerance.absolute / 1024
 
     def _numpy(self, problem: Problem, arrays: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
         widened = {
@@ -181,7 +188,7 @@ class _Reference:
         sizes = self.operation.sizes(self.problem)
         for side in _SAMPLE_SIDES:
             counts = {dim: min(size, side) if dim in free else size for dim, size in sizes.items()}
-            sample = replace(self.problem, shape=tuple(counts.values()))
+            sample = self.operation.resized(self.problem, counts)
             if self.operation.work(sample)[1] <= _SAMPLE_BYTES:
                 break
         picks = {}

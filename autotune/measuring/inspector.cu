@@ -1,6 +1,7 @@
 // Makes test data and compares results without moving either off the device.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
 using Index = unsigned long long;
 
@@ -40,6 +41,7 @@ __device__ void store_bits(void* data, Index i, int bytes, Index bits) {
 
 __device__ double load_real(const void* data, Index i, Format format) {
   switch (format.precision) {
+    case 4: return float(static_cast<const __nv_fp8_e4m3*>(data)[i]);
     case 8: return __bfloat162float(static_cast<const __nv_bfloat16*>(data)[i]);
     case 11: return __half2float(static_cast<const __half*>(data)[i]);
     case 24: return static_cast<const float*>(data)[i];
@@ -49,6 +51,7 @@ __device__ double load_real(const void* data, Index i, Format format) {
 
 __device__ double round_to(Format format, double value) {
   switch (format.precision) {
+    case 4: return float(__nv_fp8_e4m3(value));
     case 8: return __bfloat162float(__double2bfloat16(value));
     case 11: return __half2float(__double2half(value));
     case 24: return float(value);
@@ -58,6 +61,7 @@ __device__ double round_to(Format format, double value) {
 
 __device__ void store_real(void* data, Index i, Format format, double value) {
   switch (format.precision) {
+    case 4: static_cast<__nv_fp8_e4m3*>(data)[i] = __nv_fp8_e4m3(value); break;
     case 8: static_cast<__nv_bfloat16*>(data)[i] = __double2bfloat16(value); break;
     case 11: static_cast<__half*>(data)[i] = __double2half(value); break;
     case 24: static_cast<float*>(data)[i] = value; break;
@@ -111,7 +115,8 @@ __global__ void fill(void* data, Index count, Format format, Pattern pattern, In
 
 // `want` has the format of `got` for SAME_BITS, and is float64 otherwise. NaN fails every test.
 __global__ void compare(Report* report, const void* got, const void* want, Index count,
-                        Format format, Comparison comparison, double relative, double absolute) {
+                        Format format, Comparison comparison, double relative, double absolute,
+                        double slack) {
   Tally tally;
   FOR_EACH(i, count) {
     if (comparison == SAME_BITS) {
@@ -121,6 +126,9 @@ __global__ void compare(Report* report, const void* got, const void* want, Index
     const double value = load_real(got, i, format), exact = static_cast<const double*>(want)[i];
     // No answer is better than the rounded one, even where it overflows or underflows.
     if (value == round_to(format, exact)) continue;
+    if (comparison == SAME_WHEN_ROUNDED && round_to(format, exact - slack) <= value &&
+        value <= round_to(format, exact + slack))
+      continue;
     const double error = fabs(value - exact) / (absolute + relative * fabs(exact));
     tally.count(i, comparison == WITHIN_BOUND && error <= 1);
     if (error > tally.worst_error) tally.worst_error = error;

@@ -56,9 +56,9 @@ class Inspector:
     def compare(
         self, got: int, want: int, tensor: Tensor, comparison: Comparison, tolerance: Tolerance
     ) -> Report:
-        count, bounds = tensor.count, (float(tolerance.relative), float(tolerance.absolute))
-        arguments = (got, want, count, _format(tensor.dtype), comparison, *bounds)
-        return self._reporting("compare", count, *arguments)
+        count, format = tensor.count, _format(tensor.dtype)
+        bounds = map(float, (tolerance.relative, tolerance.absolute, tolerance.slack_on_signs))
+        return self._reporting("compare", count, got, want, count, format, comparison, *bounds)
 
     def find_other_bytes(self, address: int, nbytes: int, byte: int) -> Report:
         return self._reporting("find_other_bytes", nbytes, address, nbytes, byte)

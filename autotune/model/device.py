@@ -29,6 +29,11 @@ class Device:
     def is_cpu(self) -> bool:
         return self.arch == "cpu"
 
+    @property
+    def generation(self) -> int:
+        """The compute capability as a number: 90 for `sm_90`, and 0 for the CPU."""
+        return 0 if self.is_cpu else int(self.arch.removeprefix("sm_"))
+
     def floor_us(self, dtype: str, flops: int, bytes_moved: int) -> float | None:
         """An estimate of the least time that the work can take, if the peak rates are known."""
         if self.peak_gb_per_s is None or (flops and dtype not in self.peak_tflops):
@@ -44,7 +49,11 @@ H100 = Device(
     shared_bytes=227 * 1024,
     l2_bytes=50 * 2**20,
     memory_bytes=79 * 2**30,
-    peak_tflops={"bfloat16": 810, "float16": 810, "float32": 60, "float64": 64},
+    peak_tflops={
+        **dict.fromkeys(("float8_e4m3", "int8"), 1620),
+        **dict.fromkeys(("bfloat16", "float16"), 810),
+        **{"tf32": 410, "float32": 60, "float64": 64},
+    },
     peak_gb_per_s=3020,
     launch_us=1.8,
 )

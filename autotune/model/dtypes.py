@@ -19,6 +19,8 @@ class DType:
     """Significand bits, the implicit one included; 0 for integers."""
     header: str = ""
     """The CUDA header that declares `ctype`, if it needs one."""
+    stored_as: str = ""
+    """For a name that only permits other arithmetic, the type that its elements have in memory."""
 
     @property
     def size(self) -> int:
@@ -36,9 +38,11 @@ DTYPES = {
         DType("int16", np.dtype(np.int16), "short"),
         DType("int32", np.dtype(np.int32), "int"),
         DType("int64", np.dtype(np.int64), "long long"),
+        DType("float8_e4m3", np.dtype(ml_dtypes.float8_e4m3fn), "__nv_fp8_e4m3", 4, "cuda_fp8.h"),
         DType("float16", np.dtype(np.float16), "__half", 11, "cuda_fp16.h"),
         DType("bfloat16", np.dtype(ml_dtypes.bfloat16), "__nv_bfloat16", 8, "cuda_bf16.h"),
         DType("float32", np.dtype(np.float32), "float", 24),
+        DType("tf32", np.dtype(np.float32), "float", 24, stored_as="float32"),
         DType("float64", np.dtype(np.float64), "double", 53),
     )
 }
@@ -46,6 +50,8 @@ DTYPES = {
 _ALIASES = {
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)},
+    **dict.fromkeys(("f8", "fp8", "float8", "e4m3", "fp8_e4m3", "float8_e4m3fn"), "float8_e4m3"),
+    **dict.fromkeys(("tfloat32", "tensorfloat32"), "tf32"),
     "bf16": "bfloat16",
     "half": "float16",
     "float": "float32",

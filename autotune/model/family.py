@@ -25,6 +25,8 @@ class Family:
     """Configs that are usually good; the search tries the legal ones first."""
     level: int = 0
     """Its rung on the ladder from naive to fastest. Higher rungs are tried sooner."""
+    least_us: Callable[[Problem, Config, Device], float] | None = None
+    """A time that a config cannot beat. The search leaves those that cannot win until last."""
 
     def _recipe(self, config: Config, plan: Plan) -> Recipe:
         return Recipe(str(self.template), {**config, **plan.constants})

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from numpy.random import Generator
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from autotune.errors import AutotuneError, unknown
 from autotune.model.dtypes import DType, parse_dtype
 from autotune.model.family import Family
-from autotune.model.problem import Problem, format_shape, parse_shape
+from autotune.model.problem import Problem, check_batch, format_shape, parse_shape, split_epilogue
 from autotune.model.symbolic import Expr, Size, evaluate
 from autotune.model.tolerance import Tolerance
 
@@ -85,13 +85,28 @@ class Operation:
     reference_kernel: Family | None = None
     """The reference again, for the GPU, writing the types that `reference` would.
 
+    It finds what an `inout` tensor held before in the buffer `old_NAME`.
+
     It is checked against NumPy on a subset of the indices of each dimension that the outputs have,
     so those must be independent of each other, as they are in any tensor contraction.
     """
     peers: Sequence[Family | LibraryPeer] = ()
     """The fastest of these is the baseline. A family enters with each of its starting configs."""
+    takes_batches: bool = False
+    """Whether `tensors` and `flops` heed `problem.batch`."""
+    epilogue_steps: Sequence[Sequence[str]] = ()
+    """What may be fused, in the order that it is applied; each entry lists alternatives."""
+    coefficients: Mapping[str, int] = field(default_factory=dict)
+    """For the steps that take a number at run time, the one that they are tested with."""
 
-    def problem(self, shape: str | Sequence[int], dtype: str, layout: str = "nn") -> Problem:
+    def problem(
+        self,
+        shape: str | Sequence[int],
+        dtype: str,
+        layout: str = "nn",
+        batch: int = 1,
+        epilogue: str = "",
+    ) -> Problem:
         """Checks what a user asked for."""
         sizes, element, layout = parse_shape(shape), parse_dtype(dtype), layout.strip().lower()
         if len(sizes) != len(self.dims):
@@ -102,15 +117,41 @@ class Operation:
             raise AutotuneError(f"{self.name} takes {', '.join(self.dtypes)}, not {element.name}")
         if layout not in self.layouts:
             raise unknown(f"{self.name} layout", layout, self.layouts)
-        return Problem(self.name, sizes, element, layout)
+        if check_batch(batch) > 1 and not self.takes_batches:
+            raise AutotuneError(f"{self.name} takes no batch")
+        return Problem(self.name, sizes, element, layout, int(batch), self._epilogue(epilogue))
+
+    def _epilogue(self, text: str) -> str:
+        asked = split_epilogue(text)
+        known = [step for alternatives in self.epilogue_steps for step in alternatives]
+        for step in asked:
+            if not known:
+                raise AutotuneError(f"{self.name} takes no epilogue")
+            if step not in known:
+                raise unknown("epilogue step", step, known)
+        for alternatives in self.epilogue_steps:
+            if len(set(alternatives) & set(asked)) > 1:
+                raise AutotuneError(f"an epilogue has only one of {' and '.join(alternatives)}")
+        return "+".join(step for step in known if step in asked)
 
     def sizes(self, problem: Problem) -> dict[str, int]:
-        """Each dimension's size, by its name."""
-        return dict(zip(self.dims, (evaluate(size, {}) for size in problem.shape), strict=True))
+        """Each dimension's size, by its name. A batch counts as one."""
+        sizes = dict(zip(self.dims, problem.shape, strict=True))
+        batch = {"batch": problem.batch} if self.takes_batches else {}
+        return {name: evaluate(size, {}) for name, size in (sizes | batch).items()}
+
+    def numbers(self, problem: Problem) -> dict[str, int]:
+        """Every number that a kernel may need as an argument, by its name."""
+        fused = {step: value for step, value in self.coefficients.items() if step in problem.steps}
+        return self.sizes(problem) | fused
+
+    def resized(self, problem: Problem, sizes: Mapping[str, Size]) -> Problem:
+        batch = sizes["batch"] if problem.is_batched else 1
+        return replace(problem, shape=tuple(sizes[dim] for dim in self.dims), batch=batch)
 
     def symbolic(self, problem: Problem) -> Problem:
         """The problem with its dimensions left open."""
-        return replace(problem, shape=tuple(Expr(dim) for dim in self.dims))
+        return self.resized(problem, {dim: Expr(dim) for dim in (*self.dims, "batch")})
 
     def work(self, problem: Problem) -> tuple[int, int]:
         """The arithmetic operations, and the fewest bytes that must move."""

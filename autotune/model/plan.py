@@ -28,10 +28,12 @@ class TensorMap:
     box: Sequence[int]
     """The part that one copy moves. Like `shape`, outermost dimension first."""
     swizzle_bytes: int = 0
+    rounds_to_tf32: bool = False
+    """Whether loads round float32 elements, which the tensor cores would otherwise truncate."""
 
 
-Argument: TypeAlias = str | int | float | Expr | TensorMap | Sequence[Size]
-"""A buffer's name, a number, a tensor map, or the members of a vector such as `int2`."""
+Argument: TypeAlias = str | int | float | Expr | TensorMap | Sequence["Size | str | float"]
+"""A buffer's name, a number, a tensor map, or a struct's members, all of one size: an `int2`."""
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 
 from autotune.errors import AutotuneError
 from autotune.model.dtypes import DType
-from autotune.model.symbolic import Size
+from autotune.model.symbolic import Expr, Size
 
 # Kernels take dimensions as `int`; the margin lets them add a tile to one without overflow.
 MAX_DIMENSION = 2_000_000_000
@@ -19,12 +20,43 @@ class Problem:
     """Numbers, or symbols while a plan is being traced."""
     dtype: DType
     layout: str = "nn"
-    batch: int = 1
+    batch: Size = 1
     epilogue: str = ""
+    """The steps that follow the operation in the same kernel, as `bias+relu`."""
+
+    @property
+    def is_batched(self) -> bool:
+        return isinstance(self.batch, Expr) or self.batch > 1
+
+    @property
+    def batch_axis(self) -> tuple[Size, ...]:
+        """What a batch puts in front of its tensors' shapes."""
+        return (self.batch,) if self.is_batched else ()
+
+    @property
+    def steps(self) -> list[str]:
+        return split_epilogue(self.epilogue)
 
     def __str__(self) -> str:
-        layout = "" if self.layout == "nn" else f" {self.layout}"
-        return f"{self.op} {format_shape(self.shape)} {self.dtype.name}{layout}"
+        manner = describe_manner(self.layout, self.batch, self.epilogue)
+        return f"{self.op} {format_shape(self.shape)} {self.dtype.name}{manner}"
+
+
+def describe_manner(layout: str, batch: Size, epilogue: str) -> str:
+    """What follows a problem's dtype in its name; nothing for the defaults."""
+    words = (layout, f"batch {batch}", epilogue)
+    return "".join(f" {word}" for word in words if word not in ("nn", "batch 1", ""))
+
+
+def split_epilogue(text: str) -> list[str]:
+    """Reads `bias+relu`, `Bias, ReLU` or `bias_relu` alike."""
+    return [step for step in re.split(r"[\s+,_-]+", text.lower()) if step not in ("", "none")]
+
+
+def check_batch(batch: int) -> int:
+    if not isinstance(batch, Integral) or not 1 <= batch <= MAX_DIMENSION:
+        raise AutotuneError(f"bad batch {batch!r}: give a whole number from 1 to {MAX_DIMENSION:,}")
+    return int(batch)
 
 
 def format_shape(shape: Sequence[Size]) -> str:

@@ -19,6 +19,8 @@ class Tolerance:
     absolute: float = 0.0
     exact_on_signs: bool = False
     """Whether inputs of +1 and -1 must give the reference, rounded once to the output type."""
+    slack_on_signs: float = 0.0
+    """How far off it may be before that rounding, if a function such as GELU follows the sum."""
 
     @property
     def is_bitwise(self) -> bool:

@@ -75,7 +75,7 @@ class Results:
         self._is_stale = cache(lambda hash, recipe: is_stale(Recipe.from_json(recipe), hash))
 
     def names(self, column: str) -> set[str]:
-        """The devices, operations or layouts that have results."""
+        """The devices, operations, layouts or epilogues that have results."""
         _, rows = self._database.select(f"SELECT DISTINCT {column} FROM problems")
         return {name for (name,) in rows} | set(self._shipped[column])
 

@@ -1,4 +1,4 @@
-// Hopper's ways for warps, blocks and kernels to wait for each other.
+// Hopper's ways for warps and blocks to wait for each other.
 #pragma once
 #include "shared_address.cuh"
 
@@ -67,10 +67,4 @@ __device__ inline void sync_warpgroup(int warpgroup) {
 
 __device__ inline void sync_cluster() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-}
-
-// For a kernel that is launched to start early: waits until the kernel ahead of it has ended, and
-// lets the one behind it start setting up.
-__device__ inline void await_previous_kernel() {
-  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 }

@@ -1,37 +1,29 @@
-// Asynchronous copies and warp-wide matrix fragments, on Ampere and everything since.
+// Warp-wide matrix fragments, on Ampere and everything since.
 #pragma once
 #include "shared_address.cuh"
 
-// Copies 16 bytes past the registers, or writes 16 zeros without reading the source.
-__device__ inline void copy_async(void* target, const void* source, bool wanted) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
-               "l"(source), "r"(wanted ? 16 : 0));
-}
-
-__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;"); }
-
-// Waits until at most PENDING of this thread's committed groups are still in flight.
-template <int PENDING>
-__device__ inline void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
-
-// Four 8 x 8 blocks of 16-bit elements, spread over a warp.
-struct Fragment {
-  unsigned blocks[4];
+// Four blocks of 8 rows by 16 bytes, spread over a warp.
+struct Blocks {
+  unsigned at[4];
 };
 
-// Lane 8 * b + r points at row r of block b.
+// Lane 8 * b + r points at row r of block b. Only 16-bit elements can be transposed.
 template <bool TRANSPOSE>
-__device__ inline Fragment load_fragment(const void* row) {
-  Fragment f;
+__device__ inline Blocks load_blocks(const void* row) {
+  Blocks b;
   if constexpr (TRANSPOSE)
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(f.blocks[0]), "=r"(f.blocks[1]), "=r"(f.blocks[2]), "=r"(f.blocks[3])
+                 : "=r"(b.at[0]), "=r"(b.at[1]), "=r"(b.at[2]), "=r"(b.at[3])
                  : "r"(shared_address(row)));
   else
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(f.blocks[0]), "=r"(f.blocks[1]), "=r"(f.blocks[2]), "=r"(f.blocks[3])
+                 : "=r"(b.at[0]), "=r"(b.at[1]), "=r"(b.at[2]), "=r"(b.at[3])
                  : "r"(shared_address(row)));
-  return f;
+  return b;
+}
+
+// The tensor cores would cut the low bits off instead.
+__device__ inline unsigned round_to_tf32(unsigned bits) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
 }

@@ -15,3 +15,11 @@ template <int COUNT, typename T>
 __device__ inline void store_pack(T* target, Pack<T, COUNT> pack) {
   *reinterpret_cast<Pack<T, COUNT>*>(target) = pack;
 }
+
+template <typename To, typename From, int COUNT>
+__device__ inline Pack<To, COUNT> convert(Pack<From, COUNT> pack) {
+  Pack<To, COUNT> converted;
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) converted.at[i] = To(pack.at[i]);
+  return converted;
+}

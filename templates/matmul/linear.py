@@ -6,6 +6,7 @@ from autotune.model.plan import Config, Launch, Plan
 from autotune.model.problem import Problem
 
 from ..tiling import count_tiles, require_block, template_beside
+from .bounds import textbook_bound
 from .operands import arguments, operand_constants
 
 
@@ -13,8 +14,8 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     m, n, _ = problem.shape
     block = config["block"]
     require_block(block)
-    grid = (count_tiles(1, m * n, 1, block),)
-    launch = Launch("matmul_linear", grid, (block,), arguments(problem))
+    grid = (count_tiles(1, problem.batch * m * n, 1, block),)
+    launch = Launch("matmul_linear", grid, (block,), (*arguments(problem), problem.batch))
     return Plan([launch], operand_constants(problem))
 
 
@@ -25,4 +26,5 @@ LINEAR = Family(
     plan=plan,
     space={"block": [32, 64, 96, 128, 192, 256, 384, 512, 768, 1024]},
     starts=[{"block": 256}],
+    least_us=textbook_bound,
 )

@@ -2,48 +2,58 @@
 
 from autotune.model.device import Device
 from autotune.model.family import Family
-from autotune.model.plan import Config, Launch, Plan, require
+from autotune.model.plan import Config, Plan, require
 from autotune.model.problem import Problem
 
-from ..tiling import configs, count_tiles, template_beside
-from .operands import PTX_TYPES, arguments, operand_constants, require_aligned, tensors
+from ..tiling import configs, require_powers_of_two, template_beside
+from .bounds import least_us, tensor_flops
+from .operands import PTX_TYPES, is_k_major, result_type
+from .staged import plan_staged, stage_bytes
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
-    m, n, _ = problem.shape
     block_m, block_n, block_k = config["block_m"], config["block_n"], config["block_k"]
-    warp_m, warp_n, stages = config["warp_m"], config["warp_n"], config["stages"]
+    warp_m, warp_n, dtype = config["warp_m"], config["warp_n"], problem.dtype
 
-    require(not device.is_cpu and int(device.arch[3:]) >= 80, "mma needs an Ampere or later GPU")
-    require(problem.dtype.name in PTX_TYPES, "mma takes bfloat16 and float16")
-    for size in (block_m, block_n, block_k, warp_m, warp_n):
-        require(size >= 16 and size.bit_count() == 1, "tile sizes are powers of two from 16 up")
+    require(device.generation >= 80, "mma needs an Ampere or later GPU")
+    require(dtype.name in PTX_TYPES, f"mma does not take {dtype.name}")
     require(block_m % warp_m == block_n % warp_n == 0, "warp tiles must fill the block tile")
     warps = (block_m // warp_m) * (block_n // warp_n)
-    require(2 <= warps <= 8 and stages >= 2, "a block has 2 to 8 warps, and 2 or more stages")
+    require(2 <= warps <= 8, "a block has 2 to 8 warps")
+    require(32 <= block_k * dtype.size <= 256, "a stage holds 32 to 256 bytes of each line")
+    require_powers_of_two(block_m, block_n, block_k, warp_m, warp_n)
+    require(min(warp_m, warp_n) >= 16, "a warp tile is at least 16 by 16")
     require(warp_m * warp_n <= 64 * 64, "the sums would spill registers")
-    require_aligned(*tensors(problem))
+    require(dtype.size > 1 or all(is_k_major(problem)), "8-bit operands must be laid out as nt")
+    require(dtype.name != "float8_e4m3" or device.generation >= 89, "float8 needs Ada or later")
 
-    shared = problem.dtype.size * max(stages * (block_m + block_n) * block_k, block_m * block_n)
-    require(shared <= device.shared_bytes, "the stages exceed shared memory")
-
+    staged_output = result_type(problem).size == 2 and not config["split_k"]
     constants = {
-        **operand_constants(problem),
-        "ptx_type": PTX_TYPES[problem.dtype.name],
+        "ptx_type": PTX_TYPES[dtype.name],
+        "step": 32 // dtype.size,
         "threads": warps * 32,
-        "shared": shared,
+        "staged_output": staged_output,
+        "shared": max(stage_bytes(problem, config), staged_output * block_m * block_n * 2),
     }
-    grid = (count_tiles(m, n, block_m, block_n),)
-    return Plan([Launch("matmul_mma", grid, (warps * 32,), arguments(problem), shared)], constants)
+    return plan_staged("matmul_mma", problem, config, device, constants)
+
+
+def bound(problem: Problem, config: Config, device: Device) -> float:
+    tile = config["block_m"], config["block_n"]
+    # On Hopper, only wgmma reaches the tensor cores' full rate.
+    flops = tensor_flops(problem) * 0.7
+    return least_us(problem, device, tile, flops, split=bool(config["split_k"]))
 
 
 SPACE = {
     "block_m": [16, 32, 64, 128, 256],
     "block_n": [16, 32, 64, 128, 256],
-    "block_k": [16, 32, 64],
+    "block_k": [16, 32, 64, 128],
     "warp_m": [16, 32, 64],
     "warp_n": [16, 32, 64],
     "stages": [2, 3, 4],
+    "split_k": [0, 2],
+    "aligned": [0, 1],
 }
 
 MMA = Family(
@@ -54,11 +64,19 @@ MMA = Family(
     space=SPACE,
     starts=configs(
         SPACE,
-        (128, 128, 32, 64, 64, 4),
-        (128, 256, 32, 64, 64, 3),
-        (64, 64, 64, 32, 32, 3),
-        (256, 16, 16, 64, 16, 2),
-        (128, 16, 16, 32, 16, 2),
+        (128, 128, 32, 64, 64, 3, 0, 1),
+        (128, 256, 64, 64, 64, 3, 0, 1),
+        (128, 64, 64, 32, 32, 2, 0, 1),
+        (64, 64, 64, 32, 32, 3, 0, 1),
+        (32, 32, 64, 16, 16, 4, 0, 1),
+        (16, 32, 128, 16, 16, 2, 0, 1),
+        (128, 16, 16, 32, 16, 2, 0, 1),
+        (256, 16, 32, 64, 16, 2, 0, 1),
+        (16, 128, 32, 16, 32, 4, 2, 1),
+        (64, 64, 64, 32, 32, 3, 2, 1),
+        (128, 128, 16, 64, 32, 4, 0, 0),
+        (64, 64, 32, 32, 16, 4, 0, 0),
     ),
     level=3,
+    least_us=bound,
 )

@@ -6,6 +6,7 @@ from autotune.model.plan import Config, Launch, Plan
 from autotune.model.problem import Problem
 
 from ..tiling import count_tiles, require_block, template_beside
+from .bounds import textbook_bound
 from .operands import arguments, operand_constants
 
 
@@ -13,7 +14,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     m, n, _ = problem.shape
     width, height = config["block_x"], config["block_y"]
     require_block(width * height)
-    grid = (count_tiles(m, n, height, width),)
+    grid = (count_tiles(m, n, height, width, problem.batch),)
     launch = Launch("matmul_naive", grid, (width, height), arguments(problem))
     return Plan([launch], operand_constants(problem))
 
@@ -25,4 +26,5 @@ NAIVE = Family(
     plan=plan,
     space={"block_x": [8, 16, 32, 64, 128], "block_y": [1, 2, 4, 8, 16, 32]},
     starts=[{"block_x": 32, "block_y": 8}],
+    least_us=textbook_bound,
 )

@@ -1,40 +1,108 @@
 """How the matrices are stored, and what `operands.j2` needs to know about them."""
 
+from autotune.model.dtypes import DTYPES, DType
 from autotune.model.operation import Tensor
 from autotune.model.plan import Argument, Scalar, address, require
 from autotune.model.problem import Problem
 
-PTX_TYPES = {"bfloat16": "bf16", "float16": "f16"}
-"""The types that the tensor-core families take."""
+PTX_TYPES = {
+    "bfloat16": "bf16",
+    "float16": "f16",
+    "tf32": "tf32",
+    "float8_e4m3": "e4m3",
+    "int8": "s8",
+}
+"""The types that tensor cores multiply as they are."""
+COEFFICIENTS = {"alpha": 3, "beta": -2}
+"""Kernels take these at run time. Whole numbers suit every dtype, and keep sums of signs exact."""
+SCALES = ("a_scale", "b_scale")
+
+_RESULT_TYPES = {"float8_e4m3": DTYPES["bfloat16"], "int8": DTYPES["int32"]}
 
 
-def tensors(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
+def result_type(problem: Problem) -> DType:
+    return _RESULT_TYPES.get(problem.dtype.name, problem.dtype)
+
+
+def sum_bytes(problem: Problem) -> int:
+    return max(4, problem.dtype.size)
+
+
+def is_scaled(problem: Problem) -> bool:
+    """Whether each operand comes with a factor, because its type has so little range."""
+    return problem.dtype.name == "float8_e4m3"
+
+
+def is_k_major(problem: Problem) -> tuple[bool, bool]:
+    """Of A and of B."""
+    return problem.layout[0] == "n", problem.layout[1] == "t"
+
+
+def matrices(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
     """A `t` in the layout means that the operand is stored transposed: A as [K,M], B as [N,K]."""
-    m, n, k = problem.shape
+    (m, n, k), batch = problem.shape, problem.batch_axis
+    a_k_major, b_k_major = is_k_major(problem)
     return (
-        Tensor("a", (k, m) if problem.layout[0] == "t" else (m, k), problem.dtype),
-        Tensor("b", (n, k) if problem.layout[1] == "t" else (k, n), problem.dtype),
-        Tensor("c", (m, n), problem.dtype, "out"),
+        Tensor("a", (*batch, m, k) if a_k_major else (*batch, k, m), problem.dtype),
+        Tensor("b", (*batch, n, k) if b_k_major else (*batch, k, n), problem.dtype),
+        Tensor(
+            "c",
+            (*batch, m, n),
+            result_type(problem),
+            "inout" if "beta" in problem.epilogue else "out",
+        ),
     )
 
 
-def require_aligned(*tensors: Tensor) -> None:
+def like_c(problem: Problem) -> list[Tensor]:
+    """C, and the bias if there is one: kernels access both in the same runs of columns."""
+    bias = [Tensor("bias", (problem.shape[1],), result_type(problem))]
+    return [matrices(problem)[2], *(bias if "bias" in problem.epilogue else [])]
+
+
+def tensors(problem: Problem) -> list[Tensor]:
+    scales = [Tensor(name, (1,), DTYPES["float32"]) for name in SCALES if is_scaled(problem)]
+    return [*matrices(problem)[:2], *like_c(problem), *scales]
+
+
+def require_aligned(*tensors: Tensor, run: int = 0) -> None:
+    """Every row must start on a multiple of `run` elements; by default, of 16 bytes."""
     for tensor in tensors:
-        require(tensor.shape[1] % 8 == 0, "rows must be a multiple of 16 bytes long")
+        nbytes = run * tensor.dtype.size or 16
+        whole = tensor.shape[-1] * tensor.dtype.size % nbytes == 0
+        require(whole, f"rows must be a multiple of {nbytes} bytes long")
     for tensor in tensors:
-        require(address(tensor.name) % 16 == 0, "matrices must be aligned to 16 bytes")
+        nbytes = run * tensor.dtype.size or 16
+        require(address(tensor.name) % nbytes == 0, f"matrices must be aligned to {nbytes} bytes")
+
+
+def output(problem: Problem) -> Argument:
+    """The members of `Output` in `epilogue.j2`."""
+    number = float if problem.dtype.is_float else int
+    return (
+        "c",
+        *(SCALES if is_scaled(problem) else ()),
+        *(number(value) for step, value in COEFFICIENTS.items() if step in problem.epilogue),
+        *(["bias"] if "bias" in problem.epilogue else []),
+    )
 
 
 def arguments(problem: Problem) -> tuple[Argument, ...]:
-    return ("a", "b", "c", *problem.shape)
+    return ("a", "b", output(problem), *problem.shape)
 
 
 def operand_constants(problem: Problem) -> dict[str, Scalar]:
+    element, result = problem.dtype, result_type(problem)
+    a_k_major, b_k_major = is_k_major(problem)
     return {
-        "header": problem.dtype.header,
-        "element": problem.dtype.ctype,
+        "headers": " ".join(sorted({element.header, result.header})).strip(),
+        "element": element.ctype,
+        "result": result.ctype,
         # Unsigned sums wrap around, where signed overflow would be undefined.
-        "sum": "float" if problem.dtype.is_float else "unsigned",
-        "a_k_major": problem.layout[0] == "n",
-        "b_k_major": problem.layout[1] == "t",
+        "sum": "double" if element.size == 8 else "float" if element.is_float else "unsigned",
+        "batched": problem.is_batched,
+        "a_k_major": a_k_major,
+        "b_k_major": b_k_major,
+        "scaled": is_scaled(problem),
+        "epilogue": problem.epilogue,
     }

@@ -3,39 +3,61 @@
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from autotune.model.operation import Operation
 from autotune.model.problem import Problem
 from autotune.model.symbolic import Size
-from autotune.model.tolerance import Tolerance
 
 from .cublaslt import CUBLASLT
-from .operands import tensors
+from .operands import COEFFICIENTS, is_k_major, result_type, tensors
 from .reference import REFERENCE
+from .tolerance import tolerance
 
 
-def reference(problem: Problem, a: NDArray[Any], b: NDArray[Any]) -> dict[str, NDArray[Any]]:
-    a = a.T if problem.layout[0] == "t" else a
-    b = b.T if problem.layout[1] == "t" else b
-    # Integer products wrap around, as the kernels' do; float64 would not be exact for them.
-    return {"c": a @ b if problem.dtype.is_float else np.einsum("mk,kn->mn", a, b)}
+def reference(
+    problem: Problem, a: NDArray[Any], b: NDArray[Any], **others: NDArray[Any]
+) -> dict[str, NDArray[Any]]:
+    a_k_major, b_k_major = is_k_major(problem)
+    a, b = a if a_k_major else a.mT, b.mT if b_k_major else b
+    if problem.dtype.is_float:
+        c = a @ b * others.get("a_scale", 1) * others.get("b_scale", 1)
+    else:  # Integer products wrap around, as the kernels' do; float64 would not be exact for them.
+        c = np.einsum("...mk,...kn->...mn", a, b, dtype=result_type(problem).numpy)
+    if "alpha" in problem.steps:
+        c = c * COEFFICIENTS["alpha"]
+    c = c + COEFFICIENTS["beta"] * others.get("c", 0) + others.get("bias", 0)
+    if "relu" in problem.steps:
+        c = np.maximum(c, 0)
+    if "gelu" in problem.steps:
+        c = c * (1 + np.tanh(np.sqrt(2 / np.pi) * (c + 0.044715 * c**3))) / 2
+    return {"c": c}
+
+
+def scales(problem: Problem, random: Generator) -> dict[str, NDArray[Any]]:
+    """Short fractions, so that sums of signs stay exact."""
+    return {"a_scale": np.array([0.625]), "b_scale": np.array([1.5])}
 
 
 def flops(problem: Problem) -> Size:
     m, n, k = problem.shape
-    return 2 * m * n * k
+    return 2 * m * n * k * problem.batch
 
 
 MATMUL = Operation(
     name="matmul",
     dims=("m", "n", "k"),
-    dtypes=("float32", "bfloat16", "float16", "int32"),
+    dtypes=("float32", "tf32", "bfloat16", "float16", "float8_e4m3", "int32", "int8"),
     layouts=("nn", "nt", "tn", "tt"),
     tensors=tensors,
+    inputs=scales,
     reference=reference,
     reference_kernel=REFERENCE,
-    tolerance=lambda problem: Tolerance.of_sum(problem.dtype, terms=problem.shape[2]),
+    tolerance=tolerance,
     flops=flops,
     peers=(CUBLASLT,),
+    takes_batches=True,
+    epilogue_steps=(("alpha",), ("beta",), ("bias",), ("relu", "gelu")),
+    coefficients=COEFFICIENTS,
 )

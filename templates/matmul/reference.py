@@ -6,14 +6,25 @@ from autotune.model.plan import Config, Launch, Plan
 from autotune.model.problem import Problem
 
 from ..tiling import count_tiles, template_beside
-from .operands import arguments, operand_constants
+from .operands import COEFFICIENTS, SCALES, is_scaled, operand_constants
+
+NULL = 0
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
-    m, n, _ = problem.shape
-    launch = Launch("matmul_reference", (count_tiles(m, n, 64, 64),), (16, 16), arguments(problem))
+    m, n, k = problem.shape
+    arguments = (
+        *("a", "b", "c"),
+        "old_c" if "beta" in problem.steps else NULL,
+        "bias" if "bias" in problem.steps else NULL,
+        *(SCALES if is_scaled(problem) else (NULL, NULL)),
+        COEFFICIENTS["alpha"] if "alpha" in problem.steps else 1,
+        *(COEFFICIENTS["beta"], m, n, k),
+    )
+    grid = (count_tiles(m, n, 64, 64, problem.batch),)
     exact = "double" if problem.dtype.is_float else "unsigned"
-    return Plan([launch], {**operand_constants(problem), "exact": exact})
+    constants = {**operand_constants(problem), "exact": exact}
+    return Plan([Launch("matmul_reference", grid, (16, 16), arguments)], constants)
 
 
 REFERENCE = Family("reference", "matmul", template_beside(__file__), plan)

@@ -2,11 +2,12 @@
 
 from autotune.model.device import Device
 from autotune.model.family import Family
-from autotune.model.plan import Config, Launch, Plan, address, require
+from autotune.model.plan import Config, Launch, Plan, require
 from autotune.model.problem import Problem
 
 from ..tiling import configs, count_tiles, require_block, template_beside
-from .operands import arguments, operand_constants, tensors
+from .bounds import FMA_FLOPS, least_us
+from .operands import arguments, like_c, matrices, operand_constants, require_aligned
 
 RUN = 4
 """A thread's rows and columns come in runs of this many; it is also the tiles' padding."""
@@ -31,10 +32,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     for lines in (block_m, block_n):
         require(lines * block_k % (threads * vector) == 0, "threads must share the loads evenly")
     if vector > 1:
-        for tensor in tensors(problem):
-            require(tensor.shape[1] % vector == 0, "vector loads need rows that they divide")
-            aligned = address(tensor.name) % (vector * tensor.dtype.size) == 0
-            require(aligned, "vector loads need aligned matrices")
+        require_aligned(*matrices(problem)[:2], *like_c(problem), run=vector)
 
     # Sums, two sets of fragments, the tile in flight, and about 16 for addresses.
     in_flight = (block_m + block_n) * block_k // threads
@@ -46,9 +44,13 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
         "threads": threads,
         "resident_blocks": min(8, REGISTER_FILE // (threads * registers)),
     }
-    grid = (count_tiles(m, n, block_m, block_n),)
+    grid = (count_tiles(m, n, block_m, block_n, problem.batch),)
     launch = Launch("matmul_register_tiled", grid, (threads,), arguments(problem))
     return Plan([launch], {**operand_constants(problem), **derived})
+
+
+def bound(problem: Problem, config: Config, device: Device) -> float:
+    return least_us(problem, device, (config["block_m"], config["block_n"]), FMA_FLOPS)
 
 
 SPACE = {
@@ -81,4 +83,5 @@ REGISTER_TILED = Family(
         )
     ],
     level=2,
+    least_us=bound,
 )

@@ -6,27 +6,27 @@ from autotune.model.plan import Config, Plan
 from autotune.model.problem import Problem
 
 from ..tiling import configs, template_beside
-from .operands import require_aligned, tensors
-from .wgmma_pipeline import plan_pipeline, require_hopper, slab_map
+from .operands import like_c, matrices, require_aligned
+from .wgmma_output import plan_product
+from .wgmma_pipeline import pipeline_bound, plan_pipeline
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
-    require_hopper(problem, device)
-    pipeline = plan_pipeline(problem, config, device, output_slabs=2)
-    a, b, c = tensors(problem)
-    require_aligned(a, b, c)
-    launch = pipeline.launch("matmul_wgmma", a, b, slab_map(c), *problem.shape, config["group"])
-    return Plan([launch], {**pipeline.constants, "plain_stores": False})
+    pipeline = plan_pipeline(problem, config, device, writes_c=True)
+    a, b, _ = matrices(problem)
+    require_aligned(a, b, *like_c(problem))
+    launch, constants = plan_product(pipeline, a, b, c_is_aligned=True)
+    return Plan([launch], constants)
 
 
 SPACE = {
-    "block_m": [16, 64, 128, 256],
-    "block_n": [64, 128, 192, 256],
-    "consumers": [1, 2],
+    "block_m": [8, 16, 32, 64, 128, 192, 256],
+    "block_n": [32, 48, 64, 96, 112, 128, 160, 192, 256],
+    "consumers": [1, 2, 3],
     "stages": [3, 4, 5, 6, 8, 12],
     "cluster": [1, 2],
     "resident": [1, 2],
-    "group": [1, 4, 8, 16],
+    "group": [1, 8, 16],
 }
 
 WGMMA = Family(
@@ -39,17 +39,29 @@ WGMMA = Family(
         SPACE,
         (128, 256, 2, 4, 2, 1, 8),
         (128, 256, 2, 4, 1, 1, 16),
-        (256, 128, 2, 4, 2, 1, 4),
+        (128, 256, 2, 3, 1, 1, 16),
+        (256, 128, 2, 4, 2, 1, 8),
+        (256, 128, 2, 4, 1, 1, 16),
         (128, 192, 2, 4, 2, 1, 8),
+        (128, 192, 2, 4, 1, 1, 16),
+        (128, 192, 3, 5, 1, 1, 8),
+        (192, 128, 3, 4, 1, 1, 8),
         (128, 128, 2, 6, 1, 1, 8),
-        (128, 64, 2, 8, 1, 1, 4),
+        (128, 128, 2, 6, 2, 1, 8),
+        (128, 64, 2, 8, 1, 1, 8),
+        (128, 64, 1, 8, 1, 1, 8),
+        (128, 48, 2, 8, 1, 1, 8),
         (64, 128, 1, 8, 1, 1, 8),
+        (64, 128, 2, 8, 1, 1, 8),
         (64, 128, 1, 8, 2, 1, 8),
-        (128, 64, 2, 8, 2, 1, 8),
-        (64, 64, 1, 8, 1, 1, 8),
-        (64, 64, 1, 4, 1, 2, 8),
-        (16, 64, 1, 8, 1, 2, 1),
-        (16, 128, 1, 8, 1, 1, 1),
+        (64, 64, 1, 12, 1, 1, 8),
+        (64, 64, 1, 4, 1, 2, 1),
+        (128, 64, 1, 3, 1, 2, 1),
+        (64, 32, 1, 12, 1, 1, 8),
+        (16, 64, 1, 12, 1, 1, 1),
+        (16, 128, 2, 6, 1, 1, 1),
+        (8, 64, 1, 12, 1, 1, 1),
     ),
     level=4,
+    least_us=pipeline_bound,
 )

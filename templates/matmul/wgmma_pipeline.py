@@ -1,7 +1,7 @@
 """The sizes and rules of `wgmma_pipeline.j2`, which the wgmma families share."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from autotune.model.device import Device
 from autotune.model.operation import Tensor
@@ -10,65 +10,98 @@ from autotune.model.problem import Problem
 from autotune.model.symbolic import Size, minimum
 
 from ..tiling import count_tiles
-from .operands import PTX_TYPES, operand_constants
+from .bounds import least_us, tensor_flops
+from .operands import PTX_TYPES, is_k_major, operand_constants
 
 # As in wgmma.cuh and barriers.cuh.
-WARPGROUP, SLAB, SLAB_ROW_BYTES, SWIZZLE_PERIOD, BARRIER_BYTES = 128, 64, 128, 1024, 8
+WARPGROUP, BAND, ROW_BYTES, SWIZZLE_PERIOD, BARRIER_BYTES = 128, 64, 128, 1024, 8
 # The system takes this much of an SM's shared memory for each block.
 _BLOCK_OVERHEAD = 1024
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Pipeline:
+    problem: Problem
     config: Config
-    constants: Mapping[str, Scalar]
+    swapped: bool
+    lines: tuple[int, int]
+    """A tile's lines of the left operand, and of the right one."""
+    through_registers: bool
+    constants: dict[str, Scalar]
     shared: int
     tiles: Size
     """One for each cluster's worth of C."""
     resident_clusters: int
 
+    @property
+    def run(self) -> int:
+        """How many neighbours in a row of C a thread holds."""
+        return 2 if self.swapped == self.through_registers else 1
+
+    @property
+    def fills_slabs(self) -> bool:
+        return not (self.swapped or self.through_registers)
+
     def launch(self, entry: str, a: Tensor, b: Tensor, *args: Argument, slices: Size = 1) -> Launch:
-        """The kernel takes tensor maps of A and B, and then `args`."""
-        maps = slab_map(a, min(SLAB, self.config["block_m"])), slab_map(b)
+        """The kernel takes tensor maps of the left and the right operand, and then `args`."""
+        operands = list(zip((a, b), is_k_major(self.problem), strict=True))
+        boxes = self.lines[0], self.lines[1] // self.config["cluster"]
+        maps = [
+            box_map(tensor, lines if k_major else ROW_BYTES // tensor.dtype.size)
+            for (tensor, k_major), lines in zip(
+                _in_order(operands, self.swapped), boxes, strict=True
+            )
+        ]
         blocks = minimum(self.tiles * slices, self.resident_clusters) * self.config["cluster"]
         threads = (self.config["consumers"] + 1) * WARPGROUP
         return Launch(entry, (blocks,), (threads,), (*maps, *args), self.shared, starts_early=True)
 
 
-def require_hopper(problem: Problem, device: Device) -> None:
+def box_map(tensor: Tensor, rows: int) -> TensorMap:
+    """Boxes whose rows are 128 bytes long. A lone matrix is a stack of one."""
+    size, shape = tensor.dtype.size, (1, *tensor.shape)[-3:]
+    rounds = tensor.dtype.name == "tf32" and not tensor.is_written
+    return TensorMap(tensor.name, size, shape, (1, rows, ROW_BYTES // size), ROW_BYTES, rounds)
+
+
+def plan_pipeline(problem: Problem, config: Config, device: Device, *, writes_c: bool) -> Pipeline:
     require(device.arch == "sm_90", "wgmma needs a Hopper GPU")
-    require(problem.dtype.name in PTX_TYPES, "wgmma takes bfloat16 and float16")
-
-
-def slab_map(tensor: Tensor, rows: int = SLAB) -> TensorMap:
-    return TensorMap(tensor.name, 2, tensor.shape, (rows, SLAB), swizzle_bytes=SLAB_ROW_BYTES)
-
-
-def plan_pipeline(problem: Problem, config: Config, device: Device, output_slabs: int) -> Pipeline:
-    """`output_slabs` is how many slabs of shared memory each consumer stages C in."""
-    m, n, _ = problem.shape
-    block_m, block_n, stages = config["block_m"], config["block_n"], config["stages"]
+    require(problem.dtype.name in PTX_TYPES, f"wgmma does not take {problem.dtype.name}")
+    size, stages = problem.dtype.size, config["stages"]
     consumers, cluster, resident = config["consumers"], config["cluster"], config["resident"]
 
-    require(
-        consumers <= 2 and cluster <= 2 and stages >= 2, "up to 2 consumers and blocks; 2+ stages"
+    # Only the right operand comes in fewer than 64 lines, and only the left one through registers.
+    swapped = config["block_m"] % BAND != 0 or (size == 4 and not is_k_major(problem)[1])
+    left, right = _in_order([config["block_m"], config["block_n"]], swapped)
+    left_k_major, right_k_major = _in_order(list(is_k_major(problem)), swapped)
+    through_registers, promotes = (
+        size == 4 and not left_k_major,
+        problem.dtype.name == "float8_e4m3",
     )
-    require(block_n % SLAB == 0 and block_n <= 256, "block_n is 64, 128, 192 or 256")
-    if block_m < SLAB:
-        require(block_m % 8 == 0 and consumers == cluster == 1, "a short tile has one consumer")
-        require(problem.layout[0] == "n", "a short tile needs A stored by rows")
-        require(m <= block_m, "a short tile must hold every row")
-    else:
-        require(block_m % (SLAB * consumers) == 0, "each consumer takes a multiple of 64 rows")
-    sums = max(SLAB, block_m) * block_n // (consumers * WARPGROUP)
-    require(sums <= 192, "the sums would spill registers")
-    few_registers = resident == 2 and consumers == 1 and sums <= 64
+    require(size > 1 or (left_k_major and right_k_major), "8-bit operands must be laid out as nt")
+    require(size == 2 or right_k_major, "32-bit operands cannot be laid out as tn")
+
+    require(consumers <= 3 and cluster <= 2, "a cluster has up to 2 blocks of up to 3 consumers")
+    require(stages >= 2 and max(left, right) <= 256, "2 or more stages, of up to 256 lines a side")
+    require(left % (BAND * consumers) == 0, "each consumer takes a multiple of 64 lines")
+    require(right % 16 == 0 or (right, cluster) == (8, 1), "tiles come in multiples of 16")
+    require(
+        right_k_major or right % BAND == 0, "tiles that are not K-major come in multiples of 64"
+    )
+
+    bands = left // (BAND * consumers)
+    registers = (bands + promotes) * right // 2 + 16 * bands * through_registers
+    require(registers <= (192 if consumers < 3 else 128), "the sums would spill registers")
+    few_registers = resident == 2 and consumers == 1 and registers <= 80
     require(resident == 1 or few_registers, "only two small blocks can share an SM's registers")
 
-    # Shared memory: the stages, the output slabs, then the barriers.
-    stage_bytes = (block_m + block_n) * SLAB_ROW_BYTES
+    # Shared memory: the stages, two output slabs for each consumer, then the barriers.
+    stage_bytes = (left + right) * ROW_BYTES
     output_offset = stages * stage_bytes
-    barrier_offset = output_offset + consumers * output_slabs * SLAB * SLAB_ROW_BYTES
+    slabs = 2 * consumers if writes_c and not (swapped or through_registers) else 0
+    barrier_offset = output_offset + slabs * BAND * ROW_BYTES
     shared = SWIZZLE_PERIOD + barrier_offset + 2 * stages * BARRIER_BYTES
     in_use = resident * shared + (resident - 1) * _BLOCK_OVERHEAD
     require(in_use <= device.shared_bytes, "the stages exceed shared memory")
@@ -76,9 +109,36 @@ def plan_pipeline(problem: Problem, config: Config, device: Device, output_slabs
     constants = {
         **operand_constants(problem),
         "ptx_type": PTX_TYPES[problem.dtype.name],
+        "swapped": swapped,
+        "through_registers": through_registers,
+        "promotes": promotes,
+        "left_lines": left,
+        "right_lines": right,
+        "block_k": ROW_BYTES // size,
+        "resident": resident,
         "stage_bytes": stage_bytes,
         "output_offset": output_offset,
         "barrier_offset": barrier_offset,
     }
-    tiles = count_tiles(m, n, cluster * block_m, block_n)
-    return Pipeline(config, constants, shared, tiles, resident * device.sm_count // cluster)
+    rows, cols = _in_order(list(problem.shape[:2]), swapped)
+    return Pipeline(
+        problem,
+        config,
+        swapped,
+        (left, right),
+        through_registers,
+        constants,
+        shared,
+        count_tiles(rows, cols, cluster * left, right, problem.batch),
+        resident * device.sm_count // cluster,
+    )
+
+
+def pipeline_bound(problem: Problem, config: Config, device: Device, split: bool = False) -> float:
+    tile = config["block_m"], config["block_n"]
+    return least_us(problem, device, tile, tensor_flops(problem), split=split)
+
+
+def _in_order(of_a_and_b: list[T], swapped: bool) -> list[T]:
+    """As of the left and the right operand."""
+    return of_a_and_b[::-1] if swapped else of_a_and_b

@@ -1,72 +1,80 @@
 """wgmma for matrices whose rows are not a multiple of 16 bytes long."""
 
+import math
 from dataclasses import replace
 
 from autotune.model.device import Device
 from autotune.model.family import Family
 from autotune.model.operation import Tensor
 from autotune.model.plan import Config, Launch, Plan, require
-from autotune.model.problem import Problem
-from autotune.model.symbolic import cdiv
+from autotune.model.problem import MAX_DIMENSION, Problem
+from autotune.model.symbolic import Size, cdiv
 
-from ..tiling import configs, count_tiles, template_beside
-from .operands import require_aligned, tensors
-from .wgmma_pipeline import SLAB, plan_pipeline, require_hopper, slab_map
+from ..tiling import WORDS, configs, count_tiles, template_beside
+from .operands import like_c, matrices, require_aligned
+from .wgmma_output import plan_product
+from .wgmma_pipeline import ROW_BYTES, pipeline_bound, plan_pipeline
 
-REPACK_THREADS, SEGMENT = 256, 512
+REPACK_THREADS, SEGMENT_BYTES = 256, 1024
 # Each value of the `unaligned` parameter names the matrices that it is for.
 UNALIGNED = ("a", "b", "c", "ab", "ac", "bc", "abc")
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
-    require_hopper(problem, device)
-    a, b, c = tensors(problem)
-    unaligned = config["unaligned"]
+    pipeline = plan_pipeline(problem, {**config, "resident": 1}, device, writes_c=True)
+    a, b, c = matrices(problem)
+    unaligned, size = config["unaligned"], problem.dtype.size
     require(unaligned in UNALIGNED, f"unaligned is one of {', '.join(UNALIGNED)}")
     for tensor in (a, b, c):
         if tensor.name in unaligned:
-            require(tensor.shape[1] % 8 != 0, "aligned rows need no repacking")
+            require(
+                tensor.shape[-1] * tensor.dtype.size % 16 != 0, "aligned rows need no repacking"
+            )
         else:
-            require_aligned(tensor)
-    pipeline = plan_pipeline(problem, {**config, "resident": 1}, device, output_slabs=2)
+            require_aligned(*(like_c(problem) if tensor is c else [tensor]))
 
     padded = {tensor.name: _padded(tensor) for tensor in (a, b) if tensor.name in unaligned}
     steps = [_repack(tensor, padded[tensor.name]) for tensor in (a, b) if tensor.name in padded]
-    operands = padded.get("a", a), padded.get("b", b)
-    output = "c" if "c" in unaligned else slab_map(c)
-    steps.append(
-        pipeline.launch("matmul_wgmma", *operands, output, *problem.shape, config["group"])
+    product, constants = plan_product(
+        pipeline, padded.get("a", a), padded.get("b", b), c_is_aligned="c" not in unaligned
     )
-    constants = {
-        **pipeline.constants,
-        "resident": 1,
-        "plain_stores": "c" in unaligned,
+    constants |= {
+        "word": WORDS[size],
         "repack_threads": REPACK_THREADS,
-        "segment": SEGMENT,
+        "segment": SEGMENT_BYTES // size,
     }
-    workspaces = {copy.name: copy.shape[0] * copy.shape[1] * 2 for copy in padded.values()}
-    return Plan(steps, constants, workspaces)
+    workspaces = {copy.name: _rows(copy) * copy.shape[-1] * size for copy in padded.values()}
+    return Plan([*steps, product], constants, workspaces)
+
+
+def _rows(tensor: Tensor) -> Size:
+    """Of all the items of a batch."""
+    return math.prod(tensor.shape[:-1])
 
 
 def _padded(tensor: Tensor) -> Tensor:
-    """Rows of whole slabs, so that each row of a box is one cache line."""
-    rows, cols = tensor.shape
-    return replace(tensor, name=f"padded_{tensor.name}", shape=(rows, cdiv(cols, SLAB) * SLAB))
+    """So long that each row of a box is one cache line."""
+    unit = ROW_BYTES // tensor.dtype.size
+    shape = (*tensor.shape[:-1], cdiv(tensor.shape[-1], unit) * unit)
+    return replace(tensor, name=f"padded_{tensor.name}", shape=shape)
 
 
 def _repack(tensor: Tensor, copy: Tensor) -> Launch:
-    blocks = cdiv(count_tiles(copy.shape[0], copy.shape[1], 1, SEGMENT), REPACK_THREADS // 32)
-    arguments = (tensor.name, copy.name, *tensor.shape, copy.shape[1])
-    return Launch("repack", (blocks,), (REPACK_THREADS,), arguments, starts_early=True)
+    rows, pitch = _rows(copy), copy.shape[-1]
+    require(rows <= MAX_DIMENSION, "the batch has too many rows to repack")
+    warps = count_tiles(rows, pitch, 1, SEGMENT_BYTES // tensor.dtype.size)
+    arguments = (tensor.name, copy.name, rows, tensor.shape[-1], pitch)
+    grid = (cdiv(warps, REPACK_THREADS // 32),)
+    return Launch("repack", grid, (REPACK_THREADS,), arguments, starts_early=True)
 
 
 TILING = {
-    "block_m": [64, 128, 256],
+    "block_m": [16, 64, 128, 256],
     "block_n": [64, 128, 192, 256],
     "consumers": [1, 2],
     "stages": [3, 4, 6, 8],
     "cluster": [1, 2],
-    "group": [4, 8, 16],
+    "group": [8, 16],
 }
 
 WGMMA_REPACKED = Family(
@@ -81,11 +89,18 @@ WGMMA_REPACKED = Family(
         for tiling in configs(
             TILING,
             (128, 256, 2, 4, 2, 8),
+            (128, 256, 2, 3, 1, 16),
+            (256, 128, 2, 4, 1, 16),
             (128, 192, 2, 4, 1, 16),
-            (128, 128, 2, 6, 1, 8),
+            (128, 128, 2, 6, 2, 16),
+            (128, 64, 2, 6, 1, 8),
             (64, 128, 1, 8, 2, 8),
             (64, 64, 1, 8, 1, 8),
+            (16, 64, 1, 8, 1, 8),
         )
+        # Only B is unaligned only in the tt layout, which has no short tiles.
+        if (tiling["block_m"], unaligned) != (16, "b")
     ],
     level=4,
+    least_us=pipeline_bound,
 )

@@ -1,55 +1,38 @@
 """wgmma with K cut into slices, for few rows or a deep K."""
 
+from functools import partial
+
 from autotune.model.device import Device
 from autotune.model.family import Family
-from autotune.model.plan import Config, Launch, Plan, require
+from autotune.model.plan import Config, Plan
 from autotune.model.problem import Problem
-from autotune.model.symbolic import cdiv, minimum
 
 from ..tiling import configs, template_beside
-from .operands import require_aligned, tensors
-from .wgmma_pipeline import SLAB, plan_pipeline, require_hopper
-
-ADD_THREADS = 256
+from .operands import like_c, matrices, require_aligned
+from .slices import cut_k
+from .wgmma_pipeline import ROW_BYTES, pipeline_bound, plan_pipeline
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
-    m, n, k = problem.shape
-    require_hopper(problem, device)
-    pipeline = plan_pipeline(problem, config, device, output_slabs=0)
-    a, b, c = tensors(problem)
-    require_aligned(a, b, c)
-    require(2 * pipeline.tiles <= pipeline.resident_clusters, "C has enough tiles without slices")
-    require(k > SLAB, "K is too short to slice")
-    require(ADD_THREADS % config["team"] == 0, "team must divide 256")
-
-    # As many slices as the GPU has room for, and none of them empty.
-    steps = cdiv(k, SLAB)
-    slice_steps = cdiv(steps, minimum(steps, pipeline.resident_clusters // pipeline.tiles))
-    slices = cdiv(steps, slice_steps)
-    runs, block = m * n // 4, (ADD_THREADS // config["team"], config["team"])
-    multiply = pipeline.launch(
-        "matmul_slices", a, b, "partials", m, n, k, slices, slice_steps * SLAB, slices=slices
-    )
-    add = Launch(
-        "add_slices",
-        (cdiv(runs, block[0]),),
-        block,
-        ("partials", "c", runs, slices),
-        starts_early=True,
-    )
-    constants = {**pipeline.constants, "runs": block[0]}
-    return Plan([multiply, add], constants, workspaces={"partials": slices * m * n * 4})
+    pipeline = plan_pipeline(problem, config, device, writes_c=False)
+    block_k = ROW_BYTES // problem.dtype.size
+    slices = cut_k(problem, device, pipeline.tiles, pipeline.resident_clusters, block_k, run=4)
+    a, b, _ = matrices(problem)
+    require_aligned(a, b)
+    require_aligned(*like_c(problem), run=4)
+    arguments = ("partials", *problem.shape, problem.batch, slices.count, slices.terms)
+    multiply = pipeline.launch("matmul_slices", a, b, *arguments, slices=slices.count)
+    constants = {**pipeline.constants, **slices.constants, "run": pipeline.run}
+    return Plan([multiply, slices.add], constants, slices.workspaces)
 
 
 SPACE = {
-    "block_m": [16, 64, 128],
-    "block_n": [64, 128, 256],
-    "consumers": [1, 2],
-    "stages": [4, 6, 8, 12],
+    "block_m": [8, 16, 32, 64, 128],
+    "block_n": [64, 128, 192, 256],
+    "consumers": [1, 2, 3],
+    "stages": [4, 5, 6, 8, 12],
     "cluster": [1, 2],
     "resident": [1, 2],
-    "team": [1, 4, 16],
 }
 
 WGMMA_SPLIT_K = Family(
@@ -60,12 +43,16 @@ WGMMA_SPLIT_K = Family(
     space=SPACE,
     starts=configs(
         SPACE,
-        (16, 128, 1, 4, 1, 1, 1),
-        (16, 64, 1, 8, 1, 1, 1),
-        (64, 128, 1, 8, 1, 1, 1),
-        (64, 64, 1, 6, 1, 1, 16),
-        (128, 128, 2, 6, 1, 1, 4),
-        (128, 64, 2, 8, 1, 1, 4),
+        (16, 128, 2, 6, 1, 1),
+        (16, 64, 1, 8, 1, 1),
+        (8, 128, 2, 6, 1, 1),
+        (64, 128, 2, 8, 1, 1),
+        (64, 64, 1, 6, 1, 1),
+        (64, 64, 1, 12, 1, 1),
+        (128, 128, 2, 6, 1, 1),
+        (128, 64, 2, 8, 1, 1),
+        (128, 192, 3, 5, 1, 1),
     ),
     level=4,
+    least_us=partial(pipeline_bound, split=True),
 )

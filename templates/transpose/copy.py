@@ -12,7 +12,7 @@ from ..tiling import template_beside
 
 def _bytes(problem: Problem) -> Size:
     rows, cols = problem.shape
-    return rows * cols * problem.dtype.size
+    return problem.batch * rows * cols * problem.dtype.size
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:

@@ -13,7 +13,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     rows, cols = problem.shape
     width, height = config["block_x"], config["block_y"]
     require_block(width * height)
-    grid = (count_tiles(rows, cols, height, width),)
+    grid = (count_tiles(rows, cols, height, width, problem.batch),)
     launch = Launch("transpose_naive", grid, (width, height), ("input", "output", rows, cols))
     return Plan([launch], word_constants(problem))
 

@@ -12,18 +12,19 @@ from .reference import REFERENCE
 def tensors(problem: Problem) -> tuple[Tensor, Tensor]:
     rows, cols = problem.shape
     return (
-        Tensor("input", (rows, cols), problem.dtype),
-        Tensor("output", (cols, rows), problem.dtype, "out"),
+        Tensor("input", (*problem.batch_axis, rows, cols), problem.dtype),
+        Tensor("output", (*problem.batch_axis, cols, rows), problem.dtype, "out"),
     )
 
 
 TRANSPOSE = Operation(
     name="transpose",
     dims=("rows", "cols"),
-    dtypes=tuple(DTYPES),
+    dtypes=[name for name, dtype in DTYPES.items() if not dtype.stored_as],
     tensors=tensors,
-    reference=lambda problem, input: {"output": input.T},
+    reference=lambda problem, input: {"output": input.mT},
     reference_kernel=REFERENCE,
     tolerance=lambda problem: Tolerance(),
     peers=(COPY, MEMCPY),
+    takes_batches=True,
 )

@@ -11,8 +11,10 @@ from .words import word_constants
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     rows, cols = problem.shape
-    grid = (count_tiles(1, rows * cols, 1, 256),)
-    launch = Launch("transpose_reference", grid, (256,), ("input", "output", rows, cols))
+    grid = (count_tiles(1, problem.batch * rows * cols, 1, 256),)
+    launch = Launch(
+        "transpose_reference", grid, (256,), ("input", "output", rows, cols, problem.batch)
+    )
     return Plan([launch], word_constants(problem))
 
 

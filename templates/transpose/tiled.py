@@ -17,7 +17,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     require_block(block[0] * block[1], tile * (tile + config["pad"]) * problem.dtype.size)
     if not config["bounds_check"]:
         require_whole_tiles(tile, rows, cols)
-    grid = (count_tiles(rows, cols, tile, tile),)
+    grid = (count_tiles(rows, cols, tile, tile, problem.batch),)
     launch = Launch("transpose_tiled", grid, block, ("input", "output", rows, cols))
     return Plan([launch], word_constants(problem))
 

@@ -3,8 +3,8 @@
 from autotune.model.plan import Scalar
 from autotune.model.problem import Problem
 
-_WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned", 8: "unsigned long long"}
+from ..tiling import WORDS
 
 
 def word_constants(problem: Problem) -> dict[str, Scalar]:
-    return {"word": _WORDS[problem.dtype.size]}
+    return {"word": WORDS[problem.dtype.size], "batched": problem.is_batched}

@@ -132,6 +132,7 @@ def encode_tensor_map(tensor_map: TensorMap, address: int) -> bytes:
         itertools.accumulate(extents[:-1], int.__mul__, initial=tensor_map.element_bytes)
     )
     element, swizzle = _ELEMENT_TYPES[tensor_map.element_bytes], _SWIZZLES[tensor_map.swizzle_bytes]
+    element = "TFLOAT32" if tensor_map.rounds_to_tf32 else element
     encoded = _checked(
         cu.cuTensorMapEncodeTiled(
             getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),

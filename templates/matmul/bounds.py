@@ -1,0 +1,33 @@
+"""The least time that a tiling can take, which tells the search what is not worth compiling."""
+
+from autotune.model.device import Device
+from autotune.model.plan import Config
+from autotune.model.problem import Problem
+from autotune.model.symbolic import cdiv, evaluate
+
+# What one SM of an H100 can do in a microsecond, at its highest clock. Other cards do no more.
+_CYCLES = 1980
+_LOAD_BYTES = 64 * _CYCLES
+FMA_FLOPS = 256 * _CYCLES
+
+
+def tensor_flops(problem: Problem) -> float:
+    return FMA_FLOPS if problem.dtype.size == 8 else 8192 * _CYCLES / problem.dtype.size
+
+
+def least_us(
+    problem: Problem, device: Device, tile: tuple[int, int], flops: float, *, split: bool = False
+) -> float:
+    """The busiest SM must load and multiply its tiles. With `split`, SMs share the work evenly."""
+    m, n, k, batch = (evaluate(size, {}) for size in (*problem.shape, problem.batch))
+    height, width = tile
+    tiles = cdiv(m, height) * cdiv(n, width) * batch
+    turns = tiles / device.sm_count if split else cdiv(tiles, device.sm_count)
+    loading = (min(m, height) + min(n, width)) * problem.dtype.size / _LOAD_BYTES
+    return turns * k * max(2 * height * width / flops, loading) + (2 if split else 1)
+
+
+def textbook_bound(problem: Problem, config: Config, device: Device) -> float:
+    """With a load for every multiplication, the load units set the pace."""
+    m, n, k, batch = (evaluate(size, {}) for size in (*problem.shape, problem.batch))
+    return 2 * m * n * k * batch / (FMA_FLOPS / 4 * device.sm_count) + 1

@@ -1,0 +1,60 @@
+"""The tensor-core families, run on a GPU. Seeded random configs."""
+
+import random
+
+import pytest
+from helpers import assert_sample_passes, family_of, subject_and_problem
+
+pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("device", ["cuda:0"], indirect=True)]
+
+SHAPES = {
+    "mma": ["16x16x16", "208x144x80", "1040x528x1552"],
+    "wgmma": ["16x16x16", "208x144x80", "2320x4112x528"],
+    "wgmma_split_k": ["16x16x144", "208x144x1008", "64x64x65536"],
+    "wgmma_repacked": ["1x1x1", "131x67x257", "2311x1040x521", "144x1031x80"],
+}
+TYPES = [
+    *[("bfloat16", "nn"), ("bfloat16", "tt"), ("float16", "nt"), ("float16", "tn")],
+    *[("tf32", "nn"), ("tf32", "nt"), ("tf32", "tt"), ("float8_e4m3", "nt"), ("int8", "nt")],
+]
+
+
+def check(lab, name, shape, *manner, count):
+    if lab.device.arch != "sm_90" and name != "mma":
+        pytest.skip("needs a Hopper GPU")
+    _, problem = subject_and_problem("matmul", shape, *manner)
+    rng = random.Random(f"{name} {problem}")
+    assert_sample_passes(lab, rng, family_of("matmul", name), problem, count)
+
+
+@pytest.mark.parametrize(("dtype", "layout"), TYPES)
+@pytest.mark.parametrize("name", SHAPES)
+def test_every_type_and_layout(lab, name, dtype, layout):
+    for shape in SHAPES[name]:
+        check(lab, name, shape, dtype, layout, count=2)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layout", "epilogue"),
+    [
+        ("bfloat16", "nn", "alpha+beta+bias+gelu"),
+        ("tf32", "nn", "beta+bias+relu"),
+        ("float8_e4m3", "nt", "bias+gelu"),
+        ("int8", "nt", "alpha+beta+bias+relu"),
+    ],
+)
+@pytest.mark.parametrize("name", SHAPES)
+def test_batches_and_epilogues(lab, name, dtype, layout, epilogue):
+    check(lab, name, SHAPES[name][1], dtype, layout, 3, epilogue, count=3)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"), [("mma", "8x16x8"), ("wgmma", "8x16x8"), ("wgmma_repacked", "3x5x7")]
+)
+def test_a_batch_may_exceed_a_grids_second_dimension(lab, name, shape):
+    check(lab, name, shape, "bfloat16", "nn", 70_000, count=1)
+
+
+@pytest.mark.parametrize("layout", ["nn", "tn"])
+def test_mma_takes_unaligned_32_bit_rows(lab, layout):
+    check(lab, "mma", "131x67x257", "tf32", layout, count=4)

@@ -63,9 +63,9 @@ def measure(lab, variant, **options):
     return lab.measure(variant, lab.compile(variant), best_us=None, **options)
 
 
-def assert_all_pass(lab, subject, problem, family, configs):
+def assert_all_pass(lab, subject, problem, family, configs, device=None):
     lab.begin(subject, problem, seed=0)
-    variants = [make_variant(family, problem, config, lab.device) for config in configs]
+    variants = [make_variant(family, problem, config, device or lab.device) for config in configs]
     binaries = [lab.compile(variant) for variant in variants]
     for variant, binary in zip(variants, binaries, strict=True):
         trial = lab.measure(variant, binary, best_us=None)

@@ -18,10 +18,14 @@ from autotune.backends.selection import open_runner
         ("float16", "nt", 1, "alpha+beta+bias+gelu"),
         ("float8_e4m3", "nt", 1, "bias"),
         ("int8", "nt", 2, ""),
+        ("float64", "tn", 2, "alpha+beta"),
+        ("int32", "nt", 1, ""),
     ],
 )
 def test_the_vendor_computes_the_same_product(runner, dtype, layout, batch, epilogue):
     subject, problem = subject_and_problem("matmul", "32x48x80", dtype, layout, batch, epilogue)
+    if dtype == "int32":
+        pytest.importorskip("cupy")
     operation, rng = subject.operation, np.random.default_rng(0)
     tensors = {tensor.name: tensor for tensor in operation.tensors(problem)}
     inputs = {name: rng.choice([-1, 1], t.extents) for name, t in tensors.items() if t.is_read}

@@ -1,19 +1,23 @@
 """The real templates, compiled and run. Seeded random shapes and configs."""
 
+import itertools
 import random
+from dataclasses import replace
+from importlib.util import find_spec
 
 import pytest
 from helpers import assert_all_pass, assert_sample_passes, family_of, measure, subject_and_problem
 
+from autotune.model.device import H100
 from autotune.model.trial import Status
 from autotune.rendering import make_variant
-from autotune.space import narrow
+from autotune.space import legal_spaces, narrow
 
 AWKWARD = [1, 2, 3, 7, 13, 31, 32, 36, 64, 67, 100, 132, 257]
 
 
 @pytest.mark.parametrize("name", ["naive", "linear", "tiled", "register_tiled"])
-@pytest.mark.parametrize("dtype", ["float32", "int32", "bfloat16", "float16"])
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int32", "bfloat16"])
 def test_portable_matmul_on_random_shapes(lab, name, dtype):
     rng = random.Random(name + dtype)
     for layout in rng.sample(["nn", "nt", "tn", "tt"], 2):
@@ -43,7 +47,47 @@ def test_few_rows(lab, shape, dtype, layout, epilogue):
     assert_sample_passes(lab, random.Random(0), family_of("matmul", "few_rows"), problem, 3)
 
 
-@pytest.mark.parametrize("name", ["naive", "tiled"])
+@pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
+@pytest.mark.parametrize(
+    ("shape", "dtype", "batch", "epilogue", "aligned"),
+    [("132x68x300", "float32", 1, "", 1), ("37x67x131", "int32", 2, "beta+bias", 0)],
+)
+def test_warp_tiled(lab, layout, shape, dtype, batch, epilogue, aligned):
+    subject, problem = subject_and_problem("matmul", shape, dtype, layout, batch, epilogue)
+    roomy = replace(lab.device, sm_count=H100.sm_count)
+    for split_k in (0, 1):
+        values = {"aligned": [aligned], "split_k": [split_k]}
+        [space] = legal_spaces(narrow(subject.families, ["warp_tiled"], values), problem, roomy)
+        config = random.Random(f"{problem} {split_k}").choice(space.configs)
+        assert_all_pass(lab, subject, problem, space.family, [config], roomy)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("vectorized", ["16x16", "304x560"]),
+        ("narrow", ["4112x3", "6x4112", "1001x32", "1x1"]),
+    ],
+)
+def test_chunked_transposes(lab, name, shapes, dtype):
+    rng = random.Random(name + dtype)
+    for shape, batch in zip(shapes, itertools.cycle([1, 3])):
+        _, problem = subject_and_problem("transpose", shape, dtype, batch=batch)
+        assert_sample_passes(lab, rng, family_of("transpose", name), problem, 1)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "float64"])
+def test_realigned_transposes_at_every_offset(lab, dtype):
+    rng, family = random.Random(dtype), family_of("transpose", "realigned")
+    for extra in range(16):
+        shape = (rng.choice([0, 112, 256]) + extra + 1, rng.choice([0, 128]) + 5 * extra % 16 + 1)
+        subject, problem = subject_and_problem("transpose", shape, dtype, batch=3)
+        config = {"chunks_down": 8, "chunks_across": 4, "threads": 128}
+        assert_all_pass(lab, subject, problem, family, [config])
+
+
+@pytest.mark.parametrize("name", ["naive", "tiled", "realigned"])
 @pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "float64"])
 def test_transpose_on_random_shapes(lab, name, dtype):
     rng = random.Random(name + dtype)
@@ -98,7 +142,7 @@ def test_a_batch_may_exceed_a_grids_second_dimension(lab, op, shape, name, confi
         ("matmul", "72x200x136", "float32", "nn", "cublas"),
         ("matmul", "72x200x136", "bfloat16", "nt", "cublas"),
         ("matmul", "72x200x136", "float16", "tn", "cublas"),
-        ("matmul", "72x200x136", "int32", "nn", None),
+        ("matmul", "72x200x136", "int32", "nn", "cupy" if find_spec("cupy") else None),
         ("transpose", "63x85", "int8", "nn", "copy"),
     ],
 )

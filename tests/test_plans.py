@@ -58,7 +58,7 @@ def test_a_traced_plan_equals_the_plan_for_each_shape(op, name):
 def test_every_start_is_in_the_space_and_legal_somewhere(op, name):
     family = family_of(op, name)
     operation = load_subject(op).operation
-    shapes = itertools.product([16, 4095, 4096], repeat=len(operation.dims))
+    shapes = itertools.product([4, 16, 4095, 4096], repeat=len(operation.dims))
     manners = itertools.product(shapes, operation.dtypes, operation.layouts)
     problems = [operation.problem(*manner) for manner in manners]
 

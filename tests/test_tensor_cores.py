@@ -58,3 +58,22 @@ def test_a_batch_may_exceed_a_grids_second_dimension(lab, name, shape):
 @pytest.mark.parametrize("layout", ["nn", "tn"])
 def test_mma_takes_unaligned_32_bit_rows(lab, layout):
     check(lab, "mma", "131x67x257", "tf32", layout, count=4)
+
+
+@pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
+def test_mma_takes_float64(lab, layout):
+    check(lab, "mma", "208x144x1008", "float64", layout, count=3)
+    check(lab, "mma", "131x67x257", "float64", layout, 2, "beta+bias+gelu", count=2)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layout", "epilogue"),
+    [
+        *[("float32x3", "nn", "bias+gelu"), ("float32x3", "tt", "beta"), ("tf32", "tn", "bias")],
+        *[("int32", "nt", "alpha+beta+bias+relu"), ("int32", "tn", "bias")],
+        *[("float8_e4m3", "nn", "relu"), ("int8", "tt", "alpha")],
+    ],
+)
+def test_planes(lab, dtype, layout, epilogue):
+    check(lab, "wgmma_planes", "2320x2064x520", dtype, layout, count=2)
+    check(lab, "wgmma_planes", "131x67x1001", dtype, layout, 3, epilogue, count=2)

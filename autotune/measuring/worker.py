@@ -136,12 +136,12 @@ class _Bench:
         libraries = [peer for peer in self._operation.peers if isinstance(peer, LibraryPeer)]
         for peer in [] if self._runner.device.is_cpu else libraries:
             try:
-                first, *rest = peer.prepare(self._problem)
-                rivals.append((peer.name, self._library_contender(peer, first)))
+                choices = peer.prepare(self._problem)
+                rivals += [(peer.name, self._library_contender(peer, c)) for c in choices[:1]]
             except PeerUnavailableError as reason:
                 warnings.append(f"not compared with {peer.name}: {reason}")
                 continue
-            for enqueue in rest if tune_peers else ():
+            for enqueue in choices[1:] if tune_peers else ():
                 with suppress(PeerUnavailableError):
                     alternatives.append(self._library_contender(peer, enqueue))
 

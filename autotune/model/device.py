@@ -52,7 +52,7 @@ H100 = Device(
     peak_tflops={
         **dict.fromkeys(("float8_e4m3", "int8"), 1620),
         **dict.fromkeys(("bfloat16", "float16"), 810),
-        **{"tf32": 410, "float32": 60, "float64": 64},
+        **{"tf32": 410, "float32x3": 410 / 3, "float32": 60, "float64": 64, "int32": 1620 / 10},
     },
     peak_gb_per_s=3020,
     launch_us=1.8,

@@ -43,6 +43,7 @@ DTYPES = {
         DType("bfloat16", np.dtype(ml_dtypes.bfloat16), "__nv_bfloat16", 8, "cuda_bf16.h"),
         DType("float32", np.dtype(np.float32), "float", 24),
         DType("tf32", np.dtype(np.float32), "float", 24, stored_as="float32"),
+        DType("float32x3", np.dtype(np.float32), "float", 24, stored_as="float32"),
         DType("float64", np.dtype(np.float64), "double", 53),
     )
 }
@@ -52,6 +53,7 @@ _ALIASES = {
     **{f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)},
     **dict.fromkeys(("f8", "fp8", "float8", "e4m3", "fp8_e4m3", "float8_e4m3fn"), "float8_e4m3"),
     **dict.fromkeys(("tfloat32", "tensorfloat32"), "tf32"),
+    **dict.fromkeys(("f32x3", "fp32x3", "tf32x3", "3xtf32"), "float32x3"),
     "bf16": "bfloat16",
     "half": "float16",
     "float": "float32",

@@ -61,7 +61,10 @@ class LibraryPeer:
 
     name: str
     prepare: Callable[[Problem], Sequence[Enqueue]]
-    """Returns the library's first choice of algorithm, then any others that it offers."""
+    """Returns the library's first choice of algorithm, then any others that it offers.
+
+    It returns none for a problem that is another peer's business.
+    """
     workspace_bytes: int = 0
     """The size of the buffer named `workspace` that it is given."""
 

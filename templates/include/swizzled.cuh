@@ -7,7 +7,7 @@
 template <typename T, int ROWS, int COLS, int UNIT_BYTES>
 struct alignas(128) Swizzled {
   static constexpr unsigned UNIT = UNIT_BYTES / sizeof(T);
-  static constexpr unsigned ROW_UNITS = COLS / UNIT, BANK_UNITS = 128 / UNIT_BYTES;
+  static constexpr unsigned ROW_UNITS = (COLS + UNIT - 1) / UNIT, BANK_UNITS = 128 / UNIT_BYTES;
   T elements[ROWS * COLS];
 
   __device__ T* at(unsigned row, unsigned col) {

@@ -7,8 +7,10 @@ from autotune.model.problem import Problem
 
 from ..tiling import configs, require_powers_of_two, template_beside
 from .bounds import least_us, tensor_flops
-from .operands import PTX_TYPES, is_k_major, result_type
+from .operands import PTX_TYPES, is_k_major, result_type, sum_bytes
 from .staged import plan_staged, stage_bytes
+
+_PTX_TYPES = {**PTX_TYPES, "float64": "f64"}
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
@@ -16,20 +18,20 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     warp_m, warp_n, dtype = config["warp_m"], config["warp_n"], problem.dtype
 
     require(device.generation >= 80, "mma needs an Ampere or later GPU")
-    require(dtype.name in PTX_TYPES, f"mma does not take {dtype.name}")
+    require(dtype.name in _PTX_TYPES, f"mma does not take {dtype.name}")
     require(block_m % warp_m == block_n % warp_n == 0, "warp tiles must fill the block tile")
     warps = (block_m // warp_m) * (block_n // warp_n)
-    require(2 <= warps <= 8, "a block has 2 to 8 warps")
+    require(warps <= 8, "a block has up to 8 warps")
     require(32 <= block_k * dtype.size <= 256, "a stage holds 32 to 256 bytes of each line")
     require_powers_of_two(block_m, block_n, block_k, warp_m, warp_n)
     require(min(warp_m, warp_n) >= 16, "a warp tile is at least 16 by 16")
-    require(warp_m * warp_n <= 64 * 64, "the sums would spill registers")
+    require(warp_m * warp_n * sum_bytes(problem) <= 64 * 64 * 4, "the sums would spill registers")
     require(dtype.size > 1 or all(is_k_major(problem)), "8-bit operands must be laid out as nt")
     require(dtype.name != "float8_e4m3" or device.generation >= 89, "float8 needs Ada or later")
 
     staged_output = result_type(problem).size == 2 and not config["split_k"]
     constants = {
-        "ptx_type": PTX_TYPES[dtype.name],
+        "ptx_type": _PTX_TYPES[dtype.name],
         "step": 32 // dtype.size,
         "threads": warps * 32,
         "staged_output": staged_output,
@@ -40,8 +42,8 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
 
 def bound(problem: Problem, config: Config, device: Device) -> float:
     tile = config["block_m"], config["block_n"]
-    # On Hopper, only wgmma reaches the tensor cores' full rate.
-    flops = tensor_flops(problem) * 0.7
+    # On Hopper only wgmma reaches the tensor cores' full rate, and it has no float64.
+    flops = tensor_flops(problem) * (1 if problem.dtype.size == 8 else 0.7)
     return least_us(problem, device, tile, flops, split=bool(config["split_k"]))
 
 
@@ -52,7 +54,7 @@ SPACE = {
     "warp_m": [16, 32, 64],
     "warp_n": [16, 32, 64],
     "stages": [2, 3, 4],
-    "split_k": [0, 2],
+    "split_k": [0, 1, 2, 3],
     "aligned": [0, 1],
 }
 
@@ -66,6 +68,12 @@ MMA = Family(
         SPACE,
         (128, 128, 32, 64, 64, 3, 0, 1),
         (128, 256, 64, 64, 64, 3, 0, 1),
+        (128, 128, 32, 64, 32, 3, 0, 1),
+        (128, 64, 16, 64, 32, 4, 0, 1),
+        (64, 128, 32, 32, 32, 3, 0, 1),
+        (64, 64, 16, 32, 32, 3, 0, 1),
+        (32, 64, 32, 16, 16, 4, 0, 1),
+        (16, 16, 32, 16, 16, 4, 0, 1),
         (128, 64, 64, 32, 32, 2, 0, 1),
         (64, 64, 64, 32, 32, 3, 0, 1),
         (32, 32, 64, 16, 16, 4, 0, 1),
@@ -74,8 +82,11 @@ MMA = Family(
         (256, 16, 32, 64, 16, 2, 0, 1),
         (16, 128, 32, 16, 32, 4, 2, 1),
         (64, 64, 64, 32, 32, 3, 2, 1),
+        (64, 64, 32, 32, 32, 3, 2, 1),
+        (128, 128, 16, 64, 32, 4, 1, 1),
         (128, 128, 16, 64, 32, 4, 0, 0),
         (64, 64, 32, 32, 16, 4, 0, 0),
+        (64, 64, 16, 32, 32, 3, 0, 0),
     ),
     level=3,
     least_us=bound,

@@ -11,6 +11,7 @@ from autotune.model.problem import Problem
 from autotune.model.symbolic import Size
 
 from .cublaslt import CUBLASLT
+from .cupy_peer import CUPY
 from .operands import COEFFICIENTS, is_k_major, result_type, tensors
 from .reference import REFERENCE
 from .tolerance import tolerance
@@ -48,7 +49,10 @@ def flops(problem: Problem) -> Size:
 MATMUL = Operation(
     name="matmul",
     dims=("m", "n", "k"),
-    dtypes=("float32", "tf32", "bfloat16", "float16", "float8_e4m3", "int32", "int8"),
+    dtypes=(
+        *("float64", "float32", "float32x3", "tf32", "bfloat16", "float16", "float8_e4m3"),
+        *("int32", "int8"),
+    ),
     layouts=("nn", "nt", "tn", "tt"),
     tensors=tensors,
     inputs=scales,
@@ -56,7 +60,7 @@ MATMUL = Operation(
     reference_kernel=REFERENCE,
     tolerance=tolerance,
     flops=flops,
-    peers=(CUBLASLT,),
+    peers=(CUBLASLT, CUPY),
     takes_batches=True,
     epilogue_steps=(("alpha",), ("beta",), ("bias",), ("relu", "gelu")),
     coefficients=COEFFICIENTS,

@@ -7,7 +7,7 @@ from autotune.model.problem import Problem
 
 from ..tiling import configs, count_tiles, require_block, template_beside
 from .bounds import FMA_FLOPS, least_us
-from .operands import arguments, like_c, matrices, operand_constants, require_aligned
+from .operands import arguments, like_c, matrices, operand_constants, require_aligned, sum_bytes
 
 RUN = 4
 """A thread's rows and columns come in runs of this many; it is also the tiles' padding."""
@@ -26,7 +26,10 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     require(block_m % warp_m == 0 and block_n % warp_n == 0, "warp tiles must fill the block tile")
     require(max(warp_m, warp_n) <= 4 * min(warp_m, warp_n), "the warp tile is too lopsided to pay")
     threads = (block_m // thread_m) * (block_n // thread_n)
-    require_block(threads, static_shared=buffers * block_k * (block_m + block_n + 2 * RUN) * 4)
+    require_block(
+        threads,
+        static_shared=buffers * block_k * (block_m + block_n + 2 * RUN) * sum_bytes(problem),
+    )
 
     require(vector in (1, 2, 4) and block_k % 4 == 0, "vector is 1, 2 or 4, and 4 divides block_k")
     for lines in (block_m, block_n):
@@ -36,7 +39,8 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
 
     # Sums, two sets of fragments, the tile in flight, and about 16 for addresses.
     in_flight = (block_m + block_n) * block_k // threads
-    registers = thread_m * thread_n + 2 * (thread_m + thread_n) + in_flight + 16
+    values = thread_m * thread_n + 2 * (thread_m + thread_n) + in_flight
+    registers = values * sum_bytes(problem) // 4 + 16
     require(registers <= min(255, REGISTER_FILE // threads), "the tiles would spill registers")
 
     derived = {

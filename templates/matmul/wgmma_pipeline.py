@@ -66,7 +66,10 @@ def box_map(tensor: Tensor, rows: int) -> TensorMap:
     return TensorMap(tensor.name, size, shape, (1, rows, ROW_BYTES // size), ROW_BYTES, rounds)
 
 
-def plan_pipeline(problem: Problem, config: Config, device: Device, *, writes_c: bool) -> Pipeline:
+def plan_pipeline(
+    problem: Problem, config: Config, device: Device, *, writes_c: bool, promotes: bool = False
+) -> Pipeline:
+    """With `promotes`, each stage's sums move on into ordinary registers, as float8's always do."""
     require(device.arch == "sm_90", "wgmma needs a Hopper GPU")
     require(problem.dtype.name in PTX_TYPES, f"wgmma does not take {problem.dtype.name}")
     size, stages = problem.dtype.size, config["stages"]
@@ -76,10 +79,8 @@ def plan_pipeline(problem: Problem, config: Config, device: Device, *, writes_c:
     swapped = config["block_m"] % BAND != 0 or (size == 4 and not is_k_major(problem)[1])
     left, right = _in_order([config["block_m"], config["block_n"]], swapped)
     left_k_major, right_k_major = _in_order(list(is_k_major(problem)), swapped)
-    through_registers, promotes = (
-        size == 4 and not left_k_major,
-        problem.dtype.name == "float8_e4m3",
-    )
+    through_registers = size == 4 and not left_k_major
+    promotes = promotes or problem.dtype.name == "float8_e4m3"
     require(size > 1 or (left_k_major and right_k_major), "8-bit operands must be laid out as nt")
     require(size == 2 or right_k_major, "32-bit operands cannot be laid out as tn")
 
@@ -112,6 +113,8 @@ def plan_pipeline(problem: Problem, config: Config, device: Device, *, writes_c:
         "swapped": swapped,
         "through_registers": through_registers,
         "promotes": promotes,
+        "planes": 1,
+        "cut": "",
         "left_lines": left,
         "right_lines": right,
         "block_k": ROW_BYTES // size,

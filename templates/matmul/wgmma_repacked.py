@@ -96,10 +96,7 @@ WGMMA_REPACKED = Family(
             (128, 64, 2, 6, 1, 8),
             (64, 128, 1, 8, 2, 8),
             (64, 64, 1, 8, 1, 8),
-            (16, 64, 1, 8, 1, 8),
         )
-        # Only B is unaligned only in the tt layout, which has no short tiles.
-        if (tiling["block_m"], unaligned) != (16, "b")
     ],
     level=4,
     least_us=pipeline_bound,

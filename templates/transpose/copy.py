@@ -17,7 +17,8 @@ def _bytes(problem: Problem) -> Size:
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     grid = (cdiv(_bytes(problem), 16 * config["block"] * config["packs"]),)
-    return Plan([Launch("copy", grid, (config["block"],), ("input", "output", _bytes(problem)))])
+    arguments, early = ("input", "output", _bytes(problem)), device.generation >= 90
+    return Plan([Launch("copy", grid, (config["block"],), arguments, starts_early=early)])
 
 
 def _prepare_memcpy(problem: Problem) -> list[Enqueue]:

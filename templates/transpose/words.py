@@ -1,10 +1,31 @@
 """A transpose only moves bits, so one kernel serves every dtype of the same size."""
 
-from autotune.model.plan import Scalar
+from autotune.model.device import Device
+from autotune.model.plan import Launch, Plan, Scalar, address, require
 from autotune.model.problem import Problem
+from autotune.model.symbolic import Size
 
 from ..tiling import WORDS
+
+CHUNK_BYTES = 16
 
 
 def word_constants(problem: Problem) -> dict[str, Scalar]:
     return {"word": WORDS[problem.dtype.size], "batched": problem.is_batched}
+
+
+def plan_chunked(
+    entry: str,
+    problem: Problem,
+    device: Device,
+    blocks: Size,
+    threads: int,
+    *args: Size,
+    **constants: int,
+) -> Plan:
+    """For a kernel that moves aligned chunks. It takes the buffers, the shape, and then `args`."""
+    for buffer in ("input", "output"):
+        require(address(buffer) % CHUNK_BYTES == 0, "both matrices must be aligned to 16 bytes")
+    arguments = ("input", "output", *problem.shape, *args)
+    launch = Launch(entry, (blocks,), (threads,), arguments, starts_early=device.generation >= 90)
+    return Plan([launch], {**word_constants(problem), **constants})

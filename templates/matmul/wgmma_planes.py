@@ -1,0 +1,125 @@
+"""wgmma for float32x3 and int32, and for the layouts that narrower types lack."""
+
+from dataclasses import dataclass, replace
+
+from autotune.model.device import Device
+from autotune.model.dtypes import DTYPES
+from autotune.model.family import Family
+from autotune.model.operation import Tensor
+from autotune.model.plan import Config, Launch, Plan, require
+from autotune.model.problem import MAX_DIMENSION, Problem
+from autotune.model.symbolic import cdiv
+
+from ..tiling import configs, count_tiles, template_beside
+from .operands import is_k_major, like_c, require_aligned
+from .wgmma_output import plan_product
+from .wgmma_pipeline import ROW_BYTES, pipeline_bound, plan_pipeline
+
+CUT_THREADS, CUT_LINES = 256, 64
+# The low halves' product is left out. Over fewer terms, that costs more than float32's rounding.
+LEAST_FLOAT32X3_TERMS = 512
+
+
+@dataclass(frozen=True)
+class Cut:
+    name: str
+    planes: int
+    plane_dtype: str
+    source: str
+    """The C++ type that the operands are read as."""
+
+
+_CUTS = {
+    "float32x3": Cut("halves", 2, "tf32", "float"),
+    "int32": Cut("bytes", 4, "int8", "unsigned"),
+    "tf32": Cut("whole", 1, "tf32", "float"),
+    "float8_e4m3": Cut("whole", 1, "float8_e4m3", "unsigned char"),
+    "int8": Cut("whole", 1, "int8", "unsigned char"),
+}
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    m, n, k = problem.shape
+    require(problem.dtype.name in _CUTS, f"{problem.dtype.name} needs no planes")
+    cut = _CUTS[problem.dtype.name]
+    readable = ("nn", "nt", "tt") if problem.dtype.size == 4 else ("nt",)
+    require(cut.planes > 1 or problem.layout not in readable, "wgmma can read these as they are")
+    require(problem.batch * cut.planes <= MAX_DIMENSION, "the batch has too many planes")
+    if cut.name == "halves":
+        require(k >= LEAST_FLOAT32X3_TERMS, "so short a sum is more accurate in float32")
+    of_planes = _of_planes(problem)
+    pipeline = plan_pipeline(
+        of_planes, {**config, "resident": 1}, device, writes_c=True, promotes=cut.name == "halves"
+    )
+    if config["aligned"]:
+        require_aligned(*like_c(problem))
+
+    block_k = ROW_BYTES // of_planes.dtype.size
+    planes, steps, workspaces = [], [], {}
+    for name, lines in (("a", m), ("b", n)):
+        shape = (problem.batch * cut.planes, lines, cdiv(k, block_k) * block_k)
+        planes.append(Tensor(f"{name}_planes", shape, of_planes.dtype))
+        workspaces[planes[-1].name] = shape[0] * lines * cdiv(k, block_k) * ROW_BYTES
+        grid = (count_tiles(lines, k, CUT_LINES, block_k, problem.batch),)
+        arguments = (name, planes[-1].name, lines, k)
+        steps.append(Launch(f"cut_{name}", grid, (CUT_THREADS,), arguments, starts_early=True))
+
+    product, constants = plan_product(
+        pipeline, planes[0], planes[1], c_is_aligned=bool(config["aligned"])
+    )
+    constants |= {
+        "cut": cut.name,
+        "planes": cut.planes,
+        "source": cut.source,
+        "plane_word": "float" if of_planes.dtype.size == 4 else "unsigned char",
+        "source_a_k_major": is_k_major(problem)[0],
+        "source_b_k_major": is_k_major(problem)[1],
+        "cut_threads": CUT_THREADS,
+        "cut_lines": CUT_LINES,
+    }
+    if cut.name == "bytes":  # Only unsigned bytes add up to the whole number.
+        constants |= {"ptx_type": "u8", "element": "unsigned char"}
+    return Plan([*steps, product], constants, workspaces)
+
+
+def _of_planes(problem: Problem) -> Problem:
+    return replace(problem, dtype=DTYPES[_CUTS[problem.dtype.name].plane_dtype], layout="nt")
+
+
+def bound(problem: Problem, config: Config, device: Device) -> float:
+    planes = _CUTS[problem.dtype.name].planes
+    m, n, k = problem.shape
+    products = replace(_of_planes(problem), shape=(m, n, k * planes * (planes + 1) // 2))
+    return pipeline_bound(products, config, device) + 2
+
+
+TILING = {
+    "block_m": [16, 64, 128, 256],
+    "block_n": [32, 64, 128, 192, 256],
+    "consumers": [1, 2],
+    "stages": [4, 6, 8],
+    "cluster": [1, 2],
+    "group": [8, 16],
+}
+
+WGMMA_PLANES = Family(
+    name="wgmma_planes",
+    operation="matmul",
+    template=template_beside(__file__),
+    plan=plan,
+    space={**TILING, "aligned": [0, 1]},
+    starts=[
+        {**tiling, "aligned": aligned}
+        for aligned in (1, 0)
+        for tiling in configs(
+            TILING,
+            (128, 256, 2, 4, 2, 8),
+            (256, 128, 2, 4, 2, 8),
+            (128, 192, 2, 4, 2, 8),
+            (128, 64, 2, 8, 1, 8),
+            (64, 64, 1, 8, 1, 8),
+        )
+    ],
+    level=4,
+    least_us=bound,
+)

@@ -1,0 +1,45 @@
+"""Matrices with only a few rows or columns, where a square tile would be nearly empty."""
+
+from autotune.model.device import MAX_GRID, Device
+from autotune.model.family import Family
+from autotune.model.plan import Config, Plan, require
+from autotune.model.problem import Problem
+from autotune.model.symbolic import cdiv
+
+from ..tiling import configs, require_block, template_beside
+from .words import CHUNK_BYTES, plan_chunked
+
+MAX_STREAMS = 32
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    few, threads = config["few"], config["threads"]
+    require(few in ("rows", "cols"), "few is rows or cols")
+    streams, length = problem.shape if few == "rows" else problem.shape[::-1]
+    chunk = CHUNK_BYTES // problem.dtype.size if config["aligned"] else 1
+    chunks = threads * config["moves"]
+    require(streams <= min(MAX_STREAMS, chunks // 8), f"the matrix has too many {few}")
+    require(length % chunk == 0, "the long side must be a multiple of 16 bytes long")
+    require_block(threads, static_shared=chunks * 3 // 2 * chunk * problem.dtype.size)
+
+    groups = chunks // 8 // streams * 8
+    blocks = cdiv(length // chunk, groups) * problem.batch
+    require(blocks <= MAX_GRID[0], "the grid would have too many blocks")
+    return plan_chunked("transpose_narrow", problem, device, blocks, threads, groups, chunk=chunk)
+
+
+SHAPE = {"threads": [128, 256, 512], "moves": [1, 2, 3, 4, 8, 16], "aligned": [0, 1]}
+
+NARROW = Family(
+    name="narrow",
+    operation="transpose",
+    template=template_beside(__file__),
+    plan=plan,
+    space={**SHAPE, "few": ["rows", "cols"]},
+    starts=[
+        {**shape, "few": few}
+        for shape in configs(SHAPE, (256, 2, 1), (256, 3, 1), (256, 1, 1), (128, 4, 1), (256, 8, 0))
+        for few in ("rows", "cols")
+    ],
+    level=3,
+)

@@ -1,0 +1,50 @@
+"""16-byte accesses on both sides, for rows that are not a multiple of 16 bytes long."""
+
+from autotune.model.device import Device
+from autotune.model.family import Family
+from autotune.model.plan import Config, Plan, require
+from autotune.model.problem import Problem
+from autotune.model.symbolic import select
+
+from ..tiling import configs, count_tiles, require_block, template_beside
+from .words import CHUNK_BYTES, plan_chunked
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    rows, cols = problem.shape
+    down, across, threads = config["chunks_down"], config["chunks_across"], config["threads"]
+    chunk = CHUNK_BYTES // problem.dtype.size
+    height, width = down * chunk, across * chunk
+    require(down % 8 == 0 and width % 4 == 0, "a warp takes 8 chunks down by 4 columns across")
+    require(threads % 32 == 0, "a block has whole warps")
+    # The rows above the tile, the widest pitch, and the gaps.
+    tile_elements = (height + chunk) * (width + 3 * chunk)
+    require_block(threads, static_shared=tile_elements * problem.dtype.size)
+
+    overhang = select(rows % chunk == 0, 0, chunk - 1)
+    tiles = count_tiles(rows + overhang, cols, height, width, problem.batch)
+    arguments = (overhang, problem.batch * rows * cols)
+    return plan_chunked(
+        "transpose_realigned",
+        problem,
+        device,
+        tiles,
+        threads,
+        *arguments,
+        tile_elements=tile_elements,
+    )
+
+
+SPACE = {"chunks_down": [8, 16, 32], "chunks_across": [2, 4, 8, 16, 32], "threads": [128, 256, 512]}
+
+REALIGNED = Family(
+    name="realigned",
+    operation="transpose",
+    template=template_beside(__file__),
+    plan=plan,
+    space=SPACE,
+    starts=configs(
+        SPACE, (16, 16, 256), (16, 8, 256), (8, 16, 256), (32, 16, 256), (8, 2, 256), (8, 8, 256)
+    ),
+    level=2,
+)

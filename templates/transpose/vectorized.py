@@ -1,0 +1,40 @@
+"""16-byte accesses on both sides of a swizzled tile."""
+
+from autotune.model.device import Device
+from autotune.model.family import Family
+from autotune.model.plan import Config, Plan, require
+from autotune.model.problem import Problem
+
+from ..tiling import configs, count_tiles, require_block, require_powers_of_two, template_beside
+from .words import CHUNK_BYTES, plan_chunked
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    rows, cols = problem.shape
+    down, across, threads = config["chunks_down"], config["chunks_across"], config["threads"]
+    chunk = CHUNK_BYTES // problem.dtype.size
+    require_powers_of_two(down, across, threads)
+    require(min(down, across) >= 8, "a tile spans at least 8 chunks each way")
+    require(32 <= threads <= down * across * min(chunk, 4), "every thread needs a word to move")
+    require_block(threads, static_shared=down * chunk * across * CHUNK_BYTES)
+    for side in (rows, cols):
+        require(side % chunk == 0, "both sides must be a multiple of 16 bytes long")
+    tiles = count_tiles(rows, cols, down * chunk, across * chunk, problem.batch)
+    return plan_chunked("transpose_vectorized", problem, device, tiles, threads)
+
+
+SPACE = {
+    "chunks_down": [8, 16, 32, 64],
+    "chunks_across": [8, 16, 32, 64],
+    "threads": [64, 128, 256, 512],
+}
+
+VECTORIZED = Family(
+    name="vectorized",
+    operation="transpose",
+    template=template_beside(__file__),
+    plan=plan,
+    space=SPACE,
+    starts=configs(SPACE, (16, 16, 256), (8, 16, 256), (16, 8, 256), (32, 16, 512), (8, 8, 128)),
+    level=3,
+)

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 import pytest
 from helpers import Cli
 
-from autotune.backends.selection import has_driver
+from autotune.backends.selection import has_driver, open_runner
 from autotune.tuning.lab import Lab
 
 
@@ -43,3 +43,10 @@ def lab(device):
 @pytest.fixture
 def cli(tmp_path):
     return Cli(tmp_path / "test.db")
+
+
+@pytest.fixture(scope="module")
+def runner():
+    opened = open_runner("cuda:0")
+    yield opened
+    opened._context.pop()

@@ -5,8 +5,6 @@ import pytest
 from autotune.templates.matmul.cublaslt import WORKSPACE_BYTES
 from helpers import subject_and_problem
 
-from autotune.backends.selection import open_runner
-
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
@@ -28,7 +26,9 @@ def test_the_vendor_computes_the_same_product(runner, dtype, layout, batch, epil
         pytest.importorskip("cupy")
     operation, rng = subject.operation, np.random.default_rng(0)
     tensors = {tensor.name: tensor for tensor in operation.tensors(problem)}
-    inputs = {name: rng.choice([-1, 1], t.extents) for name, t in tensors.items() if t.is_read}
+    inputs = {
+        name: rng.choice(np.int8([-1, 1]), t.extents) for name, t in tensors.items() if t.is_read
+    }
     inputs |= {name: x for name, x in operation.inputs(problem, rng).items() if name in inputs}
     regions = {name: runner.allocate(WORKSPACE_BYTES) for name in (*tensors, "workspace")}
     for name, values in inputs.items():
@@ -39,13 +39,7 @@ def test_the_vendor_computes_the_same_product(runner, dtype, layout, batch, epil
 
     c = tensors["c"]
     got = np.frombuffer(runner.download(regions["c"].address, c.nbytes), c.dtype.numpy)
+    inputs = {name: x.astype(float) if c.dtype.is_float else x for name, x in inputs.items()}
     want = operation.reference(problem, **inputs)["c"].astype(c.dtype.numpy)
     slack = 0.01 if "gelu" in epilogue else 0
     np.testing.assert_allclose(got.astype(float), want.astype(float).ravel(), rtol=0, atol=slack)
-
-
-@pytest.fixture(scope="module")
-def runner():
-    opened = open_runner("cuda:0")
-    yield opened
-    opened._context.pop()

@@ -27,13 +27,6 @@ def test_portable_matmul_on_random_shapes(lab, name, dtype):
         )
 
 
-@pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
-def test_vector_loads_on_partial_tiles(lab, layout):
-    subject, problem = subject_and_problem("matmul", "132x68x44", layout=layout)
-    [family] = narrow(subject.families, ["register_tiled"], {"vector": [4]})
-    assert_sample_passes(lab, random.Random(layout), family, problem, 2)
-
-
 @pytest.mark.parametrize(
     ("shape", "dtype", "layout", "epilogue"),
     [
@@ -52,12 +45,16 @@ def test_few_rows(lab, shape, dtype, layout, epilogue):
     ("shape", "dtype", "batch", "epilogue", "aligned"),
     [("132x68x300", "float32", 1, "", 1), ("37x67x131", "int32", 2, "beta+bias", 0)],
 )
-def test_warp_tiled(lab, layout, shape, dtype, batch, epilogue, aligned):
+@pytest.mark.parametrize("name", ["warp_tiled", "register_tiled"])
+def test_thread_tiles_with_and_without_slices(
+    lab, name, layout, shape, dtype, batch, epilogue, aligned
+):
     subject, problem = subject_and_problem("matmul", shape, dtype, layout, batch, epilogue)
     roomy = replace(lab.device, sm_count=H100.sm_count)
-    for split_k in (0, 1):
-        values = {"aligned": [aligned], "split_k": [split_k]}
-        [space] = legal_spaces(narrow(subject.families, ["warp_tiled"], values), problem, roomy)
+    loads = {"aligned": [aligned]} if name == "warp_tiled" else {"vector": [4 if aligned else 1]}
+    for split_k in (0, 2):
+        values = {**loads, "split_k": [split_k]}
+        [space] = legal_spaces(narrow(subject.families, [name], values), problem, roomy)
         config = random.Random(f"{problem} {split_k}").choice(space.configs)
         assert_all_pass(lab, subject, problem, space.family, [config], roomy)
 
@@ -83,7 +80,7 @@ def test_realigned_transposes_at_every_offset(lab, dtype):
     for extra in range(16):
         shape = (rng.choice([0, 112, 256]) + extra + 1, rng.choice([0, 128]) + 5 * extra % 16 + 1)
         subject, problem = subject_and_problem("transpose", shape, dtype, batch=3)
-        config = {"chunks_down": 8, "chunks_across": 4, "threads": 128}
+        config = {"chunks_down": 8, "chunks_across": 4, "threads": 128 if dtype == "int8" else 64}
         assert_all_pass(lab, subject, problem, family, [config])
 
 

@@ -1,8 +1,10 @@
+import json
 import math
 import statistics
+from dataclasses import replace
 
 import pytest
-from helpers import subject_and_problem
+from helpers import family_of, subject_and_problem
 
 from autotune.model.device import H100
 from autotune.model.trial import config_key
@@ -47,8 +49,18 @@ def test_every_family_is_tried_early_and_known_configs_not_at_all():
     spaces = spaces_of("matmul", "64x64x64")
     search = Search(spaces, "tpe", 0)
     search.tell("linear", {"block": 256}, 1.0)
-    seen = explore(search, lambda *_: 1.0, 3)
-    assert [name for name, _, _ in seen] == ["register_tiled", "tiled", "naive"]
+    seen = explore(search, lambda *_: 1.0, 4)
+    assert [name for name, _, _ in seen] == ["warp_tiled", "register_tiled", "tiled", "naive"]
+
+
+def test_configs_that_cannot_win_come_last():
+    family = replace(family_of("transpose", "naive"), least_us=lambda _, c, __: c["block_x"])
+    _, problem = subject_and_problem("transpose", "64x64")
+    search = Search(legal_spaces([family], problem, H100), "tpe", 0)
+    seen = explore(search, lambda *_: 10.0, math.inf)
+    hopeless = [json.loads(config)["block_x"] >= 10 for _, config, _ in seen]
+    assert hopeless == sorted(hopeless)
+    assert 0 < sum(hopeless) < len(seen)
 
 
 def test_tpe_finds_faster_configs_than_chance():

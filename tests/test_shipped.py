@@ -9,7 +9,7 @@ import zipfile
 from dataclasses import replace
 
 import pytest
-from helpers import ROOT, built_in_variant, subject_and_problem
+from helpers import ROOT, built_in_variant, family_of, subject_and_problem
 
 import autotune
 from autotune.model.device import H100
@@ -69,3 +69,12 @@ print(autotune.tune("matmul", "9x8x7", trials=1, device="cpu")["status"][0])
     shipped = len(autotune.query())
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert printed.split() == [str(tmp_path / "site/autotune/templates"), str(shipped), "ok"]
+
+
+def test_no_shipped_winner_beats_its_familys_bound():
+    """Or the search would put such configs last."""
+    for record in autotune.query("matmul").to_dict("records"):
+        manner = (record[key] for key in ("shape", "dtype", "layout", "batch", "epilogue"))
+        _, problem = subject_and_problem("matmul", *manner)
+        bound = family_of("matmul", record["family"]).least_us(problem, record["config"], H100)
+        assert bound < record["time_us"], problem

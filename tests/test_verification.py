@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import handmade, measure, subject_and_problem
+from helpers import family_of, handmade, measure, subject_and_problem
 
 from autotune.backends.cpu.runner import CpuRunner
 from autotune.backends.launching import Program
@@ -116,15 +116,17 @@ def tools():
 
 
 @pytest.mark.parametrize(
-    ("op", "shape", "dtype", "layout", "old", "new"),
+    ("op", "shape", "dtype", "manner", "old", "new"),
     [
-        ("matmul", "300x70x33", "bfloat16", "nt", "first < k", "first < k - 1"),
-        ("matmul", "70x65x20", "int32", "tn", "row >= m ||", "row >= m - 1 ||"),
-        ("transpose", "300x70", "float32", "nn", "index < rows * cols", "index < rows * cols - 1"),
+        ("matmul", "300x70x33", "bfloat16", ["nt"], "first < k", "first < k - 1"),
+        ("matmul", "70x65x20", "int32", ["tn"], "row >= m ||", "row >= m - 1 ||"),
+        ("matmul", "3x5x7", "float64", ["nn", 300, "beta+gelu"], "item * n * k +", ""),
+        ("matmul", "9x8x7", "float8_e4m3", ["nt", 1, "alpha+bias"], "bias[col]", "bias[0]"),
+        ("transpose", "300x70", "float32", ["nn", 2], "* cols) output", "* cols - 1) output"),
     ],
 )
-def test_the_reference_kernel_is_held_to_numpy(tools, op, shape, dtype, layout, old, new):
-    subject, problem = subject_and_problem(op, shape, dtype, layout)
+def test_the_reference_kernel_is_held_to_numpy(tools, op, shape, dtype, manner, old, new):
+    subject, problem = subject_and_problem(op, shape, dtype, *manner)
     device = tools.runner.device
 
     def datasets_from(variant):
@@ -151,3 +153,67 @@ def test_test_data_is_standard_normal_and_rounded_as_numpy_rounds(tools, dtype):
     assert abs(exact.std() - 1) < 0.02
     # ml_dtypes rounds by way of float32, which is off by one place once in a while.
     assert np.count_nonzero(rounded != exact.astype(rounded.dtype)) <= 3 * (dtype == "bfloat16")
+
+
+def test_float8_on_the_cpu_has_numpys_values(tools):
+    tensor = Tensor("x", (100_000,), DTYPES["float8_e4m3"])
+    exact = Tensor("x", tensor.shape, DTYPES["float64"])
+    got, want = (tools.runner.allocate(exact.nbytes) for _ in range(2))
+    tools.fill(got.address, tensor, inspector.Pattern.NORMAL, seed=7)
+    tools.fill(want.address, exact, inspector.Pattern.NORMAL, seed=7)
+    rounded = tools.read(want.address, exact.dtype, exact.count).astype(tensor.dtype.numpy)
+    assert tools.read(got.address, tensor.dtype, tensor.count).tobytes() == rounded.tobytes()
+
+
+def run_edited(lab, dtype, shape, edit, layout="nt", batch=1, epilogue=""):
+    """The naive kernel, with one piece of its source replaced."""
+    subject, problem = subject_and_problem("matmul", shape, dtype, layout, batch, epilogue)
+    family = family_of("matmul", "naive")
+    variant = make_variant(family, problem, family.starts[0], lab.device)
+    assert edit[0] in variant.source
+    lab.begin(subject, problem, seed=0)
+    return measure(lab, replace(variant, source=variant.source.replace(*edit)))
+
+
+KEEPING = "__uint_as_float(__float_as_uint(x) & ~0u << {})"
+
+
+@pytest.mark.parametrize("k", [8, 4096])
+@pytest.mark.parametrize(("dropped", "status"), [(13, Status.OK), (16, Status.WRONG_RESULT)])
+def test_tf32_may_truncate_its_inputs_but_not_to_bfloat16(lab, k, dropped, status):
+    cut = f"const auto Sum = [](float x) {{ return {KEEPING.format(dropped)}; }};"
+    trial = run_edited(lab, "tf32", (48, 48, k), ("Sum sum = 0;", f"float sum = 0; {cut}"))
+    assert trial.status is status, trial.message
+
+
+@pytest.mark.parametrize(("run", "status"), [(128, Status.OK), (16384, Status.WRONG_RESULT)])
+def test_float8_must_move_its_sums_into_float32(lab, run, status):
+    """Tensor cores keep 14 bits of a sum, and cut the rest off after every 32 terms."""
+    flush = f"""Sum sum = 0, total = 0;
+        const auto more = [&](int i) {{
+          const float x = sum;
+          if (i % 32 == 0) sum = {KEEPING.format(10)};
+          if (i % {run} == 0) total += sum, sum = 0;
+          if (i == k) sum = total;
+          return i < k;
+        }};
+        for (int i = 0; more(i); ++i)"""
+    edit = ("Sum sum = 0;\n  for (int i = 0; i < k; ++i)", flush)
+    trial = run_edited(lab, "float8_e4m3", "24x24x16384", edit)
+    assert trial.status is status, trial.message
+
+
+@pytest.mark.parametrize(
+    ("dtype", "epilogue", "edit"),
+    [
+        ("float8_e4m3", "", ("*to.a_scale * *to.b_scale", "*to.a_scale")),
+        ("bfloat16", "bias", ("to.bias + col", "to.bias")),
+        ("float32", "beta", ("Sum(to.beta) *", "")),
+        ("float32", "gelu", ("x = gelu(x)", "x = x * (1 + erff(x * 0.70710678f)) / 2")),
+        ("bfloat16", "gelu", ("i < k;", "i < k - 1;")),
+        ("int8", "", ("b += corner.item * n * k;", "")),
+    ],
+)
+def test_each_part_of_a_batch_and_an_epilogue_is_checked(lab, dtype, epilogue, edit):
+    trial = run_edited(lab, dtype, "9x10x300", edit, batch=2, epilogue=epilogue)
+    assert trial.status is Status.WRONG_RESULT

@@ -182,23 +182,39 @@ def bench(
     layout: options.AnyLayout = None,
     batch: options.AnyBatch = None,
     epilogue: options.AnyEpilogue = None,
+    families: Annotated[
+        bool, Option("--families", help="Time every family's best for one shape.")
+    ] = False,
+    transfers: Annotated[
+        bool, Option("--transfers", help="Also time the round trip from the host, and NumPy.")
+    ] = False,
+    memory: Annotated[
+        str | None, Option(help="For --transfers: pinned (default) or managed.")
+    ] = None,
     gpu: options.Gpu = None,
     device: options.Device = "auto",
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
     """Verify the stored winners again, re-time them beside their peers, and write a CSV."""
-    from autotune.commands.bench import bench_winners, benchmark_csv, require_all_passed
+    from autotune.commands.bench import (
+        bench_winners,
+        benchmark_csv,
+        benchmark_records,
+        require_all_passed,
+    )
     from autotune.commands.lookup import Query, check_output, write_output
-    from autotune.store.tables import stack, to_json, to_records
+    from autotune.store.tables import to_json
 
     if output:
         check_output(output)
     asked = Query(operation, shape, dtype, layout, batch, epilogue, None, gpu, db)
+    kind = (memory or "pinned").lower() if transfers or memory else None
     with display.ProgressBar() as bar:
-        benched = list(bench_winners(asked, device, bar))
-    records = to_records(stack(entry.record for entry in benched))
-    display.show_records(display.console(stderr=as_json or not output), records)
+        benched = list(bench_winners(asked, device, bar, families=families, memory=kind))
+    records = benchmark_records(benched)
+    show = display.show_round_trips if "round_trip_us" in records else display.show_records
+    show(display.console(stderr=as_json or not output), records)
     if output:
         write_output(output, benchmark_csv(benched))
     if as_json or not output:

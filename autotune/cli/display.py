@@ -135,6 +135,22 @@ def show_records(out: Console, records: "pd.DataFrame") -> None:
         out.print(_table(headings, rows))
 
 
+def show_round_trips(out: Console, records: "pd.DataFrame") -> None:
+    rows = [
+        [
+            f"{r['op']} {format_shape(r['shape'])} {r['dtype']}"
+            + describe_manner(r["layout"], r["batch"], r["epilogue"]),
+            r["memory"],
+            *(_time(r[column]) for column in ("time_us", "round_trip_us", "numpy_us")),
+            f"{r['numpy_us'] / r['round_trip_us']:.2f}x",
+            f"{r['max_difference']:.2g}",
+        ]
+        for r in records.dropna(subset="round_trip_us").to_dict("records")
+    ]
+    headings = ["problem", "memory", "kernel", "round trip", "NumPy", "gain", "largest difference"]
+    out.print(_table(headings, rows))
+
+
 def show_findings(out: Console, rows: Iterable[Sequence[str]]) -> None:
     out.print(_table(["", "", "detail"], list(rows)))
 

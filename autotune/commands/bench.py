@@ -1,32 +1,28 @@
 """`bench`: verifies stored winners again and re-times them beside their peers."""
 
 import csv
-import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from autotune.catalog import Subject, built_in_operations, load_subject
+from autotune.backends.selection import resolve_device
+from autotune.commands.entries import Entry, ladder, stored_winners
 from autotune.commands.lookup import Query
 from autotune.commands.observer import Observer
 from autotune.commands.run import open_lab
-from autotune.errors import AutotuneError, NoResultError
-from autotune.model.device import Device
-from autotune.model.plan import IllegalConfigError, Plan
+from autotune.errors import AutotuneError, NoResultError, unknown
+from autotune.measuring.round_trip import MEMORIES
 from autotune.model.problem import Problem
-from autotune.model.trial import Finalist, Recipe, Status, Trial, Variant, format_config
-from autotune.rendering import TEMPLATES, make_variant
+from autotune.model.trial import Finalist, Status, Trial, format_config
 from autotune.store.database import Database, database_path
 from autotune.store.results import SHIPPED, Results, Selection
-from autotune.store.tables import in_order, to_csv
+from autotune.store.tables import stack, to_csv, to_records
 from autotune.tuning.finals import race
 from autotune.tuning.lab import FINALIST_RUNS, Lab
-from autotune.tuning.limits import check_size
 
 _SIZE_COLUMNS = ("m", "n", "k")
 COLUMNS = (
@@ -40,100 +36,82 @@ class Benched:
     row: Mapping[str, Any]
     """For the benchmark table. It has no times if the winner failed."""
     record: pd.DataFrame
+    transfers: Mapping[str, Any] = field(default_factory=dict)
+    """More columns for both, if the round trip was timed."""
 
 
-@dataclass(frozen=True)
-class _Entry:
-    subject: Subject
-    problem: Problem
-    variant: Variant
-    device: str
-    """Where it won."""
+def bench_winners(
+    query: Query, device: str, observer: Observer, *, families: bool, memory: str | None
+) -> Iterator[Benched]:
+    """Each new result is stored in place of the old one.
 
-
-def bench_winners(query: Query, device: str, observer: Observer) -> Iterator[Benched]:
-    """Each new result is stored in place of the old one."""
+    `families` adds the ladder below each winner, and a kind of `memory` the time with transfers.
+    """
+    if memory and memory not in MEMORIES:
+        raise unknown("memory", memory, MEMORIES)
+    if families and (memory or query.shape is None):
+        raise AutotuneError("--families takes an operation and a shape, and no --transfers")
+    if memory and resolve_device(device) == "cpu":
+        raise AutotuneError("--transfers needs a GPU: the CPU device transfers nothing")
     with open_lab(device, None, observer) as lab:
-        entries = _stored_winners(query, lab.device, observer)
-        binaries = [lab.compile(entry.variant, proven=True) for entry in entries]
+        entries = stored_winners(query, lab.device, observer)
+        for entry in entries:
+            lab.compile(entry.variant, proven=True)
         with Database(database_path(query.db), create=True) as database:
-            for entry, binary in zip(entries, binaries, strict=True):
+            for entry in entries:
                 observer.started(entry.problem)
-                yield _bench(entry, binary, lab, database)
+                for benched in _bench(entry, lab, database, families):
+                    if memory and benched.row["time_us"]:
+                        extra = asdict(lab.round_trip(entry.variant, memory))
+                        benched = replace(benched, transfers=extra)
+                    yield benched
 
 
-def _stored_winners(query: Query, device: Device, observer: Observer) -> list[_Entry]:
-    with Database(database_path(query.db), create=False) as database:
-        results = Results(database, with_shipped=query.db is None)
-        selection = query.selection(results)
-        winners = results.winners(replace(selection, device=selection.device or device.name))
-        if winners.empty:
-            raise query.no_match()
-        entries = []
-        for winner in in_order(winners).to_dict("records"):
-            try:
-                entries.append(_entry(winner, query.op or winner["op"], results, device))
-            except (AutotuneError, IllegalConfigError) as reason:
-                observer.notice(
-                    f"skipped {winner['op']} {winner['shape']} {winner['dtype']}: {reason}"
-                )
-        return entries
-
-
-def _entry(winner: Mapping[Any, Any], origin: str, results: Results, device: Device) -> _Entry:
-    """A family at hand generates its winner anew. Any other winner runs as it was stored."""
-    if winner["op"] not in built_in_operations() and origin.lower() == winner["op"].lower():
-        raise AutotuneError("give bench its family file, which has the reference")
-    subject = load_subject(origin)
-    problem = subject.operation.problem(
-        *(winner[column] for column in ("shape", "dtype", "layout", "batch", "epilogue"))
-    )
-    check_size(subject.operation, problem, device)
-    config, recipe = json.loads(winner["config"]), Recipe.from_json(winner["recipe"])
-    for family in subject.families:
-        same_file = Path(family.template).resolve() == TEMPLATES / recipe.template
-        if same_file and family.name == winner["family"] and family.space.keys() == config.keys():
-            variant = make_variant(family, problem, config, device)
-            return _Entry(subject, problem, variant, winner["device"])
-    source = results.source(winner["source_hash"], winner["recipe"])
-    if winner["stale"] or source is None:
-        raise AutotuneError(f"{winner['family']} has changed; run it again")
-    variant = Variant(winner["family"], config, recipe, source, Plan.from_json(winner["plan"]))
-    return _Entry(subject, problem, variant, winner["device"])
-
-
-def _bench(entry: _Entry, binary: Future[bytes], lab: Lab, database: Database) -> Benched:
-    problem, variant = entry.problem, entry.variant
+def _bench(entry: Entry, lab: Lab, database: Database, families: bool) -> Iterator[Benched]:
+    """From the slowest to the fastest."""
+    problem, variants = entry.problem, [entry.variant]
     problem_id = database.add_problem(lab.device, entry.subject, problem)
+    if families:
+        variants = ladder(entry, [trial for trial, _ in database.trials(problem_id)], lab.device)
     # Another card's winner has not beaten this one's finalists.
     known_finalists = database.latest_finalist() if entry.device == lab.device.name else 0
     lab.begin(entry.subject, problem, seed=0)
-    trials = [lab.measure(variant, binary, best_us=None, runs=FINALIST_RUNS)]
-    finalists = race(
-        lab,
-        [trial for trial in trials if trial.status is Status.OK],
-        trials.append,
-        tune_peers=True,
-    )
-    database.add_trial(problem_id, trials[-1])
+    binaries = [(variant, lab.compile(variant, proven=True)) for variant in variants]
+    trials = [lab.measure(*compiled, best_us=None, runs=FINALIST_RUNS) for compiled in binaries]
+    passed = [trial for trial in trials if trial.status is Status.OK]
+    finalists = race(lab, passed, trials.append, tune_peers=True)
+
+    latest = {trial.variant.identity: trial for trial in trials}
+    for trial in latest.values():
+        database.add_trial(problem_id, trial)
     database.add_finals(problem_id, finalists, known_finalists)
     floor_us = lab.device.floor_us(problem.dtype.name, *entry.subject.operation.work(problem))
+    timed = {finalist.trial.variant.identity: finalist for finalist in finalists}
     results = Results(database, with_shipped=False)
-    return Benched(
-        _row(problem, trials[-1], finalists[0] if finalists else None, floor_us),
-        results.trials_of(Selection.of(problem, lab.device), [variant]),
-    )
+    for key in sorted(latest, key=lambda key: -timed[key].time_us if key in timed else -math.inf):
+        yield Benched(
+            _row(problem, latest[key], timed.get(key), floor_us),
+            results.trials_of(Selection.of(problem, lab.device), [latest[key].variant]),
+        )
+
+
+def benchmark_records(benched: Sequence[Benched]) -> pd.DataFrame:
+    records = to_records(stack(entry.record for entry in benched))
+    return records.join(pd.DataFrame([entry.transfers for entry in benched]))
 
 
 def benchmark_csv(benched: Sequence[Benched]) -> str:
-    return to_csv(pd.DataFrame([entry.row for entry in benched], columns=list(COLUMNS)))
+    rows = pd.DataFrame([entry.row for entry in benched], columns=list(COLUMNS))
+    return to_csv(rows.join(pd.DataFrame([entry.transfers for entry in benched])))
 
 
 def require_all_passed(benched: Sequence[Benched]) -> None:
     if not benched:
         raise NoResultError("none of the stored winners can run here")
     if failed := sum(entry.row["time_us"] is None for entry in benched):
-        raise NoResultError(f"{failed} of {len(benched)} winners failed, and are winners no longer")
+        raise NoResultError(
+            f"{failed} of {len(benched)} kernels failed; none of those is a winner now"
+        )
 
 
 def _row(

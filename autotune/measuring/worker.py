@@ -15,6 +15,7 @@ from autotune.errors import AutotuneError
 from autotune.measuring.arena import ALIGNMENT, Arena
 from autotune.measuring.datasets import make_datasets
 from autotune.measuring.inspector import Inspector
+from autotune.measuring.round_trip import RoundTrip, time_round_trip
 from autotune.measuring.timer import Contender, Timer, Timing
 from autotune.measuring.verifier import Verifier
 from autotune.model.device import Device
@@ -90,6 +91,10 @@ class Worker:
         with self._blaming_variant():
             return self._bench.race(finalists, peers, tune_peers)
 
+    def round_trip(self, compiled: Compiled, memory: str) -> RoundTrip:
+        with self._blaming_variant():
+            return self._bench.round_trip(compiled, memory)
+
     def run_once(self, compiled: Compiled) -> None:
         """Verifies a single launch, for a sanitizer to watch."""
         with self._blaming_variant():
@@ -155,6 +160,14 @@ class _Bench:
         peer_us, name = min(zip(theirs, names, strict=False), default=(None, None))
         tuned_peer_us = min(theirs, default=None) if tune_peers else None
         return Race(timings[: len(ours)], name, peer_us, warnings, tuned_peer_us)
+
+    def round_trip(self, compiled: Compiled, memory: str) -> RoundTrip:
+        contender = self._contender(self._load(compiled))
+
+        def bind(tensors: Addresses) -> Action:
+            return contender.bind({**contender.addresses(0), **tensors})
+
+        return time_round_trip(self._runner, self._operation, self._problem, bind, memory)
 
     def run_once(self, compiled: Compiled) -> None:
         program = self._load(compiled)

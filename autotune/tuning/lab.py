@@ -13,6 +13,7 @@ from autotune.compiling.pool import CompilePool
 from autotune.errors import AutotuneError
 from autotune.measuring import inspector
 from autotune.measuring.arena import ALIGNMENT
+from autotune.measuring.round_trip import RoundTrip
 from autotune.measuring.worker import Assignment, Compiled, Measurement, Race, Worker
 from autotune.model.device import Device
 from autotune.model.family import Family
@@ -103,6 +104,15 @@ class Lab:
         timeout = self._generous_seconds * (len(finalists) + len(peers) + 10)
         race: Race = self._call("race", finalists, peers, tune_peers, timeout=timeout)
         return race
+
+    def round_trip(self, variant: Variant, memory: str) -> RoundTrip:
+        """Times a variant with its transfers, and NumPy, which may take minutes."""
+        compiled = Compiled(variant.plan, self.compile(variant, proven=True).result())
+        try:
+            trip: RoundTrip = self._call("round_trip", compiled, memory, timeout=_SETUP_SECONDS)
+        except VariantError as failure:
+            raise AutotuneError(f"cannot time the transfers: {failure}") from None
+        return trip
 
     def make_ready(self) -> None:
         """Makes sure that a live worker holds the problem."""

@@ -27,6 +27,19 @@ def least_us(
     return turns * k * max(2 * height * width / flops, loading) + (2 if split else 1)
 
 
+def load_factor(config: Config) -> float:
+    """Moving elements one by one takes instructions from the arithmetic."""
+    return 0.9 if config.get("aligned") == 0 or config.get("vector") == 1 else 1
+
+
+def thread_tile_bound(problem: Problem, config: Config, device: Device) -> float:
+    """Each word that a thread reads from shared memory costs about half a multiplication's time."""
+    words = 1 / config["thread_m"] + 1 / config["thread_n"]
+    tile, split = (config["block_m"], config["block_n"]), bool(config["split_k"])
+    flops = FMA_FLOPS / (1 + words / 2) * load_factor(config)
+    return least_us(problem, device, tile, flops, split=split)
+
+
 def textbook_bound(problem: Problem, config: Config, device: Device) -> float:
     """With a load for every multiplication, the load units set the pace."""
     m, n, k, batch = (evaluate(size, {}) for size in (*problem.shape, problem.batch))

@@ -1,9 +1,13 @@
 """The baseline for int32, which cuBLAS lacks: CuPy's own kernel."""
 
+from types import SimpleNamespace
+
 from autotune.model.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
 from autotune.model.problem import Problem
 
 from .operands import is_k_major, matrices
+
+_MISSING = "version 14 or later is not installed, and cuBLAS has no int32 matmul"
 
 
 def _prepare(problem: Problem) -> list[Enqueue]:
@@ -14,7 +18,9 @@ def _prepare(problem: Problem) -> list[Enqueue]:
     try:
         import cupy
     except ImportError:
-        raise PeerUnavailableError("it is not installed, and cuBLAS has no int32 matmul") from None
+        raise PeerUnavailableError(_MISSING) from None
+    if not hasattr(cupy.cuda.Stream, "from_external"):
+        raise PeerUnavailableError(_MISSING)
     a_k_major, b_k_major = is_k_major(problem)
 
     def enqueue(addresses: Addresses, stream: int) -> None:
@@ -29,7 +35,7 @@ def _prepare(problem: Problem) -> list[Enqueue]:
             for tensor in matrices(problem)
         )
         a, b = a if a_k_major else a.swapaxes(-1, -2), b.swapaxes(-1, -2) if b_k_major else b
-        with cupy.cuda.ExternalStream(stream):
+        with cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream))):
             cupy.matmul(a, b, out=c)
 
     return [enqueue]

@@ -6,7 +6,7 @@ from autotune.model.plan import Config, Plan, require
 from autotune.model.problem import Problem
 
 from ..tiling import configs, require_powers_of_two, template_beside
-from .bounds import least_us, tensor_flops
+from .bounds import least_us, load_factor, tensor_flops
 from .operands import PTX_TYPES, is_k_major, result_type, sum_bytes
 from .staged import plan_staged, stage_bytes
 
@@ -43,7 +43,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
 def bound(problem: Problem, config: Config, device: Device) -> float:
     tile = config["block_m"], config["block_n"]
     # On Hopper only wgmma reaches the tensor cores' full rate, and it has no float64.
-    flops = tensor_flops(problem) * (1 if problem.dtype.size == 8 else 0.7)
+    flops = tensor_flops(problem) * (1 if problem.dtype.size == 8 else 0.7) * load_factor(config)
     return least_us(problem, device, tile, flops, split=bool(config["split_k"]))
 
 
@@ -81,6 +81,7 @@ MMA = Family(
         (128, 16, 16, 32, 16, 2, 0, 1),
         (256, 16, 32, 64, 16, 2, 0, 1),
         (16, 128, 32, 16, 32, 4, 2, 1),
+        (16, 128, 16, 16, 32, 4, 2, 1),
         (64, 64, 64, 32, 32, 3, 2, 1),
         (64, 64, 32, 32, 32, 3, 2, 1),
         (128, 128, 16, 64, 32, 4, 1, 1),

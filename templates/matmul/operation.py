@@ -12,7 +12,7 @@ from autotune.model.symbolic import Size
 
 from .cublaslt import CUBLASLT
 from .cupy_peer import CUPY
-from .operands import COEFFICIENTS, is_k_major, result_type, tensors
+from .operands import COEFFICIENTS, is_k_major, is_scaled, result_type, tensors
 from .reference import REFERENCE
 from .tolerance import tolerance
 
@@ -23,16 +23,21 @@ def reference(
     a_k_major, b_k_major = is_k_major(problem)
     a, b = a if a_k_major else a.mT, b.mT if b_k_major else b
     if problem.dtype.is_float:
-        c = a @ b * others.get("a_scale", 1) * others.get("b_scale", 1)
+        c = a @ b
     else:  # Integer products wrap around, as the kernels' do; float64 would not be exact for them.
         c = np.einsum("...mk,...kn->...mn", a, b, dtype=result_type(problem).numpy)
+    if is_scaled(problem):
+        c = c * (others["a_scale"] * others["b_scale"])
     if "alpha" in problem.steps:
         c = c * COEFFICIENTS["alpha"]
-    c = c + COEFFICIENTS["beta"] * others.get("c", 0) + others.get("bias", 0)
+    if "beta" in problem.steps:
+        c = c + COEFFICIENTS["beta"] * others["c"]
+    if "bias" in problem.steps:
+        c = c + others["bias"]
     if "relu" in problem.steps:
         c = np.maximum(c, 0)
     if "gelu" in problem.steps:
-        c = c * (1 + np.tanh(np.sqrt(2 / np.pi) * (c + 0.044715 * c**3))) / 2
+        c = c * (1 + np.tanh((2 / np.pi) ** 0.5 * (c + 0.044715 * c**3))) / 2
     return {"c": c}
 
 

@@ -2,12 +2,13 @@
 
 from autotune.model.device import Device
 from autotune.model.family import Family
-from autotune.model.plan import Config, Launch, Plan, require
+from autotune.model.plan import Config, Plan, require
 from autotune.model.problem import Problem
 
-from ..tiling import configs, count_tiles, require_block, template_beside
-from .bounds import FMA_FLOPS, least_us
-from .operands import arguments, like_c, matrices, operand_constants, require_aligned, sum_bytes
+from ..tiling import configs, require_block, template_beside
+from .bounds import thread_tile_bound
+from .operands import like_c, matrices, require_aligned, sum_bytes
+from .slices import plan_tiles
 
 RUN = 4
 """A thread's rows and columns come in runs of this many; it is also the tiles' padding."""
@@ -15,7 +16,6 @@ REGISTER_FILE = 65536
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
-    m, n, _ = problem.shape
     block_m, block_n, block_k = config["block_m"], config["block_n"], config["block_k"]
     warp_m, thread_m, thread_n = config["warp_m"], config["thread_m"], config["thread_n"]
     vector, buffers = config["vector"], 2 if config["double_buffer"] else 1
@@ -43,18 +43,15 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     registers = values * sum_bytes(problem) // 4 + 16
     require(registers <= min(255, REGISTER_FILE // threads), "the tiles would spill registers")
 
-    derived = {
+    resident_blocks = min(8, REGISTER_FILE // (threads * registers))
+    require(config["split_k"] <= resident_blocks, "an SM cannot hold that many blocks")
+    constants = {
         "warp_n": warp_n,
         "threads": threads,
-        "resident_blocks": min(8, REGISTER_FILE // (threads * registers)),
+        "shared": 0,
+        "resident_blocks": resident_blocks,
     }
-    grid = (count_tiles(m, n, block_m, block_n, problem.batch),)
-    launch = Launch("matmul_register_tiled", grid, (threads,), arguments(problem))
-    return Plan([launch], {**operand_constants(problem), **derived})
-
-
-def bound(problem: Problem, config: Config, device: Device) -> float:
-    return least_us(problem, device, (config["block_m"], config["block_n"]), FMA_FLOPS)
+    return plan_tiles("matmul_register_tiled", problem, config, device, constants, vector)
 
 
 SPACE = {
@@ -66,6 +63,7 @@ SPACE = {
     "thread_n": [4, 8, 16],
     "vector": [1, 4],
     "double_buffer": [0, 1],
+    "split_k": [0, 2, 3, 4],
 }
 
 REGISTER_TILED = Family(
@@ -79,13 +77,19 @@ REGISTER_TILED = Family(
         for vector in (4, 1)
         for tiling in configs(
             SPACE,
-            (128, 128, 8, 64, 16, 8, 4, 1),
-            (128, 128, 8, 32, 8, 8, 4, 1),
-            (128, 256, 8, 64, 8, 16, 4, 1),
-            (64, 64, 16, 32, 8, 4, 4, 1),
-            (32, 32, 32, 16, 4, 4, 4, 1),
+            (128, 128, 8, 64, 16, 8, 4, 1, 0),
+            (128, 128, 16, 64, 16, 8, 4, 1, 0),
+            (128, 128, 8, 32, 8, 16, 4, 1, 0),
+            (128, 128, 16, 32, 8, 8, 4, 1, 0),
+            (128, 256, 8, 64, 8, 16, 4, 1, 0),
+            (64, 128, 16, 32, 8, 8, 4, 1, 0),
+            (64, 64, 16, 32, 8, 4, 4, 1, 0),
+            (32, 32, 32, 16, 4, 4, 4, 1, 0),
+            (128, 128, 8, 64, 16, 8, 4, 1, 2),
+            (64, 256, 8, 64, 8, 16, 4, 1, 2),
+            (64, 128, 16, 32, 8, 8, 4, 1, 3),
         )
     ],
     level=2,
-    least_us=bound,
+    least_us=thread_tile_bound,
 )

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from autotune.model.device import Device
-from autotune.model.plan import Launch, Scalar, require
+from autotune.model.plan import Argument, Config, Launch, Plan, Scalar, require
 from autotune.model.problem import Problem
 from autotune.model.symbolic import Size, cdiv, minimum, select
 
-from .operands import output, sum_bytes
+from ..tiling import count_tiles
+from .operands import operand_constants, output, sum_bytes
 
 ADD_THREADS = 256
 
@@ -46,3 +47,33 @@ def cut_k(
         {"partials": count * elements * sum_bytes(problem)},
         {"add_threads": ADD_THREADS, "add_run": run},
     )
+
+
+def plan_tiles(
+    entry: str,
+    problem: Problem,
+    config: Config,
+    device: Device,
+    constants: dict[str, Scalar],
+    run: int,
+) -> Plan:
+    """For a kernel with a block for each tile of C along x, and for each slice along y.
+
+    `constants` has its `threads`, and its bytes of dynamic `shared` memory. The config's `split_k`
+    is how many blocks for each SM the slices make up, or 0 for none.
+    """
+    m, n, k = problem.shape
+    tiles = count_tiles(m, n, config["block_m"], config["block_n"], problem.batch)
+    block, shared = (int(constants["threads"]),), int(constants["shared"])
+    constants = {**operand_constants(problem), **constants}
+
+    def launch(target: Argument, slices: Size, terms: Size) -> Launch:
+        arguments = ("a", "b", target, m, n, k, problem.batch, terms)
+        return Launch(entry, (tiles, slices), block, arguments, shared, device.generation >= 90)
+
+    if not config["split_k"]:
+        return Plan([launch(output(problem), 1, k)], constants)
+    room = config["split_k"] * device.sm_count
+    slices = cut_k(problem, device, tiles, room, config["block_k"], run)
+    steps = [launch("partials", slices.count, slices.terms), slices.add]
+    return Plan(steps, constants | slices.constants, slices.workspaces)

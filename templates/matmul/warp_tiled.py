@@ -6,7 +6,7 @@ from autotune.model.plan import Config, Plan, require
 from autotune.model.problem import Problem
 
 from ..tiling import configs, require_powers_of_two, template_beside
-from .bounds import FMA_FLOPS, least_us
+from .bounds import thread_tile_bound
 from .staged import plan_staged, stage_bytes
 
 
@@ -31,14 +31,6 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     return plan_staged("matmul_warp_tiled", problem, config, device, constants)
 
 
-def bound(problem: Problem, config: Config, device: Device) -> float:
-    tile = config["block_m"], config["block_n"]
-    # An SM reads up to 64 words of shared memory a cycle, and multiplies 128.
-    words = 1 / config["thread_m"] + 1 / config["thread_n"]
-    flops = FMA_FLOPS / max(1, 2 * words)
-    return least_us(problem, device, tile, flops, split=bool(config["split_k"]))
-
-
 SPACE = {
     "block_m": [8, 16, 32, 64, 128],
     "block_n": [16, 32, 64, 128, 256],
@@ -46,7 +38,7 @@ SPACE = {
     "thread_m": [1, 2, 4, 8],
     "thread_n": [2, 4, 8],
     "stages": [2, 3, 4],
-    "split_k": [0, 1, 2, 3],
+    "split_k": [0, 2, 3],
     "aligned": [0, 1],
 }
 
@@ -58,7 +50,6 @@ WARP_TILED = Family(
     space=SPACE,
     starts=configs(
         SPACE,
-        (128, 128, 16, 8, 8, 3, 0, 1),
         (64, 128, 16, 8, 8, 3, 0, 1),
         (64, 128, 32, 8, 4, 3, 0, 1),
         (64, 64, 16, 8, 4, 2, 0, 1),
@@ -66,14 +57,12 @@ WARP_TILED = Family(
         (16, 16, 64, 1, 2, 3, 0, 1),
         (128, 16, 16, 4, 4, 2, 0, 1),
         (64, 128, 16, 8, 8, 4, 2, 1),
-        (128, 128, 16, 8, 8, 4, 1, 1),
         (64, 64, 32, 8, 4, 3, 2, 1),
         (16, 128, 32, 4, 4, 4, 2, 1),
         (16, 256, 16, 8, 4, 4, 3, 1),
-        (128, 128, 16, 8, 8, 3, 0, 0),
         (64, 64, 32, 8, 4, 3, 0, 0),
         (64, 64, 16, 8, 4, 4, 3, 0),
     ),
     level=3,
-    least_us=bound,
+    least_us=thread_tile_bound,
 )

@@ -6,7 +6,7 @@ from autotune.model.plan import Config, Plan, require
 from autotune.model.problem import Problem
 from autotune.model.symbolic import select
 
-from ..tiling import configs, count_tiles, require_block, template_beside
+from ..tiling import configs, count_tiles, require_block, require_powers_of_two, template_beside
 from .words import CHUNK_BYTES, plan_chunked
 
 
@@ -15,8 +15,10 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     down, across, threads = config["chunks_down"], config["chunks_across"], config["threads"]
     chunk = CHUNK_BYTES // problem.dtype.size
     height, width = down * chunk, across * chunk
-    require(down % 8 == 0 and width % 4 == 0, "a warp takes 8 chunks down by 4 columns across")
-    require(threads % 32 == 0, "a block has whole warps")
+    require_powers_of_two(down, across, threads)
+    require(down >= 8, "a warp takes 8 chunks of a row of the output")
+    require(max(4, chunk) * down <= threads <= width * down, "threads must share columns evenly")
+    require(threads >= (across + 1) * chunk, "too few threads for a pass over the tile's rows")
     # The rows above the tile, the widest pitch, and the gaps.
     tile_elements = (height + chunk) * (width + 3 * chunk)
     require_block(threads, static_shared=tile_elements * problem.dtype.size)
@@ -44,7 +46,14 @@ REALIGNED = Family(
     plan=plan,
     space=SPACE,
     starts=configs(
-        SPACE, (16, 16, 256), (16, 8, 256), (8, 16, 256), (32, 16, 256), (8, 2, 256), (8, 8, 256)
+        SPACE,
+        (16, 16, 256),
+        (16, 8, 256),
+        (8, 16, 256),
+        (32, 16, 256),
+        (16, 4, 256),
+        (8, 8, 256),
+        (8, 4, 128),
     ),
     level=2,
 )

@@ -67,6 +67,21 @@ def _free_fenced(base: int, size: int) -> None:
     cu.cuMemAddressFree(base, size + 2 * FENCE_BYTES)
 
 
+def copy(target: int, source: int, nbytes: int, stream: int) -> None:
+    """Between any two kinds of memory."""
+    _checked(cu.cuMemcpyAsync(target, source, nbytes, stream))
+
+
+def prefetch(address: int, nbytes: int, stream: int, *, to_host: bool) -> None:
+    """Moves managed pages to the host, or to the current context's device."""
+    location, kind = cu.CUmemLocation(), "HOST" if to_host else "DEVICE"
+    location.type = getattr(cu.CUmemLocationType, f"CU_MEM_LOCATION_TYPE_{kind}")
+    location.id = int(_checked(cu.cuCtxGetDevice()))
+    # CUDA 13 gave this form the plain name.
+    function = getattr(cu, "cuMemPrefetchAsync_v2", cu.cuMemPrefetchAsync)
+    _checked(function(address, nbytes, location, 0, stream))
+
+
 class Module:
     """A second load of a cubin, since PyCUDA does not expose its functions' handles."""
 

@@ -56,11 +56,21 @@ def test_wgmma_builds_for_hopper(name, shape, dtype, layout, operands):
         assert ("multicast" in ptx) == (config["cluster"] > 1)
 
 
+@pytest.mark.parametrize(("dtype", "operands"), [("float32x3", "tf32.tf32"), ("int32", "u8.u8")])
+def test_planes_build_for_hopper(dtype, operands):
+    config = family_of("matmul", "wgmma_planes").starts[1]
+    variant = built_in_variant("matmul", "512x512x512", "wgmma_planes", config, dtype)
+    ptx = build(variant.source, "sm_90a")
+    assert operands in ptx
+    assert "satfinite.s32" not in ptx
+
+
 @pytest.mark.parametrize(
     ("arch", "dtype", "layout", "instruction"),
     [
         ("sm_80", "bfloat16", "nn", "m16n8k16"),
         ("sm_80", "tf32", "tn", "m16n8k8"),
+        ("sm_80", "float64", "nn", "m8n8k4"),
         ("sm_86", "int8", "nt", "m16n8k32"),
         ("sm_89", "float8_e4m3", "nt", "m16n8k32"),
         ("sm_120", "float16", "tt", "m16n8k16"),
@@ -68,7 +78,13 @@ def test_wgmma_builds_for_hopper(name, shape, dtype, layout, operands):
 )
 def test_mma_builds_for_other_gpus(arch, dtype, layout, instruction):
     smaller = replace(H100, arch=arch, shared_bytes=99 * 1024)
-    tiles = {"block_m": 128, "block_n": 64, "block_k": 32, "warp_m": 64, "warp_n": 32}
+    tiles = {
+        "block_m": 128,
+        "block_n": 64,
+        "block_k": 16 if "64" in dtype else 32,
+        "warp_m": 32,
+        "warp_n": 32,
+    }
     for split_k in (0, 1):
         config = {**tiles, "stages": 3, "split_k": split_k, "aligned": 1}
         variant = built_in_variant("matmul", "512x512x512", "mma", config, dtype, layout, smaller)
@@ -81,8 +97,9 @@ def test_mma_builds_for_other_gpus(arch, dtype, layout, instruction):
     ("op", "shape", "name"),
     [
         *(("matmul", "512x512x512", name) for name in ("naive", "linear", "tiled")),
-        ("matmul", "512x512x512", "register_tiled"),
-        *(("transpose", "512x512", name) for name in ("naive", "tiled")),
+        *(("matmul", "1x512x512", name) for name in ("register_tiled", "warp_tiled", "few_rows")),
+        *(("transpose", "512x512", name) for name in ("naive", "tiled", "vectorized", "realigned")),
+        ("transpose", "3x512", "narrow"),
     ],
 )
 def test_portable_families_build_for_ampere(op, shape, name):

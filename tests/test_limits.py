@@ -1,10 +1,11 @@
 """Built-in kernels at the edges of what a GPU can index."""
 
 import pytest
-from helpers import measure, subject_and_problem
+from helpers import assert_all_pass, family_of, measure, subject_and_problem
 
 from autotune.model.trial import Status
 from autotune.rendering import make_variant
+from autotune.search import Search
 from autotune.space import legal_spaces
 from autotune.tuning.sanitizers import run_sanitizers
 
@@ -40,11 +41,33 @@ def test_ones_primes_and_grids_past_65535(lab, op, shape, dtype):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda:0"], indirect=True)
-@pytest.mark.parametrize("shape", ["16x264x520", "131x67x257"])
-def test_each_family_is_clean_under_compute_sanitizer(lab, shape):
-    for variant in assert_each_family_passes(lab, "matmul", shape, "bfloat16"):
-        if "mma" in variant.family:
-            assert run_sanitizers(lab, variant) == []
+@pytest.mark.parametrize(
+    ("name", "problem"),
+    [
+        ("few_rows", ("matmul", "3x264x520", "bfloat16")),
+        ("register_tiled", ("matmul", "131x67x257", "float32")),
+        ("warp_tiled", ("matmul", "132x68x260", "float32")),
+        ("mma", ("matmul", "24x264x520", "bfloat16", "nn", 2, "bias")),
+        ("mma", ("matmul", "131x67x257", "float64")),
+        ("wgmma", ("matmul", "72x264x520", "bfloat16", "nn", 2, "beta+bias")),
+        ("wgmma", ("matmul", "72x264x520", "tf32")),
+        ("wgmma_split_k", ("matmul", "24x264x528", "float8_e4m3", "nt")),
+        ("wgmma_repacked", ("matmul", "131x67x257", "int8", "nt")),
+        ("wgmma_planes", ("matmul", "131x67x521", "float32x3")),
+        ("wgmma_planes", ("matmul", "131x68x257", "int32")),
+        ("vectorized", ("transpose", "144x272", "int8")),
+        ("realigned", ("transpose", "131x257", "int8")),
+        ("narrow", ("transpose", "1008x3", "bfloat16")),
+    ],
+)
+def test_each_family_is_clean_under_compute_sanitizer(lab, name, problem):
+    if lab.device.arch != "sm_90" and name.startswith("wgmma"):
+        pytest.skip("needs a Hopper GPU")
+    subject, problem = subject_and_problem(*problem)
+    spaces = legal_spaces([family_of(problem.op, name)], problem, lab.device)
+    family, config = Search(spaces, "tpe", seed=0).ask()
+    assert_all_pass(lab, subject, problem, family, [config])
+    assert run_sanitizers(lab, make_variant(family, problem, config, lab.device)) == []
 
 
 @pytest.mark.gpu
@@ -62,6 +85,9 @@ def test_past_two_to_the_31_elements(lab):
         "46341x9x46343",
     ):
         assert_each_family_passes(lab, "matmul", shape, "bfloat16")
+    assert_each_family_passes(lab, "matmul", "46344x8x46344", "int32")
+    for shape in ("65552x65552", "1431655776x3"):
+        assert_each_family_passes(lab, "transpose", shape, "int8")
 
 
 def test_a_problem_beyond_the_devices_memory_is_refused(cli, device):

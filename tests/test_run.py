@@ -36,10 +36,40 @@ def test_run_query_export_and_bench(cli, device, tmp_path):
     header, row = csv.reader((tmp_path / "bench.csv").read_text().splitlines())
     assert ",".join(header) == (
         "op,group,m,n,k,dtype,layout,family,config,time_us,peer,peer_us,speedup,floor_us"
-        ",tuned_peer_us"
+        ",tuned_peer_us,batch,epilogue"
     )
     assert row[:8] == ["matmul", "", "21", "14", "28", "float32", "nn", "tiled"]
     assert float(row[9]) == pytest.approx(cli.json("query")[0]["time_us"], rel=1e-4)
+
+
+def test_a_batch_and_an_epilogue_make_a_problem_of_their_own(cli, device):
+    run = ("run", "matmul", "5x6x7", "--family", "naive", "--trials", 1, "--device", device)
+    cli(*run)
+    assert "float32 batch 3 bias+relu" in cli(*run, "--batch", 3, "--epilogue", "ReLU, bias").stdout
+
+    def found(*options):
+        return [(r["batch"], r["epilogue"]) for r in cli.json("query", *options)]
+
+    assert found() == [(1, ""), (3, "bias+relu")]
+    assert found("--epilogue", "relu_bias") == found("--batch", 3) == [(3, "bias+relu")]
+    assert found("--epilogue", "none") == [(1, "")]
+    [benched] = cli.json("bench", "--batch", 3, "--device", device)
+    assert (benched["status"], benched["epilogue"]) == ("ok", "bias+relu")
+
+
+def test_a_kernel_file_can_take_the_batch_and_the_coefficients(cli, device, tmp_path):
+    (tmp_path / "gemm.cu").write_text("""
+        __global__ void gemm(int m, int n, int k, float alpha, const float* a, const float* b,
+                             float beta, float* c) {
+          const int item = blockIdx.y, row = item * m + blockIdx.x, col = threadIdx.x;
+          float sum = 0;
+          for (int i = 0; i < k; ++i) sum += a[row * k + i] * b[(item * k + i) * n + col];
+          c[row * n + col] = alpha * sum + beta * c[row * n + col];
+        }""")
+    kernel = ("--kernel", "gemm.cu", "--args", "m,n,k,alpha,a,b,beta,c", "--block", "n")
+    problem = ("matmul", "5x6x7", "--dtype", "tf32", "--batch", 2, "--epilogue", "alpha+beta")
+    [winner] = cli.json("run", *problem, *kernel, "--grid", "m,batch", "--device", device)
+    assert winner["status"] == "ok"
 
 
 def test_running_again_resumes(cli):

@@ -36,7 +36,7 @@ def test_buffers_rotate_over_three_times_l2(shape, sets):
 def test_the_floor_is_the_slower_of_arithmetic_and_memory_plus_a_launch():
     assert H100.floor_us("float32", 60_000_000, 0) == pytest.approx(2.8)
     assert H100.floor_us("float32", 60_000_000, 30_200_000) == pytest.approx(11.8)
-    assert H100.floor_us("int32", 1, 1) is None
+    assert H100.floor_us("int64", 1, 1) is None
 
 
 def test_a_wide_spread_becomes_a_warning():

@@ -117,10 +117,11 @@ def require_all_passed(benched: Sequence[Benched]) -> None:
 def _row(
     problem: Problem, trial: Trial, finalist: Finalist | None, floor_us: float | None
 ) -> dict[str, Any]:
+    is_plain = not (problem.is_batched or problem.epilogue)
     row = dict.fromkeys(COLUMNS) | dict(zip(_SIZE_COLUMNS, map(str, problem.shape), strict=False))
     row |= {
         "op": problem.op,
-        "group": _suite_groups().get((problem.op, *map(str, problem.shape))),
+        "group": _suite_groups().get((problem.op, *map(str, problem.shape))) if is_plain else None,
         "dtype": problem.dtype.name,
         "layout": problem.layout,
         "batch": problem.batch,

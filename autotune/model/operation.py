@@ -122,7 +122,9 @@ class Operation:
             raise unknown(f"{self.name} layout", layout, self.layouts)
         if check_batch(batch) > 1 and not self.takes_batches:
             raise AutotuneError(f"{self.name} takes no batch")
-        return Problem(self.name, sizes, element, layout, int(batch), self._epilogue(epilogue))
+        problem = Problem(self.name, sizes, element, layout, int(batch), self._epilogue(epilogue))
+        self.tolerance(problem)  # It refuses what cannot be verified.
+        return problem
 
     def _epilogue(self, text: str) -> str:
         asked = split_epilogue(text)

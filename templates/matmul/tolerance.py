@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from autotune.errors import AutotuneError
 from autotune.model.dtypes import DTYPES
 from autotune.model.problem import Problem
 from autotune.model.symbolic import evaluate
@@ -13,6 +14,8 @@ from .operands import COEFFICIENTS, result_type
 
 def tolerance(problem: Problem) -> Tolerance:
     if not problem.dtype.is_float:
+        if "gelu" in problem.steps:
+            raise AutotuneError(f"gelu needs a floating-point dtype, not {problem.dtype.name}")
         return Tolerance()
     allowed = _of_product(problem)
     if not problem.epilogue:

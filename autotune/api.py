@@ -17,7 +17,7 @@ def tune(
     dtype: str = "float32",
     layout: str = "nn",
     batch: int = 1,
-    epilogue: str = "",
+    epilogue: str | Sequence[str] | None = None,
     family: str | Sequence[str] = (),
     params: Mapping[str, int | float | str | Iterable[int | float | str]] | None = None,
     trials: int | None = None,
@@ -55,7 +55,9 @@ def tune(
     families = [family] if isinstance(family, str) else family
     settings = Settings(trials, seconds, timeout, sampler or SAMPLERS[0], seed, retry, sanitize)
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs)
-    request = Request(os.fspath(op), shapes, dtype, layout, batch, epilogue, families, values, file)
+    request = Request(
+        os.fspath(op), shapes, dtype, layout, batch, epilogue or "", families, values, file
+    )
     subject, problems = request.resolve(Observer(), device)
     outcomes = list(tune_problems(subject, problems, settings, device, db, Observer()))
     require_winners(outcomes)
@@ -69,7 +71,7 @@ def query(
     dtype: str | None = None,
     layout: str | None = None,
     batch: int | None = None,
-    epilogue: str | None = None,
+    epilogue: str | Sequence[str] | None = None,
     family: str | None = None,
     gpu: str | None = None,
     all: bool = False,
@@ -90,7 +92,7 @@ def export(
     dtype: str | None = None,
     layout: str | None = None,
     batch: int | None = None,
-    epilogue: str | None = None,
+    epilogue: str | Sequence[str] | None = None,
     family: str | None = None,
     gpu: str | None = None,
     all: bool = False,

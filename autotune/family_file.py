@@ -6,6 +6,7 @@ to stderr, where it cannot spoil `--json`.
 
 import contextlib
 import inspect
+import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -64,11 +65,14 @@ class FamilyFile:
             _expect(all(isinstance(s, Mapping) for s in family.starts), "starts is a list of dicts")
             space = {name: _listed(name, values) for name, values in family.space.items()}
             template = self._path.parent / family.template
-        wrapped = {
-            "plan": self._wrap(plan),
-            "least_us": family.least_us and self._wrap(family.least_us),
-        }
-        return replace(family, template=template, space=space, **wrapped)
+
+        def least_us(problem: Problem, config: Config, device: Device) -> float:
+            bound = family.least_us(problem, config, device) if family.least_us else 0.0
+            _expect(math.isfinite(bound), "least_us() must return a finite number")
+            return bound
+
+        functions = {"plan": self._wrap(plan), "least_us": self._wrap(least_us)}
+        return replace(family, template=template, space=space, **functions)
 
     def adopt_operation(self, operation: Operation) -> Operation:
         def tensors(problem: Problem) -> list[Tensor]:

@@ -39,6 +39,7 @@ from autotune.errors import AutotuneError
         ),
         ("run matmul 8x8x8 --family wgmma --dtype bf16 --device cpu", "needs a Hopper GPU"),
         ("query matmull", "did you mean 'matmul'?"),
+        ("query --epilogue rleu", "did you mean 'relu'?"),
         ("export --format yaml", "known: json, csv"),
     ],
 )

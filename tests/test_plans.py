@@ -75,7 +75,9 @@ def test_every_start_is_in_the_space_and_legal_somewhere(op, name):
 def test_vector_loads_guard_the_pointers_alignment():
     _, problem = subject_and_problem("matmul", "256x256x256")
     family = family_of("matmul", "register_tiled")
-    guards = make_plan(family, problem, family.starts[0], H100).guards
+    plan = make_plan(family, problem, family.starts[0], H100)
+    assert (plan.alignment("b", most=256), plan.alignment("other", most=256)) == (16, 1)
+    guards = plan.guards
     aligned = {"a_address": 256, "b_address": 512, "c_address": 1040}
     assert all(evaluate(guard.condition, aligned) for guard in guards)
     assert not all(evaluate(guard.condition, aligned | {"b_address": 516}) for guard in guards)

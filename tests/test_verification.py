@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import family_of, handmade, measure, subject_and_problem
+from helpers import built_in_variant, family_of, handmade, measure, subject_and_problem
 
 from autotune.backends.cpu.runner import CpuRunner
 from autotune.backends.launching import Program
@@ -122,7 +122,7 @@ def tools():
         ("matmul", "70x65x20", "int32", ["tn"], "row >= m ||", "row >= m - 1 ||"),
         ("matmul", "3x5x7", "float64", ["nn", 300, "beta+gelu"], "item * n * k +", ""),
         ("matmul", "9x8x7", "float8_e4m3", ["nt", 1, "alpha+bias"], "bias[col]", "bias[0]"),
-        ("transpose", "300x70", "float32", ["nn", 2], "* cols) output", "* cols - 1) output"),
+        ("transpose", "300x70", "float32", ["nn", 2], "index < batch", "index + 1 < batch"),
     ],
 )
 def test_the_reference_kernel_is_held_to_numpy(tools, op, shape, dtype, manner, old, new):
@@ -208,7 +208,8 @@ def test_float8_must_move_its_sums_into_float32(lab, run, status):
     [
         ("float8_e4m3", "", ("*to.a_scale * *to.b_scale", "*to.a_scale")),
         ("bfloat16", "bias", ("to.bias + col", "to.bias")),
-        ("float32", "beta", ("Sum(to.beta) *", "")),
+        ("float32", "alpha", ("Sum(to.alpha)", "int(to.alpha)")),
+        ("int32", "alpha+beta", ("Sum(to.beta)", "Sum(1 - to.alpha)")),
         ("float32", "gelu", ("x = gelu(x)", "x = x * (1 + erff(x * 0.70710678f)) / 2")),
         ("bfloat16", "gelu", ("i < k;", "i < k - 1;")),
         ("int8", "", ("b += corner.item * n * k;", "")),
@@ -217,3 +218,20 @@ def test_float8_must_move_its_sums_into_float32(lab, run, status):
 def test_each_part_of_a_batch_and_an_epilogue_is_checked(lab, dtype, epilogue, edit):
     trial = run_edited(lab, dtype, "9x10x300", edit, batch=2, epilogue=epilogue)
     assert trial.status is Status.WRONG_RESULT
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize("wrong", ["row == 0", "row == 1", "row == 2", "row == 3"])
+def test_relu_hides_no_element(lab, dtype, wrong):
+    edit = ("i < k;", f"i < k - ({wrong} && col == row);")
+    trial = run_edited(lab, dtype, "4x4x9", edit, epilogue="bias+relu")
+    assert trial.status is Status.WRONG_RESULT
+
+
+def test_c_is_not_read_if_beta_is_zero(lab):
+    variant = built_in_variant("matmul", "5x6x7", "linear", {"block": 64}, epilogue="beta")
+    [launch] = variant.plan.steps
+    launch = replace(launch, args=("a", "b", ("c", 0.0), *launch.args[3:]))
+    lab.begin(*subject_and_problem("matmul", "5x6x7"), seed=0)  # Here C starts out as NaN.
+    trial = measure(lab, replace(variant, plan=replace(variant.plan, steps=[launch])))
+    assert trial.status is Status.OK, trial.message

@@ -20,7 +20,10 @@ Layout = Annotated[
 ]
 Batch = Annotated[int, Option(help="How many such problems one call solves.")]
 Epilogue = Annotated[
-    str, Option(help="Steps to fuse, as bias+relu: alpha, beta, bias, relu, gelu.")
+    str,
+    Option(
+        help="Steps to fuse, as bias+relu. They run in the order alpha, beta, bias, relu or gelu."
+    ),
 ]
 Families = Annotated[list[str] | None, Option("--family", help="Only these families. Repeatable.")]
 Values = Annotated[

@@ -38,6 +38,8 @@ class Benched:
     record: pd.DataFrame
     transfers: Mapping[str, Any] = field(default_factory=dict)
     """More columns for both, if the round trip was timed."""
+    refusal: str = ""
+    """Why it could not be."""
 
 
 def bench_winners(
@@ -61,10 +63,19 @@ def bench_winners(
             for entry in entries:
                 observer.started(entry.problem)
                 for benched in _bench(entry, lab, database, families):
-                    if memory and benched.row["time_us"]:
-                        extra = asdict(lab.round_trip(entry.variant, memory))
-                        benched = replace(benched, transfers=extra)
-                    yield benched
+                    passed = benched.row["time_us"] is not None
+                    yield (
+                        _with_transfers(benched, entry, lab, memory)
+                        if memory and passed
+                        else benched
+                    )
+
+
+def _with_transfers(benched: Benched, entry: Entry, lab: Lab, memory: str) -> Benched:
+    try:
+        return replace(benched, transfers=asdict(lab.round_trip(entry.variant, memory)))
+    except AutotuneError as reason:
+        return replace(benched, refusal=str(reason))
 
 
 def _bench(entry: Entry, lab: Lab, database: Database, families: bool) -> Iterator[Benched]:
@@ -112,6 +123,8 @@ def require_all_passed(benched: Sequence[Benched]) -> None:
         raise NoResultError(
             f"{failed} of {len(benched)} kernels failed; none of those is a winner now"
         )
+    if refusals := [entry.refusal for entry in benched if entry.refusal]:
+        raise AutotuneError("; ".join(refusals))
 
 
 def _row(

@@ -29,7 +29,7 @@ class Query:
     dtype: str | None = None
     layout: str | None = None
     batch: int | None = None
-    epilogue: str | None = None
+    epilogue: str | Sequence[str] | None = None
     family: str | None = None
     gpu: str | None = None
     db: str | os.PathLike[str] | None = None
@@ -66,11 +66,17 @@ def _match(kind: str, text: str | None, names: set[str]) -> str | None:
     raise unknown(kind, text, sorted(names))
 
 
-def _match_epilogue(text: str | None, names: set[str]) -> str | None:
+def _match_epilogue(text: str | Sequence[str] | None, names: set[str]) -> str | None:
     """Its steps may be given in any order."""
     if text is None:
         return None
     steps = set(split_epilogue(text))
+    built_in = (
+        s for op in built_in_operations().values() for ways in op.epilogue_steps for s in ways
+    )
+    known = {*built_in, *split_epilogue(sorted(names))}
+    for step in steps - known:
+        raise unknown("epilogue step", step, sorted(known))
     return next((name for name in names if set(split_epilogue(name)) == steps), "+".join(steps))
 
 

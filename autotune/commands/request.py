@@ -27,7 +27,7 @@ class Request:
     dtype: str
     layout: str
     batch: int
-    epilogue: str
+    epilogue: str | Sequence[str]
     families: Sequence[str]
     values: Mapping[str, Iterable[Scalar]]
     kernel: KernelOptions

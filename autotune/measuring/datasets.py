@@ -1,5 +1,6 @@
 """Test inputs and the outputs that they must give, kept on the device for a whole problem."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -46,8 +47,13 @@ def in_reference_precision(tensor: Tensor, pattern: Pattern) -> Tensor:
     return replace(tensor, dtype=DTYPES["float64"]) if widened else tensor
 
 
+def negations(tolerance: Tolerance) -> list[Sequence[str]]:
+    """For each dataset of a pattern, the inputs that are negated in it."""
+    return [(), tolerance.mirrored] if tolerance.mirrored else [()]
+
+
 def dataset_bytes(operation: Operation, problem: Problem) -> int:
-    return sum(
+    return len(negations(operation.tolerance(problem))) * sum(
         tensor.is_read * tensor.nbytes
         + tensor.is_written * in_reference_precision(tensor, pattern).nbytes
         for pattern in patterns(operation.tolerance(problem))
@@ -63,10 +69,11 @@ def make_datasets(
     seed: int,
 ) -> list[Dataset]:
     """Expected outputs come from the reference kernel if there is one, and else from NumPy."""
-    random, tensors = np.random.default_rng(seed), operation.tensors(problem)
+    tensors, tolerance = operation.tensors(problem), operation.tolerance(problem)
     allocate = inspector.runner.allocate
     datasets = []
-    for pattern in patterns(operation.tolerance(problem)):
+    for pattern, negated in itertools.product(patterns(tolerance), negations(tolerance)):
+        random = np.random.default_rng([seed, pattern])
         inputs = [tensor for tensor in tensors if tensor.is_read]
         outputs = [in_reference_precision(t, pattern) for t in tensors if t.is_written]
         dataset = Dataset(
@@ -80,7 +87,8 @@ def make_datasets(
             if tensor.name in given:
                 inspector.runner.upload(address, _as_tensor(given, tensor, "inputs").tobytes())
             else:
-                inspector.fill(address, tensor, pattern, int(random.integers(2**63)))
+                own_seed = int(random.integers(2**63))
+                inspector.fill(address, tensor, pattern, own_seed, negated=tensor.name in negated)
         reference = _Reference(inspector, operation, problem, dataset, inputs, outputs)
         if reference_kernel is None:
             reference.compute_with_numpy()

@@ -102,14 +102,14 @@ struct Tally {
   }
 };
 
-__global__ void fill(void* data, Index count, Format format, Pattern pattern, Index seed) {
+__global__ void fill(void* data, Index count, Format format, Pattern pattern, Index seed, int sign) {
   FOR_EACH(i, count) {
     if (pattern == BITS || !format.precision)
-      store_bits(data, i, format.bytes, random_word(seed, i));
+      store_bits(data, i, format.bytes, sign * random_word(seed, i));
     else if (pattern == SIGNS)
-      store_real(data, i, format, random_word(seed, i) >> 63 ? 1.0 : -1.0);
+      store_real(data, i, format, random_word(seed, i) >> 63 ? sign : -sign);
     else
-      store_real(data, i, format, random_normal(seed, i));
+      store_real(data, i, format, sign * random_normal(seed, i));
   }
 }
 

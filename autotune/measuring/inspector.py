@@ -48,10 +48,21 @@ class Inspector:
         self._kernels = runner.load(binary, ENTRIES)
         self._report = runner.allocate(_REPORT.size)
 
-    def fill(self, address: int, tensor: Tensor, pattern: Pattern, seed: int) -> None:
+    def fill(
+        self, address: int, tensor: Tensor, pattern: Pattern, seed: int, *, negated: bool = False
+    ) -> None:
         """Integers are always filled with random bits."""
         count = tensor.count
-        self._launch("fill", count, address, count, _format(tensor.dtype), pattern, seed)
+        self._launch(
+            "fill",
+            count,
+            address,
+            count,
+            _format(tensor.dtype),
+            pattern,
+            seed,
+            -1 if negated else 1,
+        )
 
     def compare(
         self, got: int, want: int, tensor: Tensor, comparison: Comparison, tolerance: Tolerance

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from autotune.backends.launching import Program
-from autotune.measuring.arena import Buffer
+from autotune.measuring.arena import ALIGNMENT, Buffer
 from autotune.measuring.datasets import Dataset, in_reference_precision
 from autotune.measuring.inspector import Comparison, Inspector, Pattern, Report
 from autotune.model.operation import Addresses, Tensor
@@ -49,14 +49,16 @@ class Verifier:
         band, which tells more than a fault and spares the worker.
         """
         sizes = {name: buffer.nbytes for name, buffer in buffers.items()}
+        ends = {
+            name: buffer.flush_with_end(max(alignment, program.plan.alignment(name, ALIGNMENT)))
+            for name, buffer in buffers.items()
+        }
+        starts = {name: buffer.flush_with_start() for name, buffer in buffers.items()}
         worst_error, times = 0.0, []
         for run in range(runs):
-            addresses = {
-                name: buffer.flush_with_end(alignment) if run % 2 else buffer.flush_with_start()
-                for name, buffer in buffers.items()
-            }
-            # Every other pair swaps its datasets, so that each one meets both placements.
-            dataset = self.datasets[(run + run // 2) % len(self.datasets)]
+            addresses = ends if run % 2 else starts
+            # Each round through the datasets starts one later, so that each meets both placements.
+            dataset = self.datasets[(run + run // len(self.datasets)) % len(self.datasets)]
             action = program.bind(addresses, sizes)
             for name, buffer in buffers.items():
                 for band, nbytes in buffer.guard_bands(addresses[name]):

@@ -106,7 +106,7 @@ class Worker:
             with self._runner.translating_faults():
                 yield
         except MemoryError as error:
-            raise VariantError(Status.LAUNCH_ERROR, f"no room for a workspace: {error}") from None
+            raise VariantError(Status.LAUNCH_ERROR, f"no room for its buffers: {error}") from None
 
 
 class _Bench:
@@ -128,6 +128,7 @@ class _Bench:
     ) -> Measurement:
         program = self._load(compiled)
         contender = self._contender(program)
+        runs = max(runs, len(self._verifier.datasets))
         error, time_us = self._verifier.verify(program, contender.buffers, runs, alignment)
         hopeless_us = _HOPELESS_FACTOR * (best_us or math.inf)
         time_us = self._timer.time_alone(contender, time_us, hopeless_us)

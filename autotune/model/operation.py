@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from numpy.random import Generator
@@ -99,8 +99,8 @@ class Operation:
     """Whether `tensors` and `flops` heed `problem.batch`."""
     epilogue_steps: Sequence[Sequence[str]] = ()
     """What may be fused, in the order that it is applied; each entry lists alternatives."""
-    coefficients: Mapping[str, int] = field(default_factory=dict)
-    """For the steps that take a number at run time, the one that they are tested with."""
+    coefficients: Callable[[Problem], Mapping[str, float]] = lambda problem: {}
+    """The numbers that the problem's epilogue takes at run time, as they are tested."""
 
     def problem(
         self,
@@ -108,7 +108,7 @@ class Operation:
         dtype: str,
         layout: str = "nn",
         batch: int = 1,
-        epilogue: str = "",
+        epilogue: str | Sequence[str] = "",
     ) -> Problem:
         """Checks what a user asked for."""
         sizes, element, layout = parse_shape(shape), parse_dtype(dtype), layout.strip().lower()
@@ -126,7 +126,7 @@ class Operation:
         self.tolerance(problem)  # It refuses what cannot be verified.
         return problem
 
-    def _epilogue(self, text: str) -> str:
+    def _epilogue(self, text: str | Sequence[str]) -> str:
         asked = split_epilogue(text)
         known = [step for alternatives in self.epilogue_steps for step in alternatives]
         for step in asked:
@@ -145,10 +145,9 @@ class Operation:
         batch = {"batch": problem.batch} if self.takes_batches else {}
         return {name: evaluate(size, {}) for name, size in (sizes | batch).items()}
 
-    def numbers(self, problem: Problem) -> dict[str, int]:
+    def numbers(self, problem: Problem) -> dict[str, float]:
         """Every number that a kernel may need as an argument, by its name."""
-        fused = {step: value for step, value in self.coefficients.items() if step in problem.steps}
-        return self.sizes(problem) | fused
+        return {**self.sizes(problem), **self.coefficients(problem)}
 
     def resized(self, problem: Problem, sizes: Mapping[str, Size]) -> Problem:
         batch = sizes["batch"] if problem.is_batched else 1

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -71,13 +72,23 @@ class Plan:
     constants: Mapping[str, Scalar] = field(default_factory=dict)
     """What the template sees beside the config. They never depend on a dimension."""
     workspaces: Mapping[str, Size] = field(default_factory=dict)
-    """Scratch buffers and their sizes in bytes. They start out holding garbage."""
+    """Scratch buffers and their sizes in bytes. Each is aligned to 16, and full of garbage."""
     guards: Sequence[Guard] = ()
-    """Filled in from the `require()` calls that could not be decided."""
+    """Filled in from the `require()` calls that could not be decided. They are evaluated in order,
+    and before any size: an earlier one may be what keeps a later divisor from being zero."""
 
     @property
     def entries(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(step.entry for step in self.steps if isinstance(step, Launch)))
+
+    def alignment(self, buffer: str, most: int) -> int:
+        """The least that the guards ask of this buffer's address, in a plan for one shape."""
+
+        def suffices(alignment: int) -> bool:
+            addresses = defaultdict(lambda: most, {address(buffer).op: alignment})
+            return all(symbolic.evaluate(guard.condition, addresses) for guard in self.guards)
+
+        return next(filter(suffices, (2**power for power in range(most.bit_length()))), most)
 
     def count_threads(self) -> int:
         launches = [(*step.grid, *step.block) for step in self.steps if isinstance(step, Launch)]

@@ -48,8 +48,9 @@ def describe_manner(layout: str, batch: Size, epilogue: str) -> str:
     return "".join(f" {word}" for word in words if word not in ("nn", "batch 1", ""))
 
 
-def split_epilogue(text: str) -> list[str]:
-    """Reads `bias+relu`, `Bias, ReLU` or `bias_relu` alike."""
+def split_epilogue(steps: str | Sequence[str]) -> list[str]:
+    """Reads `bias+relu`, `Bias, ReLU`, `bias_relu` or a list of steps alike."""
+    text = steps if isinstance(steps, str) else "+".join(steps)
     return [step for step in re.split(r"[\s+,_-]+", text.lower()) if step not in ("", "none")]
 
 

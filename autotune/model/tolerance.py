@@ -1,6 +1,7 @@
 """How far an output may be from the reference."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autotune.model.dtypes import DType
@@ -21,6 +22,8 @@ class Tolerance:
     """Whether inputs of +1 and -1 must give the reference, rounded once to the output type."""
     slack_on_signs: float = 0.0
     """How far off it may be before that rounding, if a function such as GELU follows the sum."""
+    mirrored: Sequence[str] = ()
+    """If a function such as ReLU hides negative sums: the inputs to negate for a second pass."""
 
     @property
     def is_bitwise(self) -> bool:

@@ -111,7 +111,9 @@ class Lab:
         try:
             trip: RoundTrip = self._call("round_trip", compiled, memory, timeout=_SETUP_SECONDS)
         except VariantError as failure:
-            raise AutotuneError(f"cannot time the transfers: {failure}") from None
+            raise AutotuneError(
+                f"cannot time the transfers of {variant.family}: {failure}"
+            ) from None
         return trip
 
     def make_ready(self) -> None:

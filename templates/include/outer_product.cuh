@@ -16,7 +16,7 @@ __device__ inline void add_outer_product(Sum (&sums)[ROWS][COLS], const Sum (&co
 }
 
 // A wide store takes consecutive registers. Storing a copy leaves the compiler free to put each sum
-// in the bank that suits the loop; it may not drop the addition, which changes -0.
+// in the bank that suits the loop. For floats it may not drop the addition, which changes -0.
 template <typename Sum>
 __device__ inline Sum detach(Sum sum) {
   return sum + Sum(0);

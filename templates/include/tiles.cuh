@@ -24,6 +24,7 @@ __device__ inline Corner grouped_tile_corner(unsigned tile, int rows, int cols, 
   const unsigned down = cdiv(rows, HEIGHT), across = cdiv(cols, WIDTH);
   const unsigned item = BATCHED ? tile / (down * across) : 0;
   tile -= item * down * across;
+  group = group < down ? group : down;
   const unsigned band_top = tile / (group * across) * group, within = tile % (group * across);
   const unsigned band_height = down - band_top < group ? down - band_top : group;
   return {int(band_top + within % band_height) * HEIGHT, int(within / band_height) * WIDTH, item};

@@ -5,10 +5,15 @@ from autotune.model.plan import Config
 from autotune.model.problem import Problem
 from autotune.model.symbolic import cdiv, evaluate
 
-# What one SM of an H100 can do in a microsecond, at its highest clock. Other cards do no more.
+# What one SM of an H100 can do in a microsecond, at its highest clock.
 _CYCLES = 1980
 _LOAD_BYTES = 64 * _CYCLES
 FMA_FLOPS = 256 * _CYCLES
+
+
+def _clock(device: Device) -> float:
+    """Relative to that. No other card's SMs do more in a cycle, but some run at nearly 3 GHz."""
+    return 1 if device.generation == 90 else 1.5
 
 
 def tensor_flops(problem: Problem) -> float:
@@ -24,7 +29,9 @@ def least_us(
     tiles = cdiv(m, height) * cdiv(n, width) * batch
     turns = tiles / device.sm_count if split else cdiv(tiles, device.sm_count)
     loading = (min(m, height) + min(n, width)) * problem.dtype.size / _LOAD_BYTES
-    return turns * k * max(2 * height * width / flops, loading) + (2 if split else 1)
+    return turns * k * max(2 * height * width / flops, loading) / _clock(device) + (
+        2 if split else 1
+    )
 
 
 def load_factor(config: Config) -> float:
@@ -43,4 +50,4 @@ def thread_tile_bound(problem: Problem, config: Config, device: Device) -> float
 def textbook_bound(problem: Problem, config: Config, device: Device) -> float:
     """With a load for every multiplication, the load units set the pace."""
     m, n, k, batch = (evaluate(size, {}) for size in (*problem.shape, problem.batch))
-    return 2 * m * n * k * batch / (FMA_FLOPS / 4 * device.sm_count) + 1
+    return 2 * m * n * k * batch / (FMA_FLOPS / 4 * device.sm_count * _clock(device)) + 1

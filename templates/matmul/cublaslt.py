@@ -8,7 +8,7 @@ from typing import Any
 from autotune.model.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError, Tensor
 from autotune.model.problem import Problem
 
-from .operands import COEFFICIENTS, matrices, tensors
+from .operands import coefficients, matrices, tensors
 
 WORKSPACE_BYTES = 32 * 2**20
 CANDIDATES = 8
@@ -114,8 +114,8 @@ def _prepare(problem: Problem) -> list[Enqueue]:
     )
     if not found.value:
         raise PeerUnavailableError("it has no algorithm for this shape")
-    alpha = number(COEFFICIENTS["alpha"] if "alpha" in problem.steps else 1)
-    beta = number(COEFFICIENTS["beta"] if "beta" in problem.steps else 0)
+    alpha = number(coefficients(problem).get("alpha", 1))
+    beta = number(coefficients(problem).get("beta", 0))
 
     def enqueue(choice: _Heuristic, addresses: Addresses, stream: int) -> None:
         at = {name: c_void_p(address) for name, address in addresses.items()}

@@ -13,8 +13,6 @@ PTX_TYPES = {
     "int8": "s8",
 }
 """The types that tensor cores multiply as they are."""
-COEFFICIENTS = {"alpha": 3, "beta": -2}
-"""Kernels take these at run time. Whole numbers suit every dtype, and keep sums of signs exact."""
 SCALES = ("a_scale", "b_scale")
 
 _RESULT_TYPES = {"float8_e4m3": DTYPES["bfloat16"], "int8": DTYPES["int32"]}
@@ -31,6 +29,12 @@ def sum_bytes(problem: Problem) -> int:
 def is_scaled(problem: Problem) -> bool:
     """Whether each operand comes with a factor, because its type has so little range."""
     return problem.dtype.name == "float8_e4m3"
+
+
+def coefficients(problem: Problem) -> dict[str, float]:
+    """What alpha and beta are tested with. Short fractions keep sums of signs exact."""
+    values = {"alpha": 1.5, "beta": -0.75} if problem.dtype.is_float else {"alpha": 3, "beta": -5}
+    return {step: value for step, value in values.items() if step in problem.epilogue}
 
 
 def is_k_major(problem: Problem) -> tuple[bool, bool]:
@@ -78,11 +82,10 @@ def require_aligned(*tensors: Tensor, run: int = 0) -> None:
 
 def output(problem: Problem) -> Argument:
     """The members of `Output` in `epilogue.j2`."""
-    number = float if problem.dtype.is_float else int
     return (
         "c",
         *(SCALES if is_scaled(problem) else ()),
-        *(number(value) for step, value in COEFFICIENTS.items() if step in problem.epilogue),
+        *coefficients(problem).values(),
         *(["bias"] if "bias" in problem.epilogue else []),
     )
 

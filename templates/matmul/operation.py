@@ -12,7 +12,7 @@ from autotune.model.symbolic import Size
 
 from .cublaslt import CUBLASLT
 from .cupy_peer import CUPY
-from .operands import COEFFICIENTS, is_k_major, is_scaled, result_type, tensors
+from .operands import coefficients, is_k_major, is_scaled, result_type, tensors
 from .reference import REFERENCE
 from .tolerance import tolerance
 
@@ -29,9 +29,9 @@ def reference(
     if is_scaled(problem):
         c = c * (others["a_scale"] * others["b_scale"])
     if "alpha" in problem.steps:
-        c = c * COEFFICIENTS["alpha"]
+        c = c * coefficients(problem)["alpha"]
     if "beta" in problem.steps:
-        c = c + COEFFICIENTS["beta"] * others["c"]
+        c = c + coefficients(problem)["beta"] * others["c"]
     if "bias" in problem.steps:
         c = c + others["bias"]
     if "relu" in problem.steps:
@@ -68,5 +68,5 @@ MATMUL = Operation(
     peers=(CUBLASLT, CUPY),
     takes_batches=True,
     epilogue_steps=(("alpha",), ("beta",), ("bias",), ("relu", "gelu")),
-    coefficients=COEFFICIENTS,
+    coefficients=coefficients,
 )

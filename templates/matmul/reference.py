@@ -6,7 +6,7 @@ from autotune.model.plan import Config, Launch, Plan
 from autotune.model.problem import Problem
 
 from ..tiling import count_tiles, template_beside
-from .operands import COEFFICIENTS, SCALES, is_scaled, operand_constants
+from .operands import SCALES, coefficients, is_scaled, operand_constants
 
 NULL = 0
 
@@ -18,8 +18,9 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
         "old_c" if "beta" in problem.steps else NULL,
         "bias" if "bias" in problem.steps else NULL,
         *(SCALES if is_scaled(problem) else (NULL, NULL)),
-        COEFFICIENTS["alpha"] if "alpha" in problem.steps else 1,
-        *(COEFFICIENTS["beta"], m, n, k),
+        float(coefficients(problem).get("alpha", 1)),
+        float(coefficients(problem).get("beta", 0)),
+        *(m, n, k),
     )
     grid = (count_tiles(m, n, 64, 64, problem.batch),)
     exact = "double" if problem.dtype.is_float else "unsigned"

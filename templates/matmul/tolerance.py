@@ -9,20 +9,25 @@ from autotune.model.problem import Problem
 from autotune.model.symbolic import evaluate
 from autotune.model.tolerance import Tolerance
 
-from .operands import COEFFICIENTS, result_type
+from .operands import coefficients, result_type
 
 
 def tolerance(problem: Problem) -> Tolerance:
+    if "gelu" in problem.steps and not problem.dtype.is_float:
+        raise AutotuneError(f"gelu needs a floating-point dtype, not {problem.dtype.name}")
+    hides_negatives = {"relu", "gelu"} & set(problem.steps)
+    return replace(_bounds(problem), mirrored=("a", "c", "bias") if hides_negatives else ())
+
+
+def _bounds(problem: Problem) -> Tolerance:
     if not problem.dtype.is_float:
-        if "gelu" in problem.steps:
-            raise AutotuneError(f"gelu needs a floating-point dtype, not {problem.dtype.name}")
         return Tolerance()
     allowed = _of_product(problem)
     if not problem.epilogue:
         return allowed
     # The epilogue works in the sums' type, and rounds a few times more.
     last_place = math.ldexp(1, 1 - max(24, problem.dtype.precision))
-    gain = COEFFICIENTS["alpha"] if "alpha" in problem.steps else 1
+    gain = coefficients(problem).get("alpha", 1)
     return replace(
         allowed,
         relative=allowed.relative + 4 * last_place,

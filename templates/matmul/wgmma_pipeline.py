@@ -82,7 +82,8 @@ def plan_pipeline(
     through_registers = size == 4 and not left_k_major
     promotes = promotes or problem.dtype.name == "float8_e4m3"
     require(size > 1 or (left_k_major and right_k_major), "8-bit operands must be laid out as nt")
-    require(size == 2 or right_k_major, "32-bit operands cannot be laid out as tn")
+    require(size == 2 or problem.layout != "tn", "32-bit operands cannot be laid out as tn")
+    require(size == 2 or right_k_major, "in this layout, block_m is a multiple of 64")
 
     require(consumers <= 3 and cluster <= 2, "a cluster has up to 2 blocks of up to 3 consumers")
     require(stages >= 2 and max(left, right) <= 256, "2 or more stages, of up to 256 lines a side")

@@ -80,7 +80,9 @@ def test_realigned_transposes_at_every_offset(lab, dtype):
     for extra in range(16):
         shape = (rng.choice([0, 112, 256]) + extra + 1, rng.choice([0, 128]) + 5 * extra % 16 + 1)
         subject, problem = subject_and_problem("transpose", shape, dtype, batch=3)
-        config = {"chunks_down": 8, "chunks_across": 4, "threads": 128 if dtype == "int8" else 64}
+        unit = 1 + extra // 3 % 2
+        threads = 128 * unit if dtype in ("int8", "bfloat16") else 64
+        config = {"chunks_down": 8, "chunks_across": 4, "threads": threads, "unit": unit}
         assert_all_pass(lab, subject, problem, family, [config])
 
 

@@ -33,7 +33,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
 
     require(vector in (1, 2, 4) and block_k % 4 == 0, "vector is 1, 2 or 4, and 4 divides block_k")
     for lines in (block_m, block_n):
-        require(lines * block_k % (threads * vector) == 0, "threads must share the loads evenly")
+        require(lines * block_k % (threads * RUN) == 0, "threads must share the loads evenly")
     if vector > 1:
         require_aligned(*matrices(problem)[:2], *like_c(problem), run=vector)
 

@@ -24,11 +24,12 @@ class Slices:
 
 
 def cut_k(
-    problem: Problem, device: Device, tiles: Size, room: int, block_k: int, run: int
+    problem: Problem, device: Device, tiles: Size, room: int, block_k: int, run: int, team: int = 0
 ) -> Slices:
     """As many slices as bring `tiles` up to `room` blocks, and none of them empty.
 
     The kernel writes its sums to `partials`, one whole C for each slice. `run` divides C's rows.
+    Each run is added up by `team` threads; by default, by as many as keep the GPU busy.
     """
     m, n, k = problem.shape
     require(2 * tiles <= room, "C has enough tiles without slices")
@@ -37,8 +38,9 @@ def cut_k(
     slice_steps = cdiv(steps, minimum(steps, room // tiles))
     count, elements = cdiv(steps, slice_steps), problem.batch * m * n
 
-    team = select(count > 32, 16, select(count > 4, 4, 1))
-    grid, block = (cdiv(elements // run, ADD_THREADS // team),), (ADD_THREADS // team, team)
+    runs, busy = elements // run, device.sm_count * ADD_THREADS
+    sharing = team or select(runs >= busy, 1, select(4 * runs >= busy, 4, 16))
+    grid, block = (cdiv(runs, ADD_THREADS // sharing),), (ADD_THREADS // sharing, sharing)
     arguments = ("partials", output(problem), n, elements, count)
     return Slices(
         count,

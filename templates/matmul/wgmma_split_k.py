@@ -4,19 +4,22 @@ from functools import partial
 
 from autotune.model.device import Device
 from autotune.model.family import Family
-from autotune.model.plan import Config, Plan
+from autotune.model.plan import Config, Plan, require
 from autotune.model.problem import Problem
 
 from ..tiling import configs, template_beside
 from .operands import like_c, matrices, require_aligned
-from .slices import cut_k
+from .slices import ADD_THREADS, cut_k
 from .wgmma_pipeline import ROW_BYTES, pipeline_bound, plan_pipeline
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     pipeline = plan_pipeline(problem, config, device, writes_c=False)
+    require(ADD_THREADS % config["team"] == 0, "team must divide 256")
     block_k = ROW_BYTES // problem.dtype.size
-    slices = cut_k(problem, device, pipeline.tiles, pipeline.resident_clusters, block_k, run=4)
+    slices = cut_k(
+        problem, device, pipeline.tiles, pipeline.resident_clusters, block_k, 4, config["team"]
+    )
     a, b, _ = matrices(problem)
     require_aligned(a, b)
     require_aligned(*like_c(problem), run=4)
@@ -33,6 +36,7 @@ SPACE = {
     "stages": [4, 5, 6, 8, 12],
     "cluster": [1, 2],
     "resident": [1, 2],
+    "team": [1, 2, 4, 8, 16, 32],
 }
 
 WGMMA_SPLIT_K = Family(
@@ -43,15 +47,18 @@ WGMMA_SPLIT_K = Family(
     space=SPACE,
     starts=configs(
         SPACE,
-        (16, 128, 2, 6, 1, 1),
-        (16, 64, 1, 8, 1, 1),
-        (8, 128, 2, 6, 1, 1),
-        (64, 128, 2, 8, 1, 1),
-        (64, 64, 1, 6, 1, 1),
-        (64, 64, 1, 12, 1, 1),
-        (128, 128, 2, 6, 1, 1),
-        (128, 64, 2, 8, 1, 1),
-        (128, 192, 3, 5, 1, 1),
+        (16, 128, 2, 6, 1, 1, 1),
+        (16, 64, 1, 8, 1, 1, 2),
+        (16, 64, 1, 8, 1, 1, 16),
+        (64, 128, 2, 8, 1, 1, 4),
+        (64, 64, 1, 6, 1, 1, 2),
+        (64, 64, 1, 4, 1, 1, 16),
+        (64, 64, 1, 6, 1, 1, 32),
+        (64, 64, 1, 12, 1, 1, 8),
+        (64, 64, 1, 12, 1, 1, 16),
+        (128, 128, 2, 6, 1, 1, 4),
+        (128, 64, 2, 8, 1, 1, 4),
+        (128, 192, 3, 5, 1, 1, 1),
     ),
     level=4,
     least_us=partial(pipeline_bound, split=True),

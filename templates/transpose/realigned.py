@@ -14,16 +14,16 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     rows, cols = problem.shape
     down, across, threads = config["chunks_down"], config["chunks_across"], config["threads"]
     chunk = CHUNK_BYTES // problem.dtype.size
-    height, width = down * chunk, across * chunk
-    require_powers_of_two(down, across, threads)
+    height, width, unit = down * chunk, across * chunk, config["unit"] * chunk
+    require_powers_of_two(down, across, threads, unit)
     require(down >= 8, "a warp takes 8 chunks of a row of the output")
-    require(max(4, chunk) * down <= threads <= width * down, "threads must share columns evenly")
+    require(max(4, unit) * down <= threads <= width * down, "threads must share columns evenly")
     require(threads >= (across + 1) * chunk, "too few threads for a pass over the tile's rows")
     # The rows above the tile, the widest pitch, and the gaps.
-    tile_elements = (height + chunk) * (width + 3 * chunk)
+    tile_elements = (height + unit) * (width + 3 * chunk)
     require_block(threads, static_shared=tile_elements * problem.dtype.size)
 
-    overhang = select(rows % chunk == 0, 0, chunk - 1)
+    overhang = select(rows % unit == 0, 0, unit - 1)
     tiles = count_tiles(rows + overhang, cols, height, width, problem.batch)
     arguments = (overhang, problem.batch * rows * cols)
     return plan_chunked(
@@ -37,7 +37,12 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     )
 
 
-SPACE = {"chunks_down": [8, 16, 32], "chunks_across": [2, 4, 8, 16, 32], "threads": [128, 256, 512]}
+SPACE = {
+    "chunks_down": [8, 16, 32],
+    "chunks_across": [1, 2, 4, 8, 16, 32],
+    "threads": [128, 256, 512],
+    "unit": [1, 2, 8],
+}
 
 REALIGNED = Family(
     name="realigned",
@@ -47,13 +52,18 @@ REALIGNED = Family(
     space=SPACE,
     starts=configs(
         SPACE,
-        (16, 16, 256),
-        (16, 8, 256),
-        (8, 16, 256),
-        (32, 16, 256),
-        (16, 4, 256),
-        (8, 8, 256),
-        (8, 4, 128),
+        (16, 8, 256, 2),
+        (16, 8, 512, 2),
+        (16, 4, 512, 2),
+        (16, 4, 256, 2),
+        (8, 4, 256, 2),
+        (16, 4, 256, 1),
+        (32, 16, 512, 8),
+        (16, 16, 512, 8),
+        (8, 8, 256, 1),
+        (8, 4, 128, 1),
+        (8, 2, 256, 1),
+        (8, 1, 128, 1),
     ),
     level=2,
 )

@@ -18,7 +18,8 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     if not config["bounds_check"]:
         require_whole_tiles(tile, rows, cols)
     grid = (count_tiles(rows, cols, tile, tile, problem.batch),)
-    launch = Launch("transpose_tiled", grid, block, ("input", "output", rows, cols))
+    arguments, early = ("input", "output", rows, cols), device.generation >= 90
+    launch = Launch("transpose_tiled", grid, block, arguments, starts_early=early)
     return Plan([launch], word_constants(problem))
 
 
@@ -36,7 +37,7 @@ TILED = Family(
     starts=[
         {"tile": tile, "pad": 1, "bounds_check": bounds_check, "rows_per_thread": rows}
         for bounds_check in (0, 1)
-        for tile, rows in ((64, 8), (32, 8), (128, 32))
+        for tile, rows in ((64, 8), (32, 8), (32, 4), (128, 32))
     ],
     level=1,
 )

@@ -59,6 +59,14 @@ def test_thread_tiles_with_and_without_slices(
         assert_all_pass(lab, subject, problem, space.family, [config], roomy)
 
 
+@pytest.mark.parametrize(("shape", "vector_a", "vector"), [("37x68x45", 1, 4), ("37x67x44", 4, 1)])
+def test_only_the_unaligned_matrices_move_one_by_one(lab, shape, vector_a, vector):
+    subject, problem = subject_and_problem("matmul", shape)
+    values = {"vector_a": [vector_a], "vector": [vector]}
+    [family] = narrow(subject.families, ["register_tiled"], values)
+    assert_sample_passes(lab, random.Random(0), family, problem, 1)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "float64"])
 @pytest.mark.parametrize(
     ("name", "shapes"),

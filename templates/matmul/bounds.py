@@ -36,7 +36,8 @@ def least_us(
 
 def load_factor(config: Config) -> float:
     """Moving elements one by one takes instructions from the arithmetic."""
-    return 0.9 if config.get("aligned") == 0 or config.get("vector") == 1 else 1
+    scalar = [config.get("aligned") == 0, config.get("vector") == 1, config.get("vector_a") == 1]
+    return 0.93 ** sum(scalar)
 
 
 def thread_tile_bound(problem: Problem, config: Config, device: Device) -> float:

@@ -31,11 +31,10 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
         static_shared=buffers * block_k * (block_m + block_n + 2 * RUN) * sum_bytes(problem),
     )
 
-    require(vector in (1, 2, 4) and block_k % 4 == 0, "vector is 1, 2 or 4, and 4 divides block_k")
+    require(block_k % RUN == 0, "4 must divide block_k")
     for lines in (block_m, block_n):
         require(lines * block_k % (threads * RUN) == 0, "threads must share the loads evenly")
-    if vector > 1:
-        require_aligned(*matrices(problem)[:2], *like_c(problem), run=vector)
+    _require_vectors(problem, config["vector_a"], vector)
 
     # Sums, two sets of fragments, the tile in flight, and about 16 for addresses.
     in_flight = (block_m + block_n) * block_k // threads
@@ -54,16 +53,27 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     return plan_tiles("matmul_register_tiled", problem, config, device, constants, vector)
 
 
-SPACE = {
+def _require_vectors(problem: Problem, of_a: int, of_b_and_c: int) -> None:
+    require({of_a, of_b_and_c} <= {1, 2, 4}, "a vector has 1, 2 or 4 elements")
+    a, b, c = matrices(problem)
+    if of_a != of_b_and_c:
+        misfits = sum(t.shape[-1] % RUN for t in ([a] if of_a < of_b_and_c else [b, c]))
+        require(misfits > 0, "vectors differ in length only where rows do not take both")
+    if of_a > 1:
+        require_aligned(a, run=of_a)
+    if of_b_and_c > 1:
+        require_aligned(b, *like_c(problem), run=of_b_and_c)
+
+
+TILING = {
     "block_m": [32, 64, 128, 256],
     "block_n": [32, 64, 128, 256],
     "block_k": [8, 16, 32],
     "warp_m": [16, 32, 64],
     "thread_m": [4, 8, 16],
     "thread_n": [4, 8, 16],
-    "vector": [1, 4],
     "double_buffer": [0, 1],
-    "split_k": [0, 2, 3, 4],
+    "split_k": [0, 2, 3],
 }
 
 REGISTER_TILED = Family(
@@ -71,23 +81,24 @@ REGISTER_TILED = Family(
     operation="matmul",
     template=template_beside(__file__),
     plan=plan,
-    space=SPACE,
+    space={**TILING, "vector": [1, 4], "vector_a": [1, 4]},
     starts=[
-        {**tiling, "vector": vector}
-        for vector in (4, 1)
+        {**tiling, "vector": vector, "vector_a": vector_a}
+        for vector, vector_a in ((4, 4), (4, 1), (1, 4), (1, 1))
         for tiling in configs(
-            SPACE,
-            (128, 128, 8, 64, 16, 8, 4, 1, 0),
-            (128, 128, 16, 64, 16, 8, 4, 1, 0),
-            (128, 128, 8, 32, 8, 16, 4, 1, 0),
-            (128, 128, 16, 32, 8, 8, 4, 1, 0),
-            (128, 256, 8, 64, 8, 16, 4, 1, 0),
-            (64, 128, 16, 32, 8, 8, 4, 1, 0),
-            (64, 64, 16, 32, 8, 4, 4, 1, 0),
-            (32, 32, 32, 16, 4, 4, 4, 1, 0),
-            (128, 128, 8, 64, 16, 8, 4, 1, 2),
-            (64, 256, 8, 64, 8, 16, 4, 1, 2),
-            (64, 128, 16, 32, 8, 8, 4, 1, 3),
+            TILING,
+            (128, 128, 8, 64, 16, 8, 1, 0),
+            (128, 128, 16, 64, 16, 8, 1, 0),
+            (128, 128, 8, 32, 8, 16, 1, 0),
+            (128, 128, 16, 32, 8, 8, 1, 0),
+            (128, 256, 8, 64, 8, 16, 1, 0),
+            (64, 128, 16, 32, 8, 8, 1, 0),
+            (64, 64, 16, 32, 8, 4, 1, 0),
+            (32, 32, 32, 16, 4, 4, 1, 0),
+            (128, 128, 8, 64, 16, 8, 1, 2),
+            (64, 256, 8, 64, 8, 16, 1, 2),
+            (64, 128, 16, 32, 8, 8, 1, 3),
+            (64, 128, 16, 32, 16, 4, 0, 3),
         )
     ],
     level=2,

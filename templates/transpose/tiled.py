@@ -37,7 +37,7 @@ TILED = Family(
     starts=[
         {"tile": tile, "pad": 1, "bounds_check": bounds_check, "rows_per_thread": rows}
         for bounds_check in (0, 1)
-        for tile, rows in ((64, 8), (32, 8), (32, 4), (128, 32))
+        for tile, rows in ((64, 8), (32, 8), (32, 4), (32, 16), (128, 32))
     ],
     level=1,
 )

@@ -92,7 +92,7 @@ def write_tutorial(newline="\n", encoding="utf-8"):
 
 def variants(file, values, op="matmul", shape="9x10x11", dtype="float32", **options):
     listed = {name: value if isinstance(value, list) else [value] for name, value in values.items()}
-    request = Request(op, [shape], dtype, "nn", (), listed, KernelOptions(file, **options))
+    request = Request(op, [shape], dtype, "nn", 1, "", (), listed, KernelOptions(file, **options))
     subject, [problem] = request.resolve(Observer())
     [space] = legal_spaces(subject.families, problem, H100)
     return [make_variant(space.family, problem, config, H100) for config in space.configs]

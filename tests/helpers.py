@@ -66,7 +66,7 @@ def measure(lab, variant, **options):
 def assert_all_pass(lab, subject, problem, family, configs, device=None):
     lab.begin(subject, problem, seed=0)
     variants = [make_variant(family, problem, config, device or lab.device) for config in configs]
-    binaries = [lab.compile(variant) for variant in variants]
+    binaries = [lab.compile(variant, proven=True) for variant in variants]
     for variant, binary in zip(variants, binaries, strict=True):
         trial = lab.measure(variant, binary, best_us=None)
         assert trial.status is Status.OK, f"{problem} {variant.config}: {trial.message}"

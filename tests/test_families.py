@@ -90,13 +90,7 @@ def test_realigned_transposes_at_every_offset(lab, dtype):
         subject, problem = subject_and_problem("transpose", shape, dtype, batch=3)
         unit = 1 + extra // 3 % 2
         threads = 128 * unit if dtype in ("int8", "bfloat16") else 64
-        config = {
-            "chunks_down": 8,
-            "chunks_across": 4,
-            "threads": threads,
-            "unit": unit,
-            "prefetch": unit - 1,
-        }
+        config = {"chunks_down": 8, "chunks_across": 4, "threads": threads, "unit": unit}
         assert_all_pass(lab, subject, problem, family, [config])
 
 

@@ -37,7 +37,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     )
 
 
-TILING = {
+SPACE = {
     "chunks_down": [8, 16, 32],
     "chunks_across": [1, 2, 4, 8, 16, 32],
     "threads": [128, 256, 512],
@@ -49,27 +49,23 @@ REALIGNED = Family(
     operation="transpose",
     template=template_beside(__file__),
     plan=plan,
-    space={**TILING, "prefetch": [0, 1]},
-    starts=[
-        {**tiling, "prefetch": prefetch}
-        for prefetch in (1, 0)
-        for tiling in configs(
-            TILING,
-            (16, 8, 256, 2),
-            (16, 8, 512, 2),
-            (16, 4, 512, 2),
-            (16, 4, 256, 2),
-            (8, 4, 256, 2),
-            (16, 4, 256, 1),
-            (32, 16, 512, 8),
-            (16, 16, 512, 8),
-            (8, 8, 256, 1),
-            (8, 4, 128, 1),
-            (8, 2, 256, 1),
-            (8, 1, 128, 1),
-            (8, 2, 128, 1),
-            (8, 2, 256, 2),
-        )
-    ],
+    space=SPACE,
+    starts=configs(
+        SPACE,
+        (16, 8, 256, 2),
+        (16, 8, 512, 2),
+        (16, 4, 512, 2),
+        (16, 4, 256, 2),
+        (8, 4, 256, 2),
+        (16, 4, 256, 1),
+        (32, 16, 512, 8),
+        (16, 16, 512, 8),
+        (8, 8, 256, 2),
+        (16, 16, 256, 2),
+        (8, 4, 128, 1),
+        (8, 2, 256, 1),
+        (8, 1, 128, 1),
+        (8, 2, 128, 1),
+    ),
     level=2,
 )

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/benchmarks.md from `autotune bench`'s CSV, and draws its chart.
+"""Prints the tables of the suite from `autotune bench`'s CSV, and draws their chart.
 
     python benchmarks/summarise.py results/bench-h100.csv docs/speedup.svg
 
@@ -11,59 +11,67 @@ from statistics import geometric_mean
 import pandas as pd
 from matplotlib import pyplot as plt
 
-LAYOUTS = {"nn": "#1b6ca8", "nt": "#e08a1e"}
+TENSOR_CORES = ["bfloat16 nn", "bfloat16 nt", "tf32 nn", "float8_e4m3 nt", "int8 nt"]
+MATMULS = [*TENSOR_CORES, "float32 nn", "float64 nn", "int32 nn"]
+TRANSPOSES = ["int8 nn", "bfloat16 nn", "float32 nn", "float64 nn"]
 
 
-def read_suite(path: str) -> pd.DataFrame:
-    """The bfloat16 matmuls of the suite, by group and then by size."""
-    rows = pd.read_csv(path, dtype={"m": str, "n": str, "k": str})
-    rows = rows[(rows["op"] == "matmul") & (rows["dtype"] == "bfloat16") & rows["group"].notna()]
-    return (
-        rows[rows["layout"].isin(list(LAYOUTS))]
-        .assign(
-            shape=rows["m"] + "x" + rows["n"] + "x" + rows["k"],
-            tuned=rows["tuned_peer_us"] / rows["time_us"],
-        )
-        .sort_values(["group", "floor_us", "layout"])
-    )
+def read_suite(path: str, op: str) -> pd.DataFrame:
+    """The rows of the suite that have a baseline, by group and then by size."""
+    rows = pd.read_csv(path).dropna(subset=["group", "speedup"]).query("op == @op")
+    sizes = rows[["m", "n", "k"]].dropna(axis="columns").astype(int)
+    return rows.assign(
+        shape=sizes.astype(str).agg("x".join, axis="columns"),
+        size=sizes.prod(axis="columns"),
+        kind=rows["dtype"] + " " + rows["layout"],
+        tuned=rows["tuned_peer_us"] / rows["time_us"],
+    ).sort_values(["group", "size", "m"])
 
 
-def print_tables(suite: pd.DataFrame) -> None:
-    for layout, rows in suite.groupby("layout"):
-        aligned = rows[rows["group"] != "ragged"]
-        for column, peer in (("speedup", "first choice"), ("tuned", "best of eight")):
-            figures = (
-                geometric_mean(rows[column]),
-                geometric_mean(aligned[column]),
-                rows[column].min(),
-            )
-            print(f"| `{layout}` | {peer} | " + " | ".join(f"{x:.2f}" for x in figures) + " |")
+def print_row(*cells: object) -> None:
+    texts = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print("| " + " | ".join(texts).replace("nan", "n/a") + " |")
+
+
+def print_summary(suite: pd.DataFrame, kinds: list[str]) -> None:
+    for kind in kinds:
+        rows = suite[suite["kind"] == kind]
+        first, tuned = rows["speedup"], rows["tuned"]
+        aligned = geometric_mean(first[rows["group"] != "ragged"])
+        figures = (geometric_mean(first), aligned, first.min(), geometric_mean(tuned), tuned.min())
+        print_row(kind, len(rows), *figures)
     print()
-    for (group, shape), rows in suite.groupby(["group", "shape"], sort=False):
-        cells = (f"{r.time_us:.4g} | {r.speedup:.2f} | {r.tuned:.2f}" for r in rows.itertuples())
-        print(f"| {group} | {shape} | {' | '.join(cells)} |")
 
 
-def draw(suite: pd.DataFrame, path: str) -> None:
+def by_shape(suite: pd.DataFrame, kinds: list[str]) -> pd.DataFrame:
+    return suite.pivot_table("speedup", ["group", "shape"], "kind", sort=False)[kinds]
+
+
+def draw(table: pd.DataFrame, path: str) -> None:
     plt.rcParams["svg.fonttype"] = "none"
     figure, axes = plt.subplots(figsize=(8, 7), layout="constrained")
-    for offset, (layout, colour) in zip((-0.2, 0.2), LAYOUTS.items(), strict=True):
-        rows = suite[suite["layout"] == layout]
-        places = [place + offset for place in range(len(rows))]
-        axes.barh(places, rows["speedup"] - 1, 0.4, left=1, color=colour, label=layout)
-    axes.set_yticks(range(len(rows)), rows["group"] + " " + rows["shape"])
+    for index, (kind, marker) in enumerate(zip(table.columns, "os^Dv", strict=True)):
+        places = [place + (index - 2) / 7 for place in range(len(table))]
+        axes.plot(table[kind], places, marker, markersize=4.5, label=kind)
+    for place in range(0, len(table), 2):
+        axes.axhspan(place - 0.5, place + 0.5, color="0.94", zorder=0)
+    axes.set_yticks(range(len(table)), map(" ".join, table.index))
+    axes.set_ylim(len(table) - 0.5, -0.5)
     axes.set_xscale("log")
     ticks = [0.8, 1, 1.25, 1.5, 2, 3, 4, 6]
     axes.set_xticks(ticks, map(str, ticks))
     axes.minorticks_off()
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.invert_yaxis()
-    axes.set_xlabel("Speed relative to cuBLASLt's first choice (bfloat16)")
-    axes.legend(title="Layout")
+    axes.axvline(1, color="black", linewidth=0.8, zorder=1)
+    axes.set_xlabel("Speed relative to cuBLASLt's first choice")
+    axes.legend(loc="upper right")
     figure.savefig(path)
 
 
 if __name__ == "__main__":
-    suite = read_suite(sys.argv[1])
-    print_tables(suite)
-    draw(suite, sys.argv[2])
+    for op, kinds in (("matmul", MATMULS), ("transpose", TRANSPOSES)):
+        suite = read_suite(sys.argv[1], op)
+        print_summary(suite, kinds)
+        for shape, speedups in by_shape(suite, kinds).iterrows():
+            print_row(*shape, *speedups)
+        print()
+    draw(by_shape(read_suite(sys.argv[1], "matmul"), TENSOR_CORES), sys.argv[2])

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import torch
 from cuda.pathfinder import load_nvidia_dynamic_lib
+from pycuda.driver import Context
 
 import autotune
 from autotune.backends.launching import Program
@@ -90,3 +91,4 @@ if __name__ == "__main__":
     table = pd.DataFrame(map(rivals.race, winners.to_dict("records")))
     table.to_csv(sys.stdout, index=False, float_format="%.6g")
     rivals.pool.close()
+    Context.pop()  # PyCUDA aborts at exit while a context is current.

@@ -17,7 +17,7 @@ AWKWARD = [1, 2, 3, 7, 13, 31, 32, 36, 64, 67, 100, 132, 257]
 
 
 @pytest.mark.parametrize("name", ["naive", "linear", "tiled", "register_tiled"])
-@pytest.mark.parametrize("dtype", ["float64", "float32", "int32", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int32", "bfloat16", "float16"])
 def test_portable_matmul_on_random_shapes(lab, name, dtype):
     rng = random.Random(name + dtype)
     for layout in rng.sample(["nn", "nt", "tn", "tt"], 2):

@@ -62,7 +62,7 @@ def test_planes_build_for_hopper(dtype, operands):
     variant = built_in_variant("matmul", "512x512x512", "wgmma_planes", config, dtype)
     ptx = build(variant.source, "sm_90a")
     assert operands in ptx
-    assert "satfinite.s32" not in ptx
+    assert "satfinite" not in ptx
 
 
 @pytest.mark.parametrize(

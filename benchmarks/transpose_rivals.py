@@ -70,7 +70,7 @@ class Rivals:
             for _ in range(count_sets(operation.tensors(problem), device))
         ]
         pairs = [(source, source.new_empty(source.T.shape)) for source in sources]
-        pairs *= -(-LEAST_LAUNCHES // len(pairs))
+        pairs *= autotune.cdiv(LEAST_LAUNCHES, len(pairs))
         graphs = []
         for name, launch in contenders.items():
             source, target = pairs[0]

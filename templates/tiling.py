@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from autotune.model.device import MAX_GRID, MAX_STATIC_SHARED, MAX_THREADS
+from autotune.model.device import MAX_GRID, MAX_STATIC_SHARED, MAX_THREADS, Device
 from autotune.model.plan import Config, require
 from autotune.model.symbolic import Size, cdiv
 
+REGISTER_FILE = 65536
+"""An SM's registers."""
 WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned", 8: "unsigned long long"}
 """By size, the types for kernels that only move bits."""
 
@@ -15,7 +17,12 @@ def template_beside(module_file: str) -> Path:
     return Path(module_file).with_suffix(".cu.j2")
 
 
-def count_tiles(rows: Size, cols: Size, height: int, width: int, batch: Size = 1) -> Size:
+def can_start_early(device: Device) -> bool:
+    """Whether `await_previous_kernel()` in `early_start.cuh` really waits."""
+    return device.generation >= 90
+
+
+def count_tiles(rows: Size, cols: Size, height: int, width: Size, batch: Size = 1) -> Size:
     """How many tiles cover a batch of matrices; `tiles.cuh` numbers them along a 1-D grid."""
     tiles = cdiv(rows, height) * cdiv(cols, width) * batch
     require(tiles <= MAX_GRID[0], "the grid would have too many blocks")

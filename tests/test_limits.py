@@ -13,14 +13,11 @@ from autotune.tuning.sanitizers import run_sanitizers
 def assert_each_family_passes(lab, op, shape, dtype):
     subject, problem = subject_and_problem(op, shape, dtype)
     lab.begin(subject, problem, seed=0)
-    variants = []
     for space in legal_spaces(subject.families, problem, lab.device):
         starts = [start for start in space.family.starts if start in space.configs]
         config = min(starts, key=lambda start: start.get("tile", 0))  # The most blocks.
-        variants.append(make_variant(space.family, problem, config, lab.device))
-        trial = measure(lab, variants[-1])
+        trial = measure(lab, make_variant(space.family, problem, config, lab.device))
         assert trial.status is Status.OK, f"{space.family.name}: {trial.message}"
-    return variants
 
 
 @pytest.mark.parametrize(

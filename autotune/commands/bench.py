@@ -57,21 +57,18 @@ def bench_winners(
         raise AutotuneError("--transfers needs a GPU: the CPU device transfers nothing")
     with open_lab(device, None, observer) as lab:
         entries = stored_winners(query, lab.device, observer)
-        for entry in entries:
+        for entry in entries:  # The pool fills the cache while earlier ones are timed.
             lab.compile(entry.variant, proven=True)
         with Database(database_path(query.db), create=True) as database:
             for entry in entries:
                 observer.started(entry.problem)
                 for benched in _bench(entry, lab, database, families):
-                    passed = benched.row["time_us"] is not None
-                    yield (
-                        _with_transfers(benched, entry, lab, memory)
-                        if memory and passed
-                        else benched
-                    )
+                    yield _with_transfers(benched, entry, lab, memory)
 
 
-def _with_transfers(benched: Benched, entry: Entry, lab: Lab, memory: str) -> Benched:
+def _with_transfers(benched: Benched, entry: Entry, lab: Lab, memory: str | None) -> Benched:
+    if not memory or benched.row["time_us"] is None:
+        return benched
     try:
         return replace(benched, transfers=asdict(lab.round_trip(entry.variant, memory)))
     except AutotuneError as reason:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 
 from autotune.errors import AutotuneError
@@ -33,7 +34,7 @@ class Problem:
         """What a batch puts in front of its tensors' shapes."""
         return (self.batch,) if self.is_batched else ()
 
-    @property
+    @cached_property
     def steps(self) -> list[str]:
         return split_epilogue(self.epilogue)
 

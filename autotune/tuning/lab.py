@@ -84,6 +84,10 @@ class Lab:
         timeout = _SETUP_SECONDS if proven else self._timeout or _COMPILE_SECONDS
         return self.pool.submit(variant.source, variant.plan.entries, timeout)
 
+    def _compiled(self, variant: Variant) -> Compiled:
+        """For a variant that has compiled before."""
+        return Compiled(variant.plan, self.compile(variant, proven=True).result())
+
     def measure(
         self, variant: Variant, binary: Future[bytes], best_us: float | None, runs: int = TRIAL_RUNS
     ) -> Trial:
@@ -99,7 +103,7 @@ class Lab:
 
     def race(self, variants: Sequence[Variant], tune_peers: bool = False) -> Race:
         """Times variants in turns with the peers. Raises `VariantError` if any of them fails."""
-        finalists = [Compiled(v.plan, self.compile(v, proven=True).result()) for v in variants]
+        finalists = [self._compiled(variant) for variant in variants]
         peers = [(name, compiled()) for name, compiled in self._peers]
         timeout = self._generous_seconds * (len(finalists) + len(peers) + 10)
         race: Race = self._call("race", finalists, peers, tune_peers, timeout=timeout)
@@ -107,7 +111,7 @@ class Lab:
 
     def round_trip(self, variant: Variant, memory: str) -> RoundTrip:
         """Times a variant with its transfers, and NumPy, which may take minutes."""
-        compiled = Compiled(variant.plan, self.compile(variant, proven=True).result())
+        compiled = self._compiled(variant)
         try:
             trip: RoundTrip = self._call("round_trip", compiled, memory, timeout=_SETUP_SECONDS)
         except VariantError as failure:

@@ -5,6 +5,8 @@ from autotune.model.plan import Config
 from autotune.model.problem import Problem
 from autotune.model.symbolic import cdiv, evaluate
 
+from .operation import count_flops
+
 # What one SM of an H100 can do in a microsecond, at its highest clock.
 _CYCLES = 1980
 _LOAD_BYTES = 64 * _CYCLES
@@ -50,5 +52,5 @@ def thread_tile_bound(problem: Problem, config: Config, device: Device) -> float
 
 def textbook_bound(problem: Problem, config: Config, device: Device) -> float:
     """With a load for every multiplication, the load units set the pace."""
-    m, n, k, batch = (evaluate(size, {}) for size in (*problem.shape, problem.batch))
-    return 2 * m * n * k * batch / (FMA_FLOPS / 4 * device.sm_count * _clock(device)) + 1
+    work = evaluate(count_flops(problem), {})
+    return work / (FMA_FLOPS / 4 * device.sm_count * _clock(device)) + 1

@@ -5,7 +5,15 @@ from autotune.model.family import Family
 from autotune.model.plan import Config, Launch, Plan, require
 from autotune.model.problem import Problem
 
-from ..tiling import configs, count_tiles, require_block, require_powers_of_two, template_beside
+from ..tiling import (
+    REGISTER_FILE,
+    can_start_early,
+    configs,
+    count_tiles,
+    require_block,
+    require_powers_of_two,
+    template_beside,
+)
 from .bounds import FMA_FLOPS, least_us
 from .operands import arguments, is_k_major, matrices, operand_constants, require_aligned, sum_bytes
 
@@ -25,11 +33,11 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     require_block(threads, static_shared=threads // 32 * block_m * block_n * sum_bytes(problem))
     from_a = block_m * (4 if b_k_major else 2)
     registers = config["loads"] * (4 + from_a) + block_m * block_n // across + 20
-    require(registers * threads <= 65536, "the loads would spill registers")
+    require(registers * threads <= REGISTER_FILE, "the loads would spill registers")
     require_aligned(*([a, b] if b_k_major else [b]))
 
     grid = (count_tiles(m, n, block_m, block_n, problem.batch),)
-    early = device.generation >= 90
+    early = can_start_early(device)
     launch = Launch("matmul_few_rows", grid, (threads,), arguments(problem), starts_early=early)
     return Plan([launch], operand_constants(problem))
 

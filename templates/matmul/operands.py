@@ -34,7 +34,7 @@ def is_scaled(problem: Problem) -> bool:
 def coefficients(problem: Problem) -> dict[str, float]:
     """What alpha and beta are tested with. Short fractions keep sums of signs exact."""
     values = {"alpha": 1.5, "beta": -0.75} if problem.dtype.is_float else {"alpha": 3, "beta": -5}
-    return {step: value for step, value in values.items() if step in problem.epilogue}
+    return {step: value for step, value in values.items() if step in problem.steps}
 
 
 def is_k_major(problem: Problem) -> tuple[bool, bool]:
@@ -53,7 +53,7 @@ def matrices(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
             "c",
             (*batch, m, n),
             result_type(problem),
-            "inout" if "beta" in problem.epilogue else "out",
+            "inout" if "beta" in problem.steps else "out",
         ),
     )
 
@@ -61,7 +61,7 @@ def matrices(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
 def like_c(problem: Problem) -> list[Tensor]:
     """C, and the bias if there is one: kernels access both in the same runs of columns."""
     bias = [Tensor("bias", (problem.shape[1],), result_type(problem))]
-    return [matrices(problem)[2], *(bias if "bias" in problem.epilogue else [])]
+    return [matrices(problem)[2], *(bias if "bias" in problem.steps else [])]
 
 
 def tensors(problem: Problem) -> list[Tensor]:
@@ -86,7 +86,7 @@ def output(problem: Problem) -> Argument:
         "c",
         *(SCALES if is_scaled(problem) else ()),
         *coefficients(problem).values(),
-        *(["bias"] if "bias" in problem.epilogue else []),
+        *(["bias"] if "bias" in problem.steps else []),
     )
 
 

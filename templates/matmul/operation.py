@@ -46,7 +46,7 @@ def scales(problem: Problem, random: Generator) -> dict[str, NDArray[Any]]:
     return {"a_scale": np.array([0.625]), "b_scale": np.array([1.5])}
 
 
-def flops(problem: Problem) -> Size:
+def count_flops(problem: Problem) -> Size:
     m, n, k = problem.shape
     return 2 * m * n * k * problem.batch
 
@@ -64,7 +64,7 @@ MATMUL = Operation(
     reference=reference,
     reference_kernel=REFERENCE,
     tolerance=tolerance,
-    flops=flops,
+    flops=count_flops,
     peers=(CUBLASLT, CUPY),
     takes_batches=True,
     epilogue_steps=(("alpha",), ("beta",), ("bias",), ("relu", "gelu")),

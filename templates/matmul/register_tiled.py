@@ -5,14 +5,13 @@ from autotune.model.family import Family
 from autotune.model.plan import Config, Plan, require
 from autotune.model.problem import Problem
 
-from ..tiling import configs, require_block, template_beside
+from ..tiling import REGISTER_FILE, configs, require_block, template_beside
 from .bounds import thread_tile_bound
 from .operands import like_c, matrices, require_aligned, sum_bytes
 from .slices import plan_tiles
 
 RUN = 4
 """A thread's rows and columns come in runs of this many; it is also the tiles' padding."""
-REGISTER_FILE = 65536
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:

@@ -7,7 +7,7 @@ from autotune.model.plan import Argument, Config, Launch, Plan, Scalar, require
 from autotune.model.problem import Problem
 from autotune.model.symbolic import Size, cdiv, minimum, select
 
-from ..tiling import count_tiles
+from ..tiling import can_start_early, count_tiles
 from .operands import operand_constants, output, sum_bytes
 
 ADD_THREADS = 256
@@ -45,7 +45,7 @@ def cut_k(
     return Slices(
         count,
         slice_steps * block_k,
-        Launch("add_slices", grid, block, arguments, starts_early=device.generation >= 90),
+        Launch("add_slices", grid, block, arguments, starts_early=can_start_early(device)),
         {"partials": count * elements * sum_bytes(problem)},
         {"add_threads": ADD_THREADS, "add_run": run},
     )
@@ -71,7 +71,7 @@ def plan_tiles(
 
     def launch(target: Argument, slices: Size, terms: Size) -> Launch:
         arguments = ("a", "b", target, m, n, k, problem.batch, terms)
-        return Launch(entry, (tiles, slices), block, arguments, shared, device.generation >= 90)
+        return Launch(entry, (tiles, slices), block, arguments, shared, can_start_early(device))
 
     if not config["split_k"]:
         return Plan([launch(output(problem), 1, k)], constants)

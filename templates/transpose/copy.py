@@ -7,7 +7,7 @@ from autotune.model.plan import Config, Launch, Plan
 from autotune.model.problem import Problem
 from autotune.model.symbolic import Size, cdiv, evaluate
 
-from ..tiling import template_beside
+from ..tiling import can_start_early, template_beside
 
 
 def _bytes(problem: Problem) -> Size:
@@ -17,7 +17,7 @@ def _bytes(problem: Problem) -> Size:
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     grid = (cdiv(_bytes(problem), 16 * config["block"] * config["packs"]),)
-    arguments, early = ("input", "output", _bytes(problem)), device.generation >= 90
+    arguments, early = ("input", "output", _bytes(problem)), can_start_early(device)
     return Plan([Launch("copy", grid, (config["block"],), arguments, starts_early=early)])
 
 

@@ -1,12 +1,11 @@
 """Matrices with only a few rows or columns, where a square tile would be nearly empty."""
 
-from autotune.model.device import MAX_GRID, Device
+from autotune.model.device import Device
 from autotune.model.family import Family
 from autotune.model.plan import Config, Plan, require
 from autotune.model.problem import Problem
-from autotune.model.symbolic import cdiv
 
-from ..tiling import configs, require_block, template_beside
+from ..tiling import configs, count_tiles, require_block, template_beside
 from .words import CHUNK_BYTES, plan_chunked
 
 MAX_STREAMS = 32
@@ -23,8 +22,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     require_block(threads, static_shared=chunks * 3 // 2 * chunk * problem.dtype.size)
 
     groups = chunks // 8 // streams * 8
-    blocks = cdiv(length // chunk, groups) * problem.batch
-    require(blocks <= MAX_GRID[0], "the grid would have too many blocks")
+    blocks = count_tiles(1, length // chunk, 1, groups, problem.batch)
     return plan_chunked("transpose_narrow", problem, device, blocks, threads, groups, chunk=chunk)
 
 

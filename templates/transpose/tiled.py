@@ -5,7 +5,13 @@ from autotune.model.family import Family
 from autotune.model.plan import Config, Launch, Plan, require
 from autotune.model.problem import Problem
 
-from ..tiling import count_tiles, require_block, require_whole_tiles, template_beside
+from ..tiling import (
+    can_start_early,
+    count_tiles,
+    require_block,
+    require_whole_tiles,
+    template_beside,
+)
 from .words import word_constants
 
 
@@ -18,7 +24,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     if not config["bounds_check"]:
         require_whole_tiles(tile, rows, cols)
     grid = (count_tiles(rows, cols, tile, tile, problem.batch),)
-    arguments, early = ("input", "output", rows, cols), device.generation >= 90
+    arguments, early = ("input", "output", rows, cols), can_start_early(device)
     launch = Launch("transpose_tiled", grid, block, arguments, starts_early=early)
     return Plan([launch], word_constants(problem))
 

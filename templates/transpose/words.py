@@ -5,7 +5,7 @@ from autotune.model.plan import Launch, Plan, Scalar, address, require
 from autotune.model.problem import Problem
 from autotune.model.symbolic import Size
 
-from ..tiling import WORDS
+from ..tiling import WORDS, can_start_early
 
 CHUNK_BYTES = 16
 
@@ -27,5 +27,5 @@ def plan_chunked(
     for buffer in ("input", "output"):
         require(address(buffer) % CHUNK_BYTES == 0, "both matrices must be aligned to 16 bytes")
     arguments = ("input", "output", *problem.shape, *args)
-    launch = Launch(entry, (blocks,), (threads,), arguments, starts_early=device.generation >= 90)
+    launch = Launch(entry, (blocks,), (threads,), arguments, starts_early=can_start_early(device))
     return Plan([launch], {**word_constants(problem), **constants})

@@ -16,7 +16,12 @@ def test_the_ladder_has_one_rung_for_each_family_that_can_serve(cli, device, tmp
     cli("run", *shape, "--family", "naive", "--set", "block_x=2", "--trials", 1)
     records = cli.json("bench", *shape, "--families", "-o", "ladder.csv")
     configs = {record["family"]: record["config"] for record in records}
-    assert sorted(record["family"] for record in records) == ["naive", "realigned", "tiled"]
+    assert sorted(record["family"] for record in records) == [
+        "naive",
+        "packed",
+        "realigned",
+        "tiled",
+    ]
     assert (configs["tiled"]["tile"], configs["naive"]["block_x"]) == (5, 2)
     times = [record["time_us"] for record in records]
     assert times == sorted(times, reverse=True)

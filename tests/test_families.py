@@ -72,6 +72,7 @@ def test_only_the_unaligned_matrices_move_one_by_one(lab, shape, vector_a, vecto
     ("name", "shapes"),
     [
         ("vectorized", ["16x16", "304x560"]),
+        ("packed", ["70x264", "136x33", "1x2"]),
         ("narrow", ["4112x3", "6x4112", "1001x32", "1x1"]),
     ],
 )

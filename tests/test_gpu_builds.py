@@ -100,6 +100,7 @@ def test_mma_builds_for_other_gpus(arch, dtype, layout, instruction):
         *(("matmul", "1x512x512", name) for name in ("register_tiled", "warp_tiled", "few_rows")),
         *(("transpose", "512x512", name) for name in ("naive", "tiled", "vectorized", "realigned")),
         ("transpose", "3x512", "narrow"),
+        ("transpose", "60x72", "packed"),
     ],
 )
 def test_portable_families_build_for_ampere(op, shape, name):

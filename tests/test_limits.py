@@ -54,6 +54,10 @@ def test_ones_primes_and_grids_past_65535(lab, op, shape, dtype):
         ("wgmma_planes", ("matmul", "131x68x257", "int32")),
         ("vectorized", ("transpose", "144x272", "int8")),
         ("realigned", ("transpose", "131x257", "int8")),
+        ("packed", ("transpose", "134x264", "int8")),
+        ("tiled", ("transpose", "131x257", "int8")),
+        ("naive", ("transpose", "131x257", "int8")),
+        *((name, ("matmul", "37x67x45", "float32")) for name in ("naive", "linear", "tiled")),
         ("narrow", ("transpose", "1008x3", "bfloat16")),
     ],
 )

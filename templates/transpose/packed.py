@@ -1,0 +1,48 @@
+"""Loads and stores as wide as each side's rows allow, for small matrices with unaligned rows."""
+
+from autotune.model.device import Device
+from autotune.model.family import Family
+from autotune.model.plan import Config, Plan, require
+from autotune.model.problem import Problem
+
+from ..tiling import configs, count_tiles, require_block, require_powers_of_two, template_beside
+from .words import CHUNK_BYTES, plan_chunked
+
+BANK_BYTES = 4
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    rows, cols = problem.shape
+    height, width, threads = config["height"], config["width"], config["threads"]
+    load, store, size = config["load"], config["store"], problem.dtype.size
+    require_powers_of_two(height, width, threads, load, store)
+    require(max(load, store) * size <= CHUNK_BYTES, "an access moves at most 16 bytes")
+    require(load <= width and store <= height, "an access must fit in the tile")
+    require(max(width // load, height // store) <= threads, "a pass takes whole lines of the tile")
+    require(threads * max(load, store) <= height * width, "every thread needs a pack to move")
+    require(height * width <= 16 * threads * min(load, store), "a thread moves up to 16 packs")
+    # The padding spreads columns over the banks, and keeps each pack aligned.
+    pitch = height + max(store, BANK_BYTES // size)
+    require_block(threads, static_shared=width * pitch * size)
+    require(cols % load == 0, "load must divide the rows of the input")
+    require(rows % store == 0, "store must divide the rows of the output")
+    tiles = count_tiles(rows, cols, height, width, problem.batch)
+    return plan_chunked("transpose_packed", problem, device, tiles, threads, pitch=pitch)
+
+
+TILING = {"height": [32, 64, 128], "width": [16, 32, 64], "threads": [128, 256, 512]}
+WIDTHS = {"load": [1, 2, 4, 8, 16], "store": [1, 2, 4, 8]}
+
+PACKED = Family(
+    name="packed",
+    operation="transpose",
+    template=template_beside(__file__),
+    plan=plan,
+    space={**TILING, **WIDTHS},
+    starts=[
+        {**tiling, **widths}
+        for widths in configs(WIDTHS, (4, 4), (8, 2), (4, 2), (2, 2), (4, 1), (1, 4))
+        for tiling in configs(TILING, (64, 64, 512), (64, 32, 256))
+    ],
+    level=2,
+)

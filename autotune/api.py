@@ -98,11 +98,13 @@ def export(
     all: bool = False,
     db: str | os.PathLike[str] | None = None,
 ) -> str:
-    """What `query` finds, as `json` or `csv` text; also written to `output` if that is given.
+    """The stored results, as `json`, `csv`, `t4` or `cuda` text; also written to any `output`.
 
     Raises `NoResultError` if nothing matches.
     """
-    from autotune.commands.lookup import Query, export_text, write_output
+    from autotune.commands.export import export_text
+    from autotune.commands.lookup import Query
+    from autotune.commands.output import write_output
 
     path = None if output is None else Path(output)
     asked = Query(op, shape, dtype, layout, batch, epilogue, family, gpu, db)

@@ -10,6 +10,8 @@ from typer import Argument, Option
 from autotune.errors import AutotuneError
 from autotune.model.plan import Scalar
 
+EXIT_NO_RESULT, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
+
 Operation = Annotated[str, Argument(metavar="OPERATION", help="Its name, or a family file.")]
 AnyOperation = Annotated[str | None, Argument(metavar="[OPERATION]", help="Only this operation.")]
 AnyShape = Annotated[str | None, Argument(metavar="[SHAPE]", help="Only this shape.")]

@@ -1,23 +1,19 @@
-"""`query` and `export`: stored results, with no GPU, PyCUDA or Optuna."""
+"""`query`: stored results, with no GPU, PyCUDA or Optuna."""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import pandas as pd
 
 from autotune.catalog import built_in_operations, is_family_file, load_subject
-from autotune.errors import AutotuneError, NoResultError, unknown
-from autotune.includes import without_line_markers
+from autotune.errors import NoResultError, unknown
 from autotune.model.dtypes import parse_dtype
 from autotune.model.problem import check_batch, format_shape, parse_shape, split_epilogue
 from autotune.store import tables
 from autotune.store.database import Database, database_path
 from autotune.store.results import Results, Selection, match_device
-
-FORMATS = ("json", "csv")
 
 
 @dataclass(frozen=True)
@@ -81,7 +77,7 @@ def _match_epilogue(text: str | Sequence[str] | None, names: set[str]) -> str | 
 
 
 @contextmanager
-def _reading(query: Query, every_trial: bool) -> Iterator[tuple[Results, pd.DataFrame]]:
+def reading(query: Query, every_trial: bool) -> Iterator[tuple[Results, pd.DataFrame]]:
     with Database(database_path(query.db), create=False) as database:
         results = Results(database, with_shipped=query.db is None)
         read = results.trials if every_trial else results.winners
@@ -89,46 +85,5 @@ def _reading(query: Query, every_trial: bool) -> Iterator[tuple[Results, pd.Data
 
 
 def find(query: Query, every_trial: bool) -> pd.DataFrame:
-    with _reading(query, every_trial) as (_, flat):
+    with reading(query, every_trial) as (_, flat):
         return tables.to_records(flat)
-
-
-def export_text(query: Query, every_trial: bool, format: str | None, output: Path | None) -> str:
-    """Without a format, the output's suffix decides, and else it is JSON."""
-    suffix = output.suffix.lower().removeprefix(".") if output else ""
-    format = (format or (suffix if suffix in FORMATS else "json")).lower()
-    if format not in FORMATS:
-        raise unknown("format", format, FORMATS)
-    with _reading(query, every_trial) as (results, flat):
-        if flat.empty:
-            raise query.no_match()
-        if format == "csv":
-            return tables.to_csv(flat[list(tables.EXPORTED)])
-        sources = map(results.source, flat["source_hash"], flat["recipe"])
-        records = tables.to_records(flat, list(tables.EXPORTED))
-        readable = [source and without_line_markers(source) for source in sources]
-        return tables.to_json(records.assign(source=pd.Series(readable, dtype=object)))
-
-
-def check_output(output: Path) -> None:
-    """Refuses, before any work is done, a path that cannot or must not be written."""
-    if output.is_dir() or not output.parent.is_dir():
-        raise AutotuneError(f"cannot write {output}: it is a folder, or its folder does not exist")
-    if output.is_file():
-        with _explaining(output), output.open("rb") as file:
-            if file.read(16) == b"SQLite format 3\0":
-                raise AutotuneError(f"{output} is a database; it will not be overwritten")
-
-
-def write_output(output: Path, text: str) -> None:
-    check_output(output)
-    with _explaining(output):
-        output.write_text(text, encoding="utf-8")
-
-
-@contextmanager
-def _explaining(output: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise AutotuneError(f"cannot write {output}: {error.strerror}") from error

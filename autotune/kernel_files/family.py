@@ -85,7 +85,7 @@ class KernelFile:
 
     def _plan(self, problem: Problem, config: Config, device: Device) -> Plan:
         constants = self._constants(problem, config)
-        scope = {**self._operation.numbers(problem), **constants}
+        scope = {**self._operation.sizes(problem), **constants}
         launch = Launch(
             self._entry(constants),
             grid=[size.integer(scope) for size in self._grid],
@@ -99,17 +99,18 @@ class KernelFile:
         tensors = {tensor.name: tensor for tensor in self._operation.tensors(problem)}
         scope = {
             **{name: name for name in tensors},
-            **self._operation.numbers(problem),
+            **self._operation.sizes(problem),
             **constants,
         }
         parameters = self._parameters(tuple(constants.items()))
-        return fit_arguments(self._name, parameters, self._args, scope, tensors)
+        coefficients = self._operation.coefficients(problem)
+        return fit_arguments(self._name, parameters, self._args, scope, tensors, coefficients)
 
     def _constants(self, problem: Problem, config: Config) -> dict[str, Scalar]:
         """The config with its expressions worked out. They may use the parameters before them."""
         constants = {name: value for name, value in config.items() if not isinstance(value, str)}
         for name in [name for name in config if name not in constants]:
-            scope = {**self._operation.numbers(problem), **constants}
+            scope = {**self._operation.sizes(problem), **constants}
             if _TOKEN.fullmatch(config[name]) and config[name] not in scope:
                 constants[name] = config[name]
             else:

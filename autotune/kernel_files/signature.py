@@ -67,22 +67,30 @@ def fit_arguments(
     expressions: Sequence[Expression],
     scope: Mapping[str, Value],
     tensors: Mapping[str, Tensor],
+    coefficients: Mapping[str, float],
 ) -> list[Value]:
-    """The arguments' values, as their parameters take them."""
+    """The arguments' values, as their parameters take them.
+
+    A coefficient is passed whole and keeps its name, so that a program can give it another value.
+    """
     if len(parameters) != len(expressions):
         raise AutotuneError(
             f"--args lists {len(expressions)} arguments, but {name} takes {len(parameters)}: "
             + ", ".join(parameter.spelling for parameter in parameters)
         )
-    arguments = []
+    arguments: list[Value] = []
     for parameter, expression in zip(parameters, expressions, strict=True):
-        value = expression.value(scope)
-        if misfit := _misfit(parameter, value, tensors):
+        coefficient = coefficients.get(str(expression))
+        value = expression.value(scope) if coefficient is None else coefficient
+        converted = parameter.dtype in ("float32", "float64") and isinstance(value, int)
+        misfit = _misfit(parameter, value, tensors)
+        if misfit := "an integer" if converted and coefficient is not None else misfit:
             raise AutotuneError(
                 f"--args: {expression} is {misfit}, but {name} takes `{parameter.spelling}` there"
             )
-        wants_float = parameter.dtype in ("float32", "float64")
-        arguments.append(float(value) if wants_float and isinstance(value, int) else value)
+        if coefficient is not None:
+            value = str(expression)
+        arguments.append(float(value) if converted and isinstance(value, int) else value)
     return arguments
 
 

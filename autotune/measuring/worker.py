@@ -175,7 +175,8 @@ class _Bench:
         self._verifier.verify(program, self._contender(program).buffers, 1, ALIGNMENT)
 
     def _load(self, compiled: Compiled) -> Program:
-        return Program(self._runner, compiled.plan, compiled.binary)
+        plan = compiled.plan.substituted({}, self._operation.coefficients(self._problem))
+        return Program(self._runner, plan, compiled.binary)
 
     def _contender(self, program: Program) -> Contender:
         workspaces = {name: evaluate(size, {}) for name, size in program.plan.workspaces.items()}

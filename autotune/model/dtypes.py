@@ -1,18 +1,22 @@
 """Element types, and the spellings that users give them."""
 
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
 
-import ml_dtypes
-import numpy as np
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from autotune.errors import unknown
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 @dataclass(frozen=True)
 class DType:
     name: str
-    numpy: np.dtype[Any]
+    size: int
     ctype: str
     """The CUDA C++ type."""
     precision: int = 0
@@ -23,28 +27,36 @@ class DType:
     """For a name that only permits other arithmetic, the type that its elements have in memory."""
 
     @property
-    def size(self) -> int:
-        return self.numpy.itemsize
-
-    @property
     def is_float(self) -> bool:
         return self.precision > 0
+
+    @property
+    def array_name(self) -> str:
+        """What NumPy, CuPy and PyTorch call it."""
+        return self.stored_as or self.name.replace("e4m3", "e4m3fn")
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        # Importing ml_dtypes can take a second, so only those who need its types pay for it.
+        module = "ml_dtypes" if self.name in ("bfloat16", "float8_e4m3") else "numpy"
+        dtype: np.dtype[Any] = getattr(import_module(module), self.array_name)(0).dtype
+        return dtype
 
 
 DTYPES = {
     dtype.name: dtype
     for dtype in (
-        DType("int8", np.dtype(np.int8), "signed char"),
-        DType("int16", np.dtype(np.int16), "short"),
-        DType("int32", np.dtype(np.int32), "int"),
-        DType("int64", np.dtype(np.int64), "long long"),
-        DType("float8_e4m3", np.dtype(ml_dtypes.float8_e4m3fn), "__nv_fp8_e4m3", 4, "cuda_fp8.h"),
-        DType("float16", np.dtype(np.float16), "__half", 11, "cuda_fp16.h"),
-        DType("bfloat16", np.dtype(ml_dtypes.bfloat16), "__nv_bfloat16", 8, "cuda_bf16.h"),
-        DType("float32", np.dtype(np.float32), "float", 24),
-        DType("tf32", np.dtype(np.float32), "float", 24, stored_as="float32"),
-        DType("float32x3", np.dtype(np.float32), "float", 24, stored_as="float32"),
-        DType("float64", np.dtype(np.float64), "double", 53),
+        DType("int8", 1, "signed char"),
+        DType("int16", 2, "short"),
+        DType("int32", 4, "int"),
+        DType("int64", 8, "long long"),
+        DType("float8_e4m3", 1, "__nv_fp8_e4m3", 4, "cuda_fp8.h"),
+        DType("float16", 2, "__half", 11, "cuda_fp16.h"),
+        DType("bfloat16", 2, "__nv_bfloat16", 8, "cuda_bf16.h"),
+        DType("float32", 4, "float", 24),
+        DType("tf32", 4, "float", 24, stored_as="float32"),
+        DType("float32x3", 4, "float", 24, stored_as="float32"),
+        DType("float64", 8, "double", 53),
     )
 }
 

@@ -1,5 +1,6 @@
 """An operation: what a kernel must compute, and what it is measured against."""
 
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from autotune.errors import AutotuneError, unknown
-from autotune.model.dtypes import DType, parse_dtype
+from autotune.model.dtypes import DTYPES, DType, parse_dtype
 from autotune.model.family import Family
 from autotune.model.problem import Problem, check_batch, format_shape, parse_shape, split_epilogue
 from autotune.model.symbolic import Expr, Size, evaluate
@@ -49,6 +50,27 @@ class Tensor:
     @property
     def is_written(self) -> bool:
         return self.role != "in"
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a caller must know of a problem. Unlike its operation, this is plain data."""
+
+    dims: Sequence[str]
+    tensors: Sequence[Tensor]
+
+    def to_json(self) -> str:
+        tensors = [
+            {"name": t.name, "shape": t.extents, "dtype": t.dtype.name, "role": t.role}
+            for t in self.tensors
+        ]
+        return json.dumps({"dims": list(self.dims), "tensors": tensors}, default=int)
+
+    @staticmethod
+    def from_json(text: str) -> "Signature":
+        stored = json.loads(text)
+        tensors = [Tensor(**t | {"dtype": DTYPES[t["dtype"]]}) for t in stored["tensors"]]
+        return Signature(stored["dims"], tensors)
 
 
 class PeerUnavailableError(Exception):
@@ -145,9 +167,8 @@ class Operation:
         batch = {"batch": problem.batch} if self.takes_batches else {}
         return {name: evaluate(size, {}) for name, size in (sizes | batch).items()}
 
-    def numbers(self, problem: Problem) -> dict[str, float]:
-        """Every number that a kernel may need as an argument, by its name."""
-        return {**self.sizes(problem), **self.coefficients(problem)}
+    def signature(self, problem: Problem) -> Signature:
+        return Signature(self.dims, self.tensors(problem))
 
     def resized(self, problem: Problem, sizes: Mapping[str, Size]) -> Problem:
         batch = sizes["batch"] if problem.is_batched else 1

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,7 +34,12 @@ class TensorMap:
 
 
 Argument: TypeAlias = str | int | float | Expr | TensorMap | Sequence["Size | str | float"]
-"""A buffer's name, a number, a tensor map, or a struct's members, all of one size: an `int2`."""
+"""The name of a buffer or of a coefficient such as `alpha`, a number, a tensor map, or a struct's
+members, all of one size: an `int2`."""
+
+
+def members(argument: Argument) -> Sequence[Any]:
+    return argument if isinstance(argument, list | tuple) else [argument]
 
 
 @dataclass(frozen=True)
@@ -86,9 +91,47 @@ class Plan:
 
         def suffices(alignment: int) -> bool:
             addresses = defaultdict(lambda: most, {address(buffer).op: alignment})
-            return all(symbolic.evaluate(guard.condition, addresses) for guard in self.guards)
+            return self.holds_for(addresses)
 
         return next(filter(suffices, (2**power for power in range(most.bit_length()))), most)
+
+    @property
+    def names(self) -> set[str]:
+        """The buffers and coefficients that its launches are given."""
+        return {
+            member.buffer if isinstance(member, TensorMap) else member
+            for step in self.steps
+            for argument in (step.args if isinstance(step, Launch) else ())
+            for member in members(argument)
+            if isinstance(member, str | TensorMap)
+        }
+
+    def holds_for(self, values: Mapping[str, int]) -> bool:
+        """Whether every guard passes with these dimensions and addresses."""
+        return all(symbolic.evaluate(guard.condition, values) for guard in self.guards)
+
+    def substituted(self, sizes: Mapping[str, int], coefficients: Mapping[str, float]) -> "Plan":
+        """With these values for the dimensions and coefficients that its steps name."""
+
+        def number(part: Any) -> Any:
+            match part:
+                case Expr() if sizes:
+                    return symbolic.evaluate(part, sizes)
+                case str():
+                    return coefficients.get(part, part)
+                case TensorMap():
+                    return replace(part, shape=number(part.shape))
+                case list() | tuple():
+                    return tuple(map(number, part))
+            return part
+
+        def fixed(step: Launch) -> Launch:
+            parts = ("grid", "block", "args", "shared")
+            return replace(step, **{part: number(getattr(step, part)) for part in parts})
+
+        steps = [fixed(step) if isinstance(step, Launch) else step for step in self.steps]
+        workspaces = {name: number(size) for name, size in self.workspaces.items()}
+        return replace(self, steps=steps, workspaces=workspaces)
 
     def count_threads(self) -> int:
         launches = [(*step.grid, *step.block) for step in self.steps if isinstance(step, Launch)]
@@ -126,11 +169,11 @@ def _encode(value: object) -> Any:
     raise TypeError(f"a plan cannot hold {value!r}")
 
 
-def _decode(members: dict[str, Any]) -> Any:
-    kind = members.pop(_TYPE_KEY, None)
+def _decode(parts: dict[str, Any]) -> Any:
+    kind = parts.pop(_TYPE_KEY, None)
     if kind == "Expr":
-        return symbolic.from_data(members["tree"])
-    return _PLAN_TYPES[kind](**members) if kind else members
+        return symbolic.from_data(parts["tree"])
+    return _PLAN_TYPES[kind](**parts) if kind else parts
 
 
 class IllegalConfigError(Exception):

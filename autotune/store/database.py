@@ -1,5 +1,6 @@
 """The SQLite file: opening it safely, and committing each result as it arrives."""
 
+import itertools
 import json
 import os
 import sqlite3
@@ -49,11 +50,12 @@ class Database:
                 path.parent.mkdir(parents=True, exist_ok=True)
             self._connection = _connect(path if create or path.exists() else ":memory:")
         try:
-            if not self._has_tables():
-                if not create:
-                    self._connection.close()
-                    self._connection = _connect(":memory:")
-                self._create_tables()
+            version = self._version()
+            if not (create or version):
+                self._connection.close()
+                self._connection = _connect(":memory:")
+            if version < schema.VERSION:
+                self._upgrade(in_file=create or not version)
         except BaseException:
             self._connection.close()
             raise
@@ -84,7 +86,10 @@ class Database:
             )
             redefine = "UPDATE problems SET definition = ? WHERE op = ?"
             self._connection.execute(redefine, (subject.definition, problem.op))
-            return self._upsert("problems", problem_key(problem, device), facts)
+            problem_id = self._upsert("problems", problem_key(problem, device), facts)
+            signature = subject.operation.signature(problem).to_json()
+            self._upsert("signatures", {"problem": problem_id}, {"signature": signature})
+            return problem_id
 
     def add_trial(self, problem: int, trial: Trial) -> None:
         """Replaces any earlier trial of the same variant, and takes it out of the finals."""
@@ -168,7 +173,7 @@ class Database:
         find = f"SELECT rowid FROM {table} WHERE " + " AND ".join(f"{column} = ?" for column in key)
         return int(self._connection.execute(find, tuple(key.values())).fetchone()[0])
 
-    def _has_tables(self) -> bool:
+    def _version(self) -> int:
         """Refuses, before anything is written, a file that is not ours or that is too new."""
         _, [(application, version, tables)] = self.select(
             """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
@@ -181,15 +186,19 @@ class Database:
                 f"{self.path} was written by a newer autotune (schema {version}; this one reads up "
                 f"to {schema.VERSION}): upgrade, or give another --db"
             )
-        return bool(tables)
+        return int(version) if tables else 0
 
-    def _create_tables(self) -> None:
-        with self._transaction() as connection:
-            if not self._has_tables():  # Another run may have got there first.
-                for statement in schema.TABLES:
-                    connection.execute(statement)
-                connection.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
-                connection.execute(f"PRAGMA user_version = {schema.VERSION}")
+    def _upgrade(self, *, in_file: bool) -> None:
+        """A reader leaves an older file as it is, and sees the newer tables empty."""
+        if not in_file:
+            for statement in itertools.chain(*schema.VERSIONS[self._version() :]):
+                self._connection.execute(statement.replace("CREATE TABLE", "CREATE TEMP TABLE"))
+            return
+        with self._transaction() as connection:  # Another run may have got there first.
+            for statement in itertools.chain(*schema.VERSIONS[self._version() :]):
+                connection.execute(statement)
+            connection.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+            connection.execute(f"PRAGMA user_version = {schema.VERSION}")
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

@@ -1,9 +1,8 @@
 """The database's tables. A released version never changes: later ones migrate it."""
 
 APPLICATION_ID = 0x6174756E  # "atun"
-VERSION = 1
 
-TABLES = (
+_VERSION_1 = (
     """CREATE TABLE devices (
         name TEXT PRIMARY KEY,
         description TEXT NOT NULL  -- JSON
@@ -59,3 +58,13 @@ TABLES = (
     )""",
     "CREATE INDEX finalists_by_problem ON finalists (problem)",
 )
+_VERSION_2 = (
+    """CREATE TABLE signatures (  -- They let a program call a user's operation without its file.
+        problem INTEGER PRIMARY KEY REFERENCES problems,
+        signature TEXT NOT NULL  -- JSON: the dimensions' names, and the tensors
+    )""",
+)
+
+VERSIONS = (_VERSION_1, _VERSION_2)
+"""The statements that each version adds. After the first, they only create tables."""
+VERSION = len(VERSIONS)

@@ -85,7 +85,7 @@ def output(problem: Problem) -> Argument:
     return (
         "c",
         *(SCALES if is_scaled(problem) else ()),
-        *coefficients(problem).values(),
+        *coefficients(problem),
         *(["bias"] if "bias" in problem.steps else []),
     )
 

@@ -1,0 +1,1 @@
+"""The command that writes the HTML report."""

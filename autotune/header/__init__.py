@@ -1,0 +1,1 @@
+"""Prints winners as one C++ header."""

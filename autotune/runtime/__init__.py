@@ -1,0 +1,1 @@
+"""Runs stored kernels on a program's own arrays."""

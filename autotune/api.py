@@ -12,8 +12,10 @@ if TYPE_CHECKING:
 
 
 def tune(
-    op: str | os.PathLike[str],
+    op: str | os.PathLike[str] = "",
     *shapes: str | Sequence[int],
+    workload: str | os.PathLike[str] | None = None,
+    dry_run: bool = False,
     dtype: str = "float32",
     layout: str = "nn",
     batch: int = 1,
@@ -39,12 +41,16 @@ def tune(
 ) -> pd.DataFrame:
     """Tunes each shape as `autotune run` does, and returns the winners, one row each.
 
+    `workload` is a file of problems, which share `seconds`; `dry_run` only returns the problems.
     `params` is `--set`: `{"tile": [8, 16], "pad": 1}`. Raises `AutotuneError` for bad input, and
     `NoResultError` if a shape has no valid kernel; everything measured is stored either way.
     """
+    import pandas as pd
+
+    from autotune.commands.jobs import describe_job, list_jobs
     from autotune.commands.observer import Observer
     from autotune.commands.request import Request
-    from autotune.commands.run import require_winners, tune_problems, winners_of
+    from autotune.commands.run import require_winners, tune_jobs, winners_of
     from autotune.kernel_files.options import KernelOptions
     from autotune.tuning.settings import SAMPLERS, Settings
 
@@ -58,8 +64,10 @@ def tune(
     request = Request(
         os.fspath(op), shapes, dtype, layout, batch, epilogue or "", families, values, file
     )
-    subject, problems = request.resolve(Observer(), device)
-    outcomes = list(tune_problems(subject, problems, settings, device, db, Observer()))
+    jobs = list_jobs(request, workload, Observer(), None if dry_run else device)
+    if dry_run:
+        return pd.DataFrame(map(describe_job, jobs))
+    outcomes = list(tune_jobs(jobs, settings, device, db, Observer(), is_workload=bool(workload)))
     require_winners(outcomes)
     return winners_of(outcomes)
 

@@ -1,20 +1,33 @@
 """The command that tunes."""
 
+import json
 import sys
-from typing import Annotated
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from autotune.cli import display, options
 from autotune.kernel_files.options import KernelOptions
+from autotune.model.trial import Status
 from autotune.tuning.settings import SAMPLERS, Settings
+
+if TYPE_CHECKING:
+    from autotune.commands.run import Outcome
 
 
 def run(
-    operation: options.Operation,
+    operation: Annotated[
+        str, Argument(metavar="OPERATION", help="Its name, or a family file.", show_default=False)
+    ] = "",
     shapes: Annotated[
         list[str] | None, Argument(metavar="SHAPE...", help="As 512x512x512.")
     ] = None,
+    workload: Annotated[
+        Path | None, Option(help="A CSV of shapes, or PyTorch TunableOp's recording.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the problems and stop.")] = False,
     dtype: options.Dtype = "float32",
     layout: options.Layout = "nn",
     batch: options.Batch = 1,
@@ -29,7 +42,10 @@ def run(
     entry: options.Entry = None,
     include_dirs: options.IncludeDirs = None,
     trials: Annotated[int | None, Option(help="New configs to measure for each shape.")] = None,
-    seconds: Annotated[float | None, Option(help="Time for each shape. Default: up to 30.")] = None,
+    seconds: Annotated[
+        float | None,
+        Option(help="Time for each shape, or for a whole workload. Default: up to 30 each."),
+    ] = None,
     timeout: Annotated[float | None, Option(help="Seconds for a variant, and its compile.")] = None,
     sampler: Annotated[str, Option(help=f"One of {', '.join(SAMPLERS)}.")] = SAMPLERS[0],
     seed: Annotated[int, Option(help="Seeds the search and the test data.")] = 0,
@@ -41,7 +57,8 @@ def run(
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
-    """Tune an operation for one or more shapes. Running again resumes."""
+    """Tune an operation for one or more shapes, or a workload. Running again resumes."""
+    from autotune.commands.jobs import describe_job, list_jobs
     from autotune.commands.request import Request
 
     settings = Settings(trials, seconds, timeout, sampler.lower(), seed, retry, sanitize)
@@ -49,21 +66,35 @@ def run(
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs or ())
     request = Request(operation, shapes or (), dtype, layout, batch, epilogue, chosen, fixed, file)
     bar = display.ProgressBar()
-    subject, problems = request.resolve(bar, device)
+    jobs = list_jobs(request, workload, bar, None if dry_run else device)
+    if dry_run:
+        records = [describe_job(job) for job in jobs]
+        print(json.dumps(records, indent=2) if as_json else "\n".join(str(j.problem) for j in jobs))
+        return
 
-    from autotune.commands.run import require_winners, tune_problems, winners_of
+    from autotune.commands.run import require_winners, tune_jobs, winners_of
     from autotune.store.tables import to_json
 
-    outcomes = []
+    out, outcomes = display.console(stderr=as_json), []
     try:
         with bar:
-            for outcome in tune_problems(subject, problems, settings, device, db, bar):
+            for outcome in tune_jobs(jobs, settings, device, db, bar, is_workload=bool(workload)):
                 outcomes.append(outcome)
                 bar.hide()
-                display.show_outcome(
-                    display.console(stderr=as_json), outcome, winners_of([outcome])
-                )
+                if workload:
+                    bar.notice(f"[{len(outcomes)}/{len(jobs)}] {_in_brief(outcome)}")
+                else:
+                    display.show_outcome(out, outcome, winners_of([outcome]))
     finally:
         if as_json and outcomes:
             sys.stdout.write(to_json(winners_of(outcomes)))
+        elif workload and outcomes:
+            display.show_records(out, winners_of(outcomes))
     require_winners(outcomes)
+
+
+def _in_brief(outcome: "Outcome") -> str:
+    causes = Counter(t.status.value for t in outcome.trials if t.status is not Status.OK)
+    failures = "".join(f", {count} {cause}" for cause, count in causes.most_common())
+    known = f"{len(outcome.trials)} known{failures}"
+    return f"{outcome.problem}: measured {outcome.measured} configs; {known}"

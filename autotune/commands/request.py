@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -13,9 +14,19 @@ from autotune.errors import AutotuneError
 from autotune.kernel_files.options import KernelOptions
 from autotune.model.family import Family
 from autotune.model.plan import IllegalConfigError, Scalar
-from autotune.model.problem import Problem
+from autotune.model.problem import Problem, format_shape
 from autotune.space import MAX_COMBINATIONS, narrow
 from autotune.tuning.limits import check_size
+from autotune.workloads.numbers import without_zero_fractions
+from autotune.workloads.rows import blaming
+
+
+@dataclass(frozen=True)
+class Job:
+    subject: Subject
+    problem: Problem
+    place: str = ""
+    """The file and line that asked for it, if one did."""
 
 
 @dataclass(frozen=True)
@@ -43,23 +54,32 @@ class Request:
                 f"give a shape: {operation.name} takes {' x '.join(operation.dims)}"
             )
         manner = (self.dtype, self.layout, self.batch, self.epilogue)
-        problems = [operation.problem(shape, *manner) for shape in self.shapes]
-        values = {
-            name: list(dict.fromkeys(map(_plain, itertools.islice(given, MAX_COMBINATIONS + 1))))
-            for name, given in self.values.items()
-        }
+        texts = [shape if isinstance(shape, str) else format_shape(shape) for shape in self.shapes]
+        problems = [operation.problem(without_zero_fractions(text), *manner) for text in texts]
+        subject = self.narrowed(subject, problems[0], observer)
+        check_sizes([Job(subject, problem) for problem in problems], device)
+        return subject, list(dict.fromkeys(problems))
+
+    def narrowed(self, subject: Subject, problem: Problem, observer: Observer) -> Subject:
+        """With the families and values asked for. A kernel file is bound to `problem`'s tensors."""
         if self.kernel.file is not None:
-            families = narrow([self._kernel_family(subject, values, problems[0], observer)], (), {})
+            families = narrow(
+                [self._kernel_family(subject, self.listed_values, problem, observer)], (), {}
+            )
         elif any(vars(self.kernel).values()):
             raise AutotuneError(
                 "--args, --block, --grid, --shared, --entry and -I go with --kernel"
             )
         else:
-            families = narrow(subject.families, self.families, values)
-        if device and (bound := upper_bound(resolve_device(device))):
-            for problem in problems:
-                check_size(operation, problem, bound)
-        return replace(subject, families=tuple(families)), list(dict.fromkeys(problems))
+            families = narrow(subject.families, self.families, self.listed_values)
+        return replace(subject, families=tuple(families))
+
+    @cached_property
+    def listed_values(self) -> dict[str, list[Scalar]]:
+        return {
+            name: list(dict.fromkeys(map(_plain, itertools.islice(given, MAX_COMBINATIONS + 1))))
+            for name, given in self.values.items()
+        }
 
     def _kernel_family(
         self,
@@ -81,6 +101,14 @@ class Request:
         except IllegalConfigError as reason:
             raise AutotuneError(str(reason)) from None
         return kernel.family()
+
+
+def check_sizes(jobs: Sequence[Job], device: str | None) -> None:
+    """Refuses what is surely too large for the device, without opening it."""
+    if device and (bound := upper_bound(resolve_device(device))):
+        for job in jobs:
+            with blaming(job.place):
+                check_size(job.subject.operation, job.problem, bound)
 
 
 def _plain(value: Scalar) -> Scalar:

@@ -2,31 +2,38 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from autotune.backends.selection import resolve_device
-from autotune.catalog import Subject
 from autotune.commands.observer import Observer
+from autotune.commands.request import Job
 from autotune.errors import NoResultError
+from autotune.model.device import Device
 from autotune.model.problem import Problem
 from autotune.model.trial import Finalist, Trial, Variant
-from autotune.space import legal_spaces
+from autotune.space import Sample, Space, check_legal, legal_spaces, sampled_spaces
 from autotune.store.database import Database, database_path
+from autotune.store.ranking import PROBLEM_KEY
 from autotune.store.results import Results, Selection
 from autotune.store.tables import stack, to_records
 from autotune.tuning.lab import Lab
 from autotune.tuning.limits import check_size
 from autotune.tuning.sanitizers import sanitizer_for
-from autotune.tuning.settings import Settings
+from autotune.tuning.schedule import Schedule, room_to_gain
+from autotune.tuning.settings import Budget, Settings
 from autotune.tuning.tuner import History, Tuner
+from autotune.workloads.rows import blaming
 
 CPU_NOTICE = (
     "No NVIDIA driver here, so kernels run on the CPU device: "
     "it checks their results, but its times say nothing about a GPU."
 )
+# Combinations to draw from each family, so that listing takes under a tenth of a problem's time.
+_DRAWS_PER_SECOND, _DRAWS_PER_TRIAL, _LEAST_DRAWS = 500, 200, 200
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,7 @@ class Outcome:
     trials: Sequence[Trial]
     measured: int
     legal: int
+    """How many configs the search chose from: in a workload, perhaps only a sample."""
 
 
 def open_lab(device: str, timeout: float | None, observer: Observer) -> Lab:
@@ -47,35 +55,54 @@ def open_lab(device: str, timeout: float | None, observer: Observer) -> Lab:
     return lab
 
 
-def tune_problems(
-    subject: Subject,
-    problems: Sequence[Problem],
+def tune_jobs(
+    jobs: Sequence[Job],
     settings: Settings,
     device: str,
     db: str | os.PathLike[str] | None,
     observer: Observer,
+    *,
+    is_workload: bool,
 ) -> Iterator[Outcome]:
-    """After Ctrl-C it yields the interrupted problem's outcome, then raises KeyboardInterrupt."""
+    """After Ctrl-C it yields the interrupted problem's outcome, then raises KeyboardInterrupt.
+
+    `settings.seconds` is for each problem, or for the whole of a workload.
+    """
+    started = time.monotonic()
     with open_lab(device, settings.timeout, observer) as lab:
         if settings.sanitize:
             sanitizer_for(lab.device)
         # Whatever is wrong with the last problem is said before the first one is tuned.
-        for problem in problems:
-            check_size(subject.operation, problem, lab.device)
-        spaces = {p: legal_spaces(subject.families, p, lab.device) for p in problems}
+        for job in jobs:
+            with blaming(job.place):
+                check_size(job.subject.operation, job.problem, lab.device)
+                check_legal(job.subject.families, job.problem, lab.device)
         with Database(database_path(db), create=True) as database:
             results = Results(database, with_shipped=db is None)
-            for problem, space in spaces.items():
+            schedule = None
+            if is_workload and settings.seconds:
+                schedule = Schedule(started + settings.seconds, _rooms(jobs, results, lab.device))
+            for job in jobs:
+                subject, problem = job.subject, job.problem
                 observer.started(problem)
+                share = schedule.next_share() if schedule else None
+                budget = Budget(settings, share)
                 problem_id = database.add_problem(lab.device, subject, problem)
                 sink = _Recorder(database, problem_id, observer)
                 selection = Selection.of(problem, lab.device)
-                tuner = Tuner(lab, subject, problem, space, settings, sink)
-                tuner.run(_history(database.trials(problem_id), results, selection))
+                history = _history(database.trials(problem_id), results, selection)
+                sample = _sample(settings, share, history) if is_workload else None
+                spaces = _spaces(job, lab.device, sample)
+                if not schedule:  # A shape's own seconds start once its configs are listed.
+                    budget = Budget(settings)
+                tuner = Tuner(lab, subject, problem, spaces, settings, budget, sink)
+                tuner.run(history)
                 winner = results.winner_among(selection, [trial.variant for trial in tuner.trials])
                 yield Outcome(problem, winner, tuner.trials, tuner.measured, tuner.legal)
                 if tuner.interrupted:
                     raise KeyboardInterrupt
+                if schedule:
+                    schedule.finish(budget.elapsed() - tuner.optional_seconds)
 
 
 def winners_of(outcomes: Sequence[Outcome]) -> pd.DataFrame:
@@ -85,6 +112,38 @@ def winners_of(outcomes: Sequence[Outcome]) -> pd.DataFrame:
 def require_winners(outcomes: Sequence[Outcome]) -> None:
     if lost := [str(outcome.problem) for outcome in outcomes if outcome.winner.empty]:
         raise NoResultError(f"no valid kernel for {', '.join(lost)}; `query --all` says why")
+
+
+def _rooms(jobs: Sequence[Job], results: Results, device: Device) -> list[float]:
+    winners = results.winners(Selection(device=device.name))
+    fresh = winners[~winners["stale"]].to_dict("records")
+    standing = {Selection(**{key: row[key] for key in PROBLEM_KEY}): row for row in fresh}
+    rooms = []
+    for job in jobs:
+        row = standing.get(Selection.of(job.problem, device), {})
+        times = [row[key] if pd.notna(row.get(key)) else None for key in ("time_us", "peer_us")]
+        rooms.append(room_to_gain(job.subject.operation, job.problem, device, *times))
+    return rooms
+
+
+def _sample(settings: Settings, share: float | None, history: History) -> Sample | None:
+    """How much of its space a workload's problem has time to list; None for all of it."""
+    sizes = [_DRAWS_PER_TRIAL * settings.trials] if settings.trials else []
+    if share is not None:
+        sizes.append(int(_DRAWS_PER_SECOND * share))
+    if not sizes:
+        return None
+    measured = [(trial.variant.family, trial.variant.config) for trial in history.trials]
+    # Each resumed run draws other configs.
+    seed = settings.seed + len(measured)
+    known = [*measured, *history.hints]
+    return Sample(max(_LEAST_DRAWS, min(sizes)), seed, known, settings.trials or 1)
+
+
+def _spaces(job: Job, device: Device, sample: Sample | None) -> list[Space]:
+    if sample:
+        return sampled_spaces(job.subject.families, job.problem, device, sample)
+    return legal_spaces(job.subject.families, job.problem, device)
 
 
 def _history(

@@ -39,12 +39,16 @@ class Settings:
 class Budget:
     """What is left of one problem's trials and seconds."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, share: float | None = None) -> None:
+        """`share` is the problem's part of a workload's seconds, which may be 0."""
+        self.is_shared = share is not None
         by_default = not (settings.trials or settings.seconds or settings.sampler == "exhaustive")
         self.trials = settings.trials or math.inf
         self.busy_seconds = 0.0
         """Time spent on variants that passed: not on waiting for compilers, crashes or hangs."""
         self._seconds = _DEFAULT_SECONDS if by_default else settings.seconds or math.inf
+        if share is not None:
+            self._seconds = share
         self._busy_limit = _DEFAULT_BUSY_SECONDS if by_default else math.inf
         self._start = time.monotonic()
 
@@ -52,9 +56,16 @@ class Budget:
         """For the search; the finals' share is set aside."""
         if self.busy_seconds >= self._busy_limit:
             return 0.0
-        finals = min(self._seconds / 2, _FINALS_SECONDS + _FINALS_LAUNCHES * (best_us or 0) / 1e6)
-        return max(0.0, self._seconds - finals - (time.monotonic() - self._start))
+        launches = _FINALS_LAUNCHES * (best_us or 0) / 1e6
+        finals = min(self._seconds / 2, _FINALS_SECONDS + launches)
+        if self.is_shared:  # Finals that ran over would take other problems' time.
+            finals = max(finals, launches)
+        return max(0.0, self._seconds - finals - self.elapsed())
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
 
     def fraction_spent(self) -> float:
-        elapsed = time.monotonic() - self._start
-        return min(1.0, max(elapsed / self._seconds, self.busy_seconds / self._busy_limit))
+        if self.elapsed() >= self._seconds:
+            return 1.0
+        return min(1.0, max(self.elapsed() / self._seconds, self.busy_seconds / self._busy_limit))

@@ -50,15 +50,18 @@ class Tuner:
         problem: Problem,
         spaces: Sequence[Space],
         settings: Settings,
+        budget: Budget,
         sink: Sink,
     ) -> None:
         self._lab, self._problem, self._settings, self._sink = lab, problem, settings, sink
-        self._budget = Budget(settings)
+        self._budget = budget
         lab.begin(subject, problem, settings.seed)
         self._search = Search(spaces, settings.sampler, settings.seed)
         self._trials: dict[str, Trial] = {}
         self.legal = self._search.remaining
         self.measured = 0
+        self.optional_seconds = 0.0
+        """The time that the search took beyond the one variant that it must measure."""
         self.interrupted = False
 
     @property
@@ -107,6 +110,9 @@ class Tuner:
         # Enough to keep every compiler busy; more would only blind the search to recent results.
         lookahead = self._lab.pool.size * 3 // 2 + 1
         goal = min(self._budget.trials, self._search.remaining)
+        if self._budget.is_shared and not self._budget.seconds_left(self._search.best_us):
+            goal = min(goal, 1)  # The most promising variant, not the quickest to compile.
+        obliged_until = None
         pending: dict[Future[bytes], Variant] = {}
         try:
             while self.measured < goal and (left := self._seconds_left()) > 0:
@@ -123,6 +129,7 @@ class Tuner:
                     self._sink.trial(trial)
                     self._learn(trial)
                     self.measured += 1
+                    obliged_until = obliged_until or time.monotonic()
                     if trial.status is Status.OK:
                         self._budget.busy_seconds += proposing + time.monotonic() - started
                 fraction = max(self.measured / goal, self._budget.fraction_spent())
@@ -130,6 +137,7 @@ class Tuner:
         finally:
             for future in pending:
                 future.cancel()
+        self.optional_seconds = time.monotonic() - obliged_until if obliged_until else 0.0
 
     def _propose(self) -> Variant:
         proposal = self._search.ask()
@@ -137,8 +145,11 @@ class Tuner:
         return make_variant(proposal[0], self._problem, proposal[1], self._lab.device)
 
     def _seconds_left(self) -> float:
-        """However short the budget, a run measures one variant."""
-        return self._budget.seconds_left(self._search.best_us) if self.measured else math.inf
+        """However short the budget, one variant is measured; in a workload, a stored one counts."""
+        best_us = self._search.best_us
+        if self.measured or (self._budget.is_shared and best_us):
+            return self._budget.seconds_left(best_us)
+        return math.inf
 
     def _learn(self, trial: Trial) -> None:
         self._trials[trial.variant.identity] = trial

@@ -1,0 +1,57 @@
+"""Shares a workload's seconds among its problems."""
+
+import math
+import statistics
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from autotune.model.device import H100, Device
+from autotune.model.operation import Operation
+from autotune.model.problem import Problem
+
+# The part of a winner's time that more tuning might save: at least this, since a floor is only an
+# estimate, and at least the other where the device has no floor.
+_LEAST_GAIN, _UNKNOWN_GAIN = 0.02, 0.25
+_FIRST_GUESS_SECONDS = 1.0
+
+
+def room_to_gain(
+    operation: Operation,
+    problem: Problem,
+    device: Device,
+    best_us: float | None = None,
+    peer_us: float | None = None,
+) -> float:
+    """A weight: the square root of the time that might be saved, since a search's returns fall."""
+    work = (problem.dtype.name, *operation.work(problem))
+    floor_us = device.floor_us(*work)
+    gain = 1.0
+    if best_us:
+        target_us = min(floor_us or best_us, peer_us or best_us)
+        gain = max(1 - target_us / best_us, _LEAST_GAIN if floor_us else _UNKNOWN_GAIN)
+    # Any device's floors serve to compare the sizes of problems.
+    return math.sqrt(gain * (floor_us or H100.floor_us(*work) or 1.0))
+
+
+class Schedule:
+    """Each share comes from the time that is really left, so savings and overruns pass on."""
+
+    def __init__(self, deadline: float, rooms: Sequence[float]) -> None:
+        """`deadline` is on the monotonic clock; `rooms` are in the order of tuning."""
+        self._deadline = deadline
+        self._rooms = deque(rooms)
+        self._least_seconds: list[float] = []
+
+    def next_share(self) -> float:
+        """What every remaining problem must spend is set aside; the rest goes by room to gain."""
+        left, count = max(0.0, self._deadline - time.monotonic()), len(self._rooms)
+        least = statistics.median(self._least_seconds or [_FIRST_GUESS_SECONDS])
+        if left < least * count:
+            return 0.0
+        return least + (left - least * count) * self._rooms[0] / sum(self._rooms)
+
+    def finish(self, least_seconds: float) -> None:
+        """`least_seconds` went to setting the problem up, to its first variant and its finals."""
+        self._rooms.popleft()
+        self._least_seconds.append(least_seconds)

@@ -1,0 +1,35 @@
+"""What the readers make of a line, before it is checked against its operation."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from autotune.errors import AutotuneError
+
+Line: TypeAlias = tuple[int, Sequence[str]]
+"""A line's number and its cells."""
+Cells: TypeAlias = Mapping[str, str]
+"""The cells that say something, by column."""
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: Cells
+    remark: str = ""
+    """How the problem differs from what the line says."""
+
+
+class UnsupportedError(AutotuneError):
+    """The row is sound, but asks for something that we lack."""
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Puts the file and line, if there is one, in front of any complaint."""
+    try:
+        yield
+    except AutotuneError as error:
+        if not place:
+            raise
+        raise AutotuneError(f"{place}: {error}") from None

@@ -1,0 +1,154 @@
+"""What the page is drawn from: each problem on each device, with its winner and its trials."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from autotune.includes import without_line_markers
+from autotune.model.plan import Config
+from autotune.model.problem import describe_manner
+from autotune.model.trial import TIE, Status, format_config
+from autotune.store.ranking import PROBLEM_KEY
+
+Item = TypeVar("Item")
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A trial, numbered from 1 within its problem."""
+
+    number: int
+    family: str
+    config: Config
+    status: str
+    message: str
+    time_us: float
+    """NaN unless it passed."""
+    stale: bool
+
+    @property
+    def passed(self) -> bool:
+        return self.status == Status.OK
+
+    @property
+    def variant(self) -> str:
+        return f"{self.family} {format_config(self.config)}".strip()
+
+
+@dataclass(frozen=True)
+class Winner:
+    variant: str
+    time_us: float
+    tflops: float
+    gb_per_s: float
+    peer: str
+    """Empty if no baseline was timed beside it; `peer_us` is then NaN."""
+    peer_us: float
+    flags: Sequence[str]
+    """`stale` and `provisional`, where they apply."""
+    warning: str
+    toolchain: str
+    measured_at: str
+    source_hash: str
+    source: str | None
+
+    @property
+    def speedup(self) -> float:
+        return self.peer_us / self.time_us
+
+    @property
+    def verdict(self) -> str:
+        """Against the baseline; empty without one."""
+        if not self.peer:
+            return ""
+        if abs(self.speedup - 1) <= TIE:
+            return "level"
+        return "faster" if self.speedup > 1 else "slower"
+
+
+@dataclass(frozen=True)
+class Case:
+    anchor: str
+    device: str
+    op: str
+    shape: str
+    dtype: str
+    manner: str
+    winner: Winner | None
+    attempts: Sequence[Attempt]
+
+    @property
+    def name(self) -> str:
+        return f"{self.op} {self.shape} {self.dtype}{self.manner}"
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """Groups and their members keep the order in which they first appear."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def with_winners(cases: Iterable[Case]) -> list[tuple[Case, Winner]]:
+    return [(case, case.winner) for case in cases if case.winner]
+
+
+def gather_cases(
+    trials: pd.DataFrame,
+    history: pd.DataFrame,
+    winners: pd.DataFrame,
+    find_source: Callable[[str, str], str | None],
+) -> list[Case]:
+    """One for each problem in `trials`, in that order."""
+    won = {_problem(row): _winner(row, find_source) for row in winners.itertuples()}
+    tried = grouped(history.itertuples(), _problem)
+    return [
+        Case(
+            f"problem-{number}",
+            row.device,
+            row.op,
+            row.shape,
+            row.dtype,
+            describe_manner(row.layout, row.batch, row.epilogue),
+            won.get(_problem(row)),
+            [_attempt(*numbered) for numbered in enumerate(tried.get(_problem(row), ()), 1)],
+        )
+        for number, row in enumerate(_first_of_each_problem(trials), 1)
+    ]
+
+
+def _first_of_each_problem(trials: pd.DataFrame) -> Iterable[Any]:
+    return trials.drop_duplicates(PROBLEM_KEY).itertuples()
+
+
+def _problem(row: Any) -> tuple[object, ...]:
+    return tuple(getattr(row, column) for column in PROBLEM_KEY)
+
+
+def _attempt(number: int, row: Any) -> Attempt:
+    config = json.loads(row.config)
+    return Attempt(number, row.family, config, row.status, row.message, row.time_us, row.stale)
+
+
+def _winner(row: Any, find_source: Callable[[str, str], str | None]) -> Winner:
+    source = find_source(row.source_hash, row.recipe)
+    return Winner(
+        variant=f"{row.family} {format_config(json.loads(row.config))}".strip(),
+        time_us=row.time_us,
+        tflops=row.tflops,
+        gb_per_s=row.gb_per_s,
+        peer=row.peer,
+        peer_us=row.peer_us,
+        flags=[flag for flag in ("stale", "provisional") if getattr(row, flag)],
+        warning=row.warning,
+        toolchain=row.toolchain,
+        measured_at=row.measured_at,
+        source_hash=row.source_hash,
+        source=source and without_line_markers(source),
+    )

@@ -22,6 +22,8 @@ class Chart:
     traces: Sequence[Spec]
     layout: Spec
     height: int = 340
+    wide: bool = False
+    """Whether it needs a row of the page to itself."""
 
     @property
     def figure(self) -> Spec:

@@ -22,7 +22,7 @@ from autotune.report.importance import by_value, importance
 
 MAX_VALUES = 32
 _FEW_TRIALS = 30
-_MAX_LABELLED_COLUMNS = 10
+_NARROW_COLUMNS, _NARROW_TICKS = 7, 24
 _SUMMARIES: list[tuple[str, str, Callable[[list[float]], float]]] = [
     ("median", GREY, median),
     ("best", BLUE, min),
@@ -90,14 +90,13 @@ def _heat_map(attempts: Sequence[Attempt], across: str, down: str) -> Chart:
             "ticktext": [time_text(math.exp(tick)) for tick in ticks],
             "thickness": 10,
         },
+        "text": [[_cell_text(us) for us in row] for row in times],
+        "texttemplate": "%{text}",
         "xgap": 2,
         "ygap": 2,
         "hoverongaps": False,
         **hover([[_describe_best(cell) for cell in row] for row in cells]),
     }
-    if len(columns) <= _MAX_LABELLED_COLUMNS:
-        heat["text"] = [[_cell_text(us) for us in row] for row in times]
-        heat["texttemplate"] = "%{text}"
     failed = [
         (x, y, cell[0].status)
         for y, row in enumerate(cells)
@@ -119,7 +118,8 @@ def _heat_map(attempts: Sequence[Attempt], across: str, down: str) -> Chart:
     }
     caption = "Best time in µs over the other parameters. Blank: not tried. Cross: all failed."
     caption += _cap_note(attempts, [across, down])
-    return Chart(f"{across} against {down}", caption, [heat, crosses], layout)
+    height, wide = max(340, 80 + 18 * len(rows)), len(columns) > _NARROW_COLUMNS
+    return Chart(f"{across} against {down}", caption, [heat, crosses], layout, height, wide)
 
 
 def _time_by_value(passed: Sequence[Attempt], names: Sequence[str]) -> Chart:
@@ -149,7 +149,7 @@ def _time_by_value(passed: Sequence[Attempt], names: Sequence[str]) -> Chart:
         "yaxis": log_axis("µs", drawn),
     }
     caption = f"Over the passing trials with each value.{_cap_note(passed, names)}"
-    return Chart("Time by value", caption, traces, layout)
+    return Chart("Time by value", caption, traces, layout, wide=len(ticks) > _NARROW_TICKS)
 
 
 def _importance_chart(shares: dict[str, float], trials: int) -> Chart:

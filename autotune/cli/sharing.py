@@ -1,9 +1,12 @@
 """The commands that move results between databases, files and programs."""
 
+import json
 import sys
+from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from autotune.cli import options
 
@@ -11,7 +14,9 @@ from autotune.cli import options
 def export(
     operation: options.AnyOperation = None,
     shape: options.AnyShape = None,
-    format: Annotated[str | None, Option(help="json or csv. Default: the file's suffix.")] = None,
+    format: Annotated[
+        str | None, Option(help="json, csv, t4 or cuda. Default: by the file's suffix.")
+    ] = None,
     output: options.Output = None,
     dtype: options.AnyDtype = None,
     layout: options.AnyLayout = None,
@@ -33,3 +38,24 @@ def export(
         write_output(output, text)
     else:
         sys.stdout.write(text)
+
+
+def merge(
+    files: Annotated[
+        list[Path], Argument(metavar="FILE...", help="Databases, or JSON or CSV exports.")
+    ],
+    db: Annotated[
+        Path | None, Option(help="The database. Default: AUTOTUNE_DB or results/autotune.db.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Merge other databases or exports into the database."""
+    from autotune.commands.merge import merge_files
+
+    tallies = zip(files, merge_files(files, db), strict=True)
+    if as_json:
+        print(json.dumps([{"file": str(f), **asdict(tally)} for f, tally in tallies], indent=2))
+        return
+    for file, tally in tallies:
+        counts = ", ".join(f"{count:,} {fate}" for fate, count in asdict(tally).items())
+        print(f"{file}: {counts}")

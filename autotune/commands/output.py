@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from autotune.errors import AutotuneError
+from autotune.store.database import is_sqlite
 
 
 def check_output(output: Path) -> None:
@@ -12,8 +13,8 @@ def check_output(output: Path) -> None:
     if output.is_dir() or not output.parent.is_dir():
         raise AutotuneError(f"cannot write {output}: it is a folder, or its folder does not exist")
     if output.is_file():
-        with _explaining(output), output.open("rb") as file:
-            if file.read(16) == b"SQLite format 3\0":
+        with _explaining(output):
+            if is_sqlite(output):
                 raise AutotuneError(f"{output} is a database; it will not be overwritten")
 
 

@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -24,6 +24,11 @@ _BUSY_SECONDS = 60
 
 def database_path(given: str | os.PathLike[str] | None) -> Path:
     return Path(given or os.environ.get("AUTOTUNE_DB") or "results/autotune.db").expanduser()
+
+
+def is_sqlite(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
 
 
 def problem_key(problem: Problem, device: Device) -> dict[str, Any]:
@@ -51,6 +56,7 @@ class Database:
             self._connection = _connect(path if create or path.exists() else ":memory:")
         try:
             version = self._version()
+            self.is_blank = not version
             if not (create or version):
                 self._connection.close()
                 self._connection = _connect(":memory:")
@@ -72,6 +78,20 @@ class Database:
             cursor = self._connection.execute(sql, parameters)
             return [column[0] for column in cursor.description], cursor.fetchall()
 
+    def define(self, function: Callable[..., str | None]) -> None:
+        """Lets SQL call the function by its name."""
+        self._connection.create_function(function.__name__, -1, function, deterministic=True)
+
+    @contextmanager
+    def attached(self, path: Path, name: str) -> Iterator[None]:
+        """Lets SQL read another database, which cannot be written, as `name.table`."""
+        with self._explaining():
+            self._connection.execute("ATTACH ? AS ?", (f"{path.absolute().as_uri()}?mode=ro", name))
+            try:
+                yield
+            finally:
+                self._connection.execute("DETACH ?", (name,))
+
     def devices(self) -> dict[str, Device]:
         _, rows = self.select("SELECT name, description FROM devices")
         return {name: Device(**json.loads(description)) for name, description in rows}
@@ -80,7 +100,7 @@ class Database:
         """Gives the problem's id."""
         flops, moved = map(float, subject.operation.work(problem))
         facts = {"flops": flops, "bytes": moved, "definition": subject.definition}
-        with self._transaction():
+        with self.transaction():
             self._upsert(
                 "devices", {"name": device.name}, {"description": json.dumps(asdict(device))}
             )
@@ -109,7 +129,7 @@ class Database:
             "registers": trial.registers,
             "measured_at": _now(),
         }
-        with self._transaction():
+        with self.transaction():
             self._upsert("sources", {"source_hash": variant.source_hash}, source)
             find = "SELECT definition FROM problems WHERE id = ?"
             [(outcome["definition"],)] = self.select(find, (problem,))[1]
@@ -118,7 +138,7 @@ class Database:
             self._connection.execute("DELETE FROM finalists WHERE trial = ?", (trial_id,))
 
     def update_recipe(self, problem: int, variant: Variant) -> None:
-        with self._transaction() as connection:
+        with self.transaction() as connection:
             connection.execute(
                 "UPDATE trials SET recipe = ? WHERE problem = ? AND variant_hash = ?",
                 (variant.recipe.to_json(), problem, variant.identity),
@@ -129,7 +149,7 @@ class Database:
 
     def add_finals(self, problem: int, finalists: Sequence[Finalist], replaces_up_to: int) -> None:
         """Finals that another run held in the meantime stay: these did not compete with them."""
-        with self._transaction() as connection:
+        with self.transaction() as connection:
             if finalists:
                 outdated = "DELETE FROM finalists WHERE problem = ? AND id <= ?"
                 connection.execute(outdated, (problem, replaces_up_to))
@@ -194,14 +214,14 @@ class Database:
             for statement in itertools.chain(*schema.VERSIONS[self._version() :]):
                 self._connection.execute(statement.replace("CREATE TABLE", "CREATE TEMP TABLE"))
             return
-        with self._transaction() as connection:  # Another run may have got there first.
+        with self.transaction() as connection:  # Another run may have got there first.
             for statement in itertools.chain(*schema.VERSIONS[self._version() :]):
                 connection.execute(statement)
             connection.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
             connection.execute(f"PRAGMA user_version = {schema.VERSION}")
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
+    def transaction(self) -> Iterator[sqlite3.Connection]:
         with self._explaining(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection
@@ -215,7 +235,8 @@ class Database:
 
 
 def _connect(path: Path | str) -> sqlite3.Connection:
-    return sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+    name = path.absolute().as_uri() if isinstance(path, Path) else path
+    return sqlite3.connect(name, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
 
 
 def _now() -> str:

@@ -4,8 +4,10 @@ import io
 import json
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import pandas as pd
+from pandas.api.types import pandas_dtype
 
 from autotune.model.problem import parse_shape
 
@@ -38,19 +40,23 @@ RECORD = {
     "variant_hash": "str",
 }
 EXPORTED = {**RECORD, "source_hash": "str", "recipe": "str", "plan": "str"}
-_JSON_COLUMNS = ("config", "recipe", "plan")
+_TEXT_COLUMNS = [column for column, kind in EXPORTED.items() if kind == "str"]
+_JSON_COLUMNS = ("config", "recipe", "plan", "first_trial", "device_description", "signature")
 
 # Spreadsheets run a cell that starts like this; an apostrophe in front keeps it text.
-_FORMULA = re.compile(r"^(?='*[=+\-@\t\r])")
-_DISARMED = re.compile(r"^'(?='*[=+\-@\t\r])")
+_FORMULA = re.compile(r"^(?='*[=+\-@\t\r\n])")
+_DISARMED = re.compile(r"^'(?='*[=+\-@\t\r\n])")
 
 
 def conform(flat: pd.DataFrame) -> pd.DataFrame:
     """Gives a flat frame every column, each with its type. Missing text is empty."""
-    frame = flat.reindex(columns=list(dict.fromkeys([*EXPORTED, *flat.columns])))
-    text = [column for column, kind in EXPORTED.items() if kind == "str"]
-    frame[text] = frame[text].astype(object).where(frame[text].notna(), "")
-    return frame.astype(pd.Series(EXPORTED))
+    columns = dict(flat.items())
+    for name, kind in EXPORTED.items():
+        column = columns[name] if name in columns else pd.Series(index=flat.index, dtype=float)
+        if kind == "str" and column.hasnans:
+            column = column.astype(object).where(column.notna(), "")
+        columns[name] = column if column.dtype == kind else column.astype(pandas_dtype(kind))
+    return pd.DataFrame({name: columns[name] for name in (*EXPORTED, *columns)}, copy=False)
 
 
 def stack(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
@@ -63,7 +69,8 @@ def in_order(flat: pd.DataFrame) -> pd.DataFrame:
     shapes = sorted(set(flat["shape"]), key=parse_shape)
     ranked = flat.assign(rank=flat["shape"].map({shape: i for i, shape in enumerate(shapes)}))
     keys = ["device", "op", "dtype", "layout", "rank", "batch", "epilogue", "stale", "time_us"]
-    return ranked.sort_values(keys).drop(columns="rank").reset_index(drop=True)
+    ties = ["family", "config", "variant_hash"]
+    return ranked.sort_values(keys + ties).drop(columns="rank").reset_index(drop=True)
 
 
 def to_records(flat: pd.DataFrame, columns: Sequence[str] = tuple(RECORD)) -> pd.DataFrame:
@@ -71,24 +78,44 @@ def to_records(flat: pd.DataFrame, columns: Sequence[str] = tuple(RECORD)) -> pd
     frame = flat[list(columns)].reset_index(drop=True)
     frame["shape"] = frame["shape"].astype(object).map(parse_shape)
     for column in frame.columns.intersection(list(_JSON_COLUMNS)):
-        frame[column] = frame[column].astype(object).map(json.loads)
+        frame[column] = frame[column].astype(object).map(lambda text: json.loads(text or "null"))
     return frame
 
 
+def to_dicts(records: pd.DataFrame) -> list[dict[Any, Any]]:
+    """Plain Python values, with None for what is missing."""
+    return records.astype(object).where(records.notna(), None).to_dict("records")
+
+
 def to_json(records: pd.DataFrame) -> str:
-    rows = records.astype(object).where(records.notna(), None).to_dict("records")
-    return json.dumps(rows, indent=2, allow_nan=False) + "\n"
+    return json.dumps(to_dicts(records), indent=2, allow_nan=False) + "\n"
 
 
-def to_csv(flat: pd.DataFrame) -> str:
-    cells = flat.map(lambda cell: _FORMULA.sub("'", cell) if isinstance(cell, str) else cell)
-    return cells.to_csv(index=False, float_format="%.6g", lineterminator="\n")
+def to_csv(flat: pd.DataFrame, *, rounded: bool = True) -> str:
+    cells = flat.map(lambda cell: _to_cell(cell) if isinstance(cell, str) else cell)
+    return cells.to_csv(index=False, float_format="%.6g" if rounded else None, lineterminator="\n")
+
+
+def _to_cell(text: str) -> str:
+    # The writer leaves a lone carriage return unquoted, where it would start a row of its own.
+    return _FORMULA.sub("'", text).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def from_cell(cell: str) -> str:
+    """The text as it was before `to_csv` disarmed it."""
+    return _DISARMED.sub("", cell)
 
 
 def read_csv(text: str) -> pd.DataFrame:
-    """Reads what `to_csv` made of exported columns."""
-    as_text = {column: str for column, kind in EXPORTED.items() if kind == "str"}
-    frame = pd.read_csv(io.StringIO(text), dtype=as_text, keep_default_na=False, na_values=[""])
-    return conform(
-        frame.map(lambda cell: _DISARMED.sub("", cell) if isinstance(cell, str) else cell)
+    """Reads what `to_csv` made of the columns that a query needs. It trusts the text."""
+    frame = pd.read_csv(
+        io.StringIO(text),
+        usecols=EXPORTED.__contains__,
+        dtype=dict.fromkeys(_TEXT_COLUMNS, str),
+        keep_default_na=False,
+        na_values={column: [""] for column in EXPORTED if column not in _TEXT_COLUMNS},
     )
+    if "'" in text:
+        for column in frame.columns.intersection(_TEXT_COLUMNS):
+            frame[column] = frame[column].map(from_cell)
+    return conform(frame)

@@ -207,6 +207,7 @@ def test_a_resaved_csv_reads_the_same(varied):
             resaved(text, with_cells(decimal_comma), separator=";"),
             resaved(text, lambda rows: [["Winners, May"], [], *rows, ["", ""]]),
             resaved(text, lambda rows: [[f" {name.upper()}" for name in rows[0]], *rows[1:]]),
+            resaved(text, separator="\a").replace("\a", "| "),
             resaved(text, lambda rows: [row[::-1] for row in rows]),
             resaved(text, with_cells(lambda c: c.upper() if c in ("True", "False") else c)),
         ]
@@ -243,6 +244,13 @@ def test_a_bad_record_is_named_and_nothing_is_written(change, message):
     with pytest.raises(autotune.AutotuneError, match=rf"^bad\.json, index 1: .*{message}"):
         merge("a.db", "bad.json")
     assert not Path("target.db").exists()
+
+
+def test_a_comma_that_may_mark_thousands_is_refused():
+    store("a.db", 1, tiled(4), final_us=1234.0)
+    Path("bad.csv").write_text(shared("a.db", "csv").read_text().replace(",1234.0,", ',"1,234",'))
+    with pytest.raises(autotune.AutotuneError, match=r"line 2: time_us must be .* not '1,234'"):
+        merge("bad.csv")
 
 
 def test_a_bad_row_is_named_by_its_line_past_cells_of_several_lines(varied):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.catalog import built_in_operations
-from autotune.errors import AutotuneError, unknown
+from autotune.errors import AutotuneError, suggestion, unknown
 from autotune.model.device import KNOWN_DEVICES, Device
 from autotune.model.dtypes import parse_dtype
 from autotune.model.operation import Signature
@@ -75,7 +75,8 @@ def _problem(fields: Fields, shape: Any) -> Row:
         known = _built_in_problem(op, shape, dtype, layout, batch, epilogue)
         facts = {**known, **{name: fact for name, fact in facts.items() if fact is not None}}
     elif not all(map(fields.has, ("flops", "bytes", "definition", "current_definition"))):
-        raise AutotuneError(f"{op!r} is not built in, and has no definition here: {_EXPORT_AGAIN}")
+        advice = suggestion(op, built_in_operations()) or f": {_EXPORT_AGAIN}"
+        raise AutotuneError(f"{op!r} is not built in, and has no definition here{advice}")
     key = {"op": op, "shape": shape, "dtype": dtype, "layout": layout, "batch": batch}
     current = fields.text("current_definition")
     return {**key, "epilogue": epilogue, **facts, "current_definition": current, **_device(fields)}
@@ -109,7 +110,7 @@ def _variant(fields: Fields, path: Path) -> Row:
     template = Path(recipe.template)
     check_template(template, path)
     if hash_variant(family, config, source_hash, plan) != identity:
-        raise AutotuneError(f"{MISMATCH}: one of them has been changed")
+        raise AutotuneError(f"{MISMATCH}: one was changed, or the plan's keys reordered")
     for name in ("exact_source", "source"):
         if fields.has(name) and hash_source(fields.text(name)) != source_hash:
             raise AutotuneError(f"source_hash does not match {name}: it was changed or cut short")

@@ -46,11 +46,14 @@ def _from_json(path: Path, text: str) -> list[tuple[str, Any]]:
 def _from_csv(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]]:
     lines = io.StringIO(text)
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # One cell holds a whole source.
-    header_line, separator, header = _find_header(path, lines)
+    header_line, separator, spellings = _find_header(path, lines)
+    header = list(map(_column_name, spellings))
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise AutotuneError(f"{path}, line {header_line}: two columns are named {repeated[0]}")
     width = max(index for index, name in enumerate(header, 1) if name)
-    reader = csv.reader(lines, delimiter=separator, strict=True)
+    # Unless the header shows it to be padding, a space that begins a message belongs to it.
+    padded = spellings[1].startswith(" ")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=True)
     records, line = {}, header_line + 1
     try:
         for cells in reader:
@@ -69,12 +72,12 @@ def _from_csv(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def _find_header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
-    """Its line number, its separator and its names."""
+    """Its line number, its separator and its cells."""
     for number, line in enumerate(itertools.islice(lines, _MOST_LINES_ABOVE_HEADER + 1), 1):
         for separator in _SEPARATORS:
-            names = list(map(_column_name, line.split(separator)))
-            if len(EXPORTED.keys() & names) >= 3:
-                return number, separator, names
+            cells = line.split(separator)
+            if len(EXPORTED.keys() & map(_column_name, cells)) >= 3:
+                return number, separator, cells
     raise AutotuneError(f"{path} {_FOREIGN}: no header names op, shape and dtype")
 
 
@@ -83,8 +86,10 @@ def _column_name(cell: str) -> str:
 
 
 def _read_decimal_commas(records: list[dict[str, str]]) -> None:
-    """Where some number has a point, a comma may mark thousands, and stays to be refused."""
+    """Beside numbers with a point, `1,234` may mean thousands, and stays to be refused."""
     cells = [(record, name) for record in records for name in _DECIMALS if name in record]
-    if not any("." in record[name] for record, name in cells):
-        for record, name in cells:
+    has_points = any("." in record[name] for record, name in cells)
+    for record, name in cells:
+        is_ambiguous = has_points and re.fullmatch(r"[1-9]\d{0,2},\d{3}", record[name])
+        if re.fullmatch(r"\d+,\d+([eE][+-]?\d+)?", record[name]) and not is_ambiguous:
             record[name] = record[name].replace(",", ".")

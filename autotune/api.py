@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -45,6 +46,8 @@ def tune(
     `params` is `--set`: `{"tile": [8, 16], "pad": 1}`. Raises `AutotuneError` for bad input, and
     `NoResultError` if a shape has no valid kernel; everything measured is stored either way.
     """
+    began = time.monotonic() if workload else None
+
     import pandas as pd
 
     from autotune.commands.jobs import describe_job, list_jobs
@@ -67,7 +70,7 @@ def tune(
     jobs = list_jobs(request, workload, Observer(), None if dry_run else device)
     if dry_run:
         return pd.DataFrame(map(describe_job, jobs))
-    outcomes = list(tune_jobs(jobs, settings, device, db, Observer(), is_workload=bool(workload)))
+    outcomes = list(tune_jobs(jobs, settings, device, db, Observer(), began))
     require_winners(outcomes)
     return winners_of(outcomes)
 

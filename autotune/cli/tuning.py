@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -58,6 +59,8 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Tune an operation for one or more shapes, or a workload. Running again resumes."""
+    began = time.monotonic() if workload else None
+
     from autotune.commands.jobs import describe_job, list_jobs
     from autotune.commands.request import Request
 
@@ -78,7 +81,7 @@ def run(
     out, outcomes = display.console(stderr=as_json), []
     try:
         with bar:
-            for outcome in tune_jobs(jobs, settings, device, db, bar, is_workload=bool(workload)):
+            for outcome in tune_jobs(jobs, settings, device, db, bar, began):
                 outcomes.append(outcome)
                 bar.hide()
                 if workload:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -23,7 +22,7 @@ from autotune.store.tables import stack, to_records
 from autotune.tuning.lab import Lab
 from autotune.tuning.limits import check_size
 from autotune.tuning.sanitizers import sanitizer_for
-from autotune.tuning.schedule import Schedule, room_to_gain
+from autotune.tuning.schedule import Claim, Schedule, room_to_gain
 from autotune.tuning.settings import Budget, Settings
 from autotune.tuning.tuner import History, Tuner
 from autotune.workloads.rows import blaming
@@ -61,14 +60,12 @@ def tune_jobs(
     device: str,
     db: str | os.PathLike[str] | None,
     observer: Observer,
-    *,
-    is_workload: bool,
+    workload_began: float | None,
 ) -> Iterator[Outcome]:
     """After Ctrl-C it yields the interrupted problem's outcome, then raises KeyboardInterrupt.
 
-    `settings.seconds` is for each problem, or for the whole of a workload.
+    `settings.seconds` is for each problem, or for a whole workload from the monotonic time given.
     """
-    started = time.monotonic()
     with open_lab(device, settings.timeout, observer) as lab:
         if settings.sanitize:
             sanitizer_for(lab.device)
@@ -80,8 +77,12 @@ def tune_jobs(
         with Database(database_path(db), create=True) as database:
             results = Results(database, with_shipped=db is None)
             schedule = None
-            if is_workload and settings.seconds:
-                schedule = Schedule(started + settings.seconds, _rooms(jobs, results, lab.device))
+            if workload_began and settings.seconds:
+                claims = _claims(jobs, database, results, lab.device)
+                schedule = Schedule(workload_began + settings.seconds, claims)
+                # Compiling what verifies every problem must not use up the first one's share.
+                lab.begin(jobs[0].subject, jobs[0].problem, settings.seed)
+                lab.make_ready()
             for job in jobs:
                 subject, problem = job.subject, job.problem
                 observer.started(problem)
@@ -91,7 +92,7 @@ def tune_jobs(
                 sink = _Recorder(database, problem_id, observer)
                 selection = Selection.of(problem, lab.device)
                 history = _history(database.trials(problem_id), results, selection)
-                sample = _sample(settings, share, history) if is_workload else None
+                sample = _sample(settings, share, history) if workload_began else None
                 spaces = _spaces(job, lab.device, sample)
                 if not schedule:  # A shape's own seconds start once its configs are listed.
                     budget = Budget(settings)
@@ -101,8 +102,8 @@ def tune_jobs(
                 yield Outcome(problem, winner, tuner.trials, tuner.measured, tuner.legal)
                 if tuner.interrupted:
                     raise KeyboardInterrupt
-                if schedule:
-                    schedule.finish(budget.elapsed() - tuner.optional_seconds)
+                if schedule and tuner.measured:
+                    schedule.learn(budget.elapsed() - tuner.optional_seconds)
 
 
 def winners_of(outcomes: Sequence[Outcome]) -> pd.DataFrame:
@@ -114,16 +115,30 @@ def require_winners(outcomes: Sequence[Outcome]) -> None:
         raise NoResultError(f"no valid kernel for {', '.join(lost)}; `query --all` says why")
 
 
-def _rooms(jobs: Sequence[Job], results: Results, device: Device) -> list[float]:
-    winners = results.winners(Selection(device=device.name))
-    fresh = winners[~winners["stale"]].to_dict("records")
-    standing = {Selection(**{key: row[key] for key in PROBLEM_KEY}): row for row in fresh}
-    rooms = []
+def _claims(
+    jobs: Sequence[Job], database: Database, results: Results, device: Device
+) -> list[Claim]:
+    known = _fresh_winners(results, device)
+    measured_here = _fresh_winners(Results(database, with_shipped=False), device)
+    claims = []
     for job in jobs:
-        row = standing.get(Selection.of(job.problem, device), {})
-        times = [row[key] if pd.notna(row.get(key)) else None for key in ("time_us", "peer_us")]
-        rooms.append(room_to_gain(job.subject.operation, job.problem, device, *times))
-    return rooms
+        selection = Selection.of(job.problem, device)
+        times = known.get(selection, ())
+        room = room_to_gain(job.subject.operation, job.problem, device, *times)
+        claims.append(Claim(room, is_new=selection not in measured_here))
+    return claims
+
+
+def _fresh_winners(results: Results, device: Device) -> dict[Selection, tuple[float, float | None]]:
+    """Each problem's best time, and its baseline's."""
+    winners = results.winners(Selection(device=device.name))
+    return {
+        Selection(**{key: row[key] for key in PROBLEM_KEY}): (
+            row["time_us"],
+            row["peer_us"] if pd.notna(row["peer_us"]) else None,
+        )
+        for row in winners[~winners["stale"]].to_dict("records")
+    }
 
 
 def _sample(settings: Settings, share: float | None, history: History) -> Sample | None:

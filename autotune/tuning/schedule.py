@@ -5,6 +5,7 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from autotune.model.device import H100, Device
 from autotune.model.operation import Operation
@@ -14,6 +15,13 @@ from autotune.model.problem import Problem
 # estimate, and at least the other where the device has no floor.
 _LEAST_GAIN, _UNKNOWN_GAIN = 0.02, 0.25
 _FIRST_GUESS_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Claim:
+    room: float
+    is_new: bool
+    """Whether it has no result here yet, and so gets a variant measured however late it is."""
 
 
 def room_to_gain(
@@ -37,21 +45,25 @@ def room_to_gain(
 class Schedule:
     """Each share comes from the time that is really left, so savings and overruns pass on."""
 
-    def __init__(self, deadline: float, rooms: Sequence[float]) -> None:
-        """`deadline` is on the monotonic clock; `rooms` are in the order of tuning."""
+    def __init__(self, deadline: float, claims: Sequence[Claim]) -> None:
+        """`deadline` is on the monotonic clock; `claims` are in the order of tuning."""
         self._deadline = deadline
-        self._rooms = deque(rooms)
-        self._least_seconds: list[float] = []
+        self._claims = deque(claims)
+        self._least_seconds = [_FIRST_GUESS_SECONDS]
 
     def next_share(self) -> float:
-        """What every remaining problem must spend is set aside; the rest goes by room to gain."""
-        left, count = max(0.0, self._deadline - time.monotonic()), len(self._rooms)
-        least = statistics.median(self._least_seconds or [_FIRST_GUESS_SECONDS])
-        if left < least * count:
-            return 0.0
-        return least + (left - least * count) * self._rooms[0] / sum(self._rooms)
+        """What the new problems must spend is set aside; the rest goes by room to gain.
 
-    def finish(self, least_seconds: float) -> None:
-        """`least_seconds` went to setting the problem up, to its first variant and its finals."""
-        self._rooms.popleft()
+        A share that would not pay for one variant and its finals is 0.
+        """
+        least = statistics.median_low(self._least_seconds)
+        owed = least * sum(claim.is_new for claim in self._claims)
+        spare = self._deadline - time.monotonic() - owed
+        rooms = sum(claim.room for claim in self._claims)
+        claim = self._claims.popleft()
+        share = least * claim.is_new + spare * claim.room / rooms
+        return share if share >= least else 0.0
+
+    def learn(self, least_seconds: float) -> None:
+        """`least_seconds` went to setting a problem up, to its first variant and to its finals."""
         self._least_seconds.append(least_seconds)

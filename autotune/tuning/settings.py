@@ -41,7 +41,7 @@ class Budget:
 
     def __init__(self, settings: Settings, share: float | None = None) -> None:
         """`share` is the problem's part of a workload's seconds, which may be 0."""
-        self.is_shared = share is not None
+        self.share = share
         by_default = not (settings.trials or settings.seconds or settings.sampler == "exhaustive")
         self.trials = settings.trials or math.inf
         self.busy_seconds = 0.0
@@ -58,7 +58,7 @@ class Budget:
             return 0.0
         launches = _FINALS_LAUNCHES * (best_us or 0) / 1e6
         finals = min(self._seconds / 2, _FINALS_SECONDS + launches)
-        if self.is_shared:  # Finals that ran over would take other problems' time.
+        if self.share is not None:  # Finals that ran over would take other problems' time.
             finals = max(finals, launches)
         return max(0.0, self._seconds - finals - self.elapsed())
 

@@ -110,7 +110,7 @@ class Tuner:
         # Enough to keep every compiler busy; more would only blind the search to recent results.
         lookahead = self._lab.pool.size * 3 // 2 + 1
         goal = min(self._budget.trials, self._search.remaining)
-        if self._budget.is_shared and not self._budget.seconds_left(self._search.best_us):
+        if self._budget.share == 0:
             goal = min(goal, 1)  # The most promising variant, not the quickest to compile.
         obliged_until = None
         pending: dict[Future[bytes], Variant] = {}
@@ -145,9 +145,9 @@ class Tuner:
         return make_variant(proposal[0], self._problem, proposal[1], self._lab.device)
 
     def _seconds_left(self) -> float:
-        """However short the budget, one variant is measured; in a workload, a stored one counts."""
+        """One variant is always measured; where a workload has no time, a stored one counts."""
         best_us = self._search.best_us
-        if self.measured or (self._budget.is_shared and best_us):
+        if self.measured or (self._budget.share == 0 and best_us):
             return self._budget.seconds_left(best_us)
         return math.inf
 

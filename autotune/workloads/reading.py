@@ -2,8 +2,10 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from autotune.errors import AutotuneError
@@ -18,6 +20,7 @@ MAX_FILE_BYTES, MAX_PROBLEMS = 4 * 2**20, 10_000
 _SEPARATORS = ",;\t| "
 _MAX_TITLE_ROWS = 100
 _LINES_SHOWN = 10
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # Unlike a spreadsheet's #REF!.
 
 
 @dataclass
@@ -56,17 +59,19 @@ def read_workload(path: Path, operations: Mapping[str, Operation], defaults: Def
             header = Header(first, operations)
         read, workload.ignored_columns = header.read, header.ignored
 
-    accepted: set[tuple[str, ...]] = set()
+    @cache
+    def problem(cells: tuple[tuple[str, str], ...]) -> Problem:
+        return problem_of(dict(cells), operations, defaults)
+
     for line, cells in _lines(text, separator, workload):
-        if line < start or tuple(cells) in accepted or (line > start and cells[0].startswith("#")):
+        if line < start or _COMMENT.match(cells[0]):
             continue
         with blaming(workload.place(line)):
             try:
                 if row := read(cells):
-                    workload.problems.setdefault(problem_of(row.cells, operations, defaults), line)
+                    workload.problems.setdefault(problem(tuple(row.cells.items())), line)
                     if row.remark:
                         workload.remarks.setdefault(row.remark, []).append(line)
-                accepted.add(tuple(cells))
             except UnsupportedError as reason:
                 workload.skip(line, str(reason))
         if len(workload.problems) + len(workload.skipped) > MAX_PROBLEMS:

@@ -47,7 +47,7 @@ class Header:
 
     def read(self, cells: Sequence[str]) -> Row | None:
         """None where the header comes again, as it does in files that were joined."""
-        if _column_names(cells) == self._names:
+        if len(cells) == len(self._names) and _column_names(cells) == self._names:
             return None
         if len(cells) > len(self._names):
             raise AutotuneError(
@@ -83,7 +83,7 @@ def problem_of(cells: Cells, operations: Mapping[str, Operation], defaults: Defa
 
 
 def _column_names(cells: Sequence[str]) -> list[str]:
-    names = (re.sub(r"[\W_]", "", cell.lower().partition("(")[0]) for cell in cells)
+    names = (re.sub(r"\([^()]*\)|[\W_]", "", cell.lower()) for cell in cells)
     return [_SYNONYMS.get(name, name) for name in names]
 
 

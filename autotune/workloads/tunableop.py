@@ -24,7 +24,7 @@ _SCALED_TYPES = "float8_e4m3fn_float8_e4m3fn_bfloat16"
 def is_recorded(cells: Sequence[str]) -> bool:
     """Either cell of a call will do, so that a damaged first row is not taken for a title."""
     operator, call = _fields(cells)
-    named = operator == "validator" or _OPERATOR.fullmatch(operator)
+    named = operator == "validator" or re.match(r"(scaled.?)?gemm.{0,20}tunable.?op", operator)
     return bool(call and named) or bool(_CALL.fullmatch(call))
 
 

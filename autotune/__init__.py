@@ -1,10 +1,11 @@
 """A CUDA kernel autotuner that proves every variant right before it times it.
 
-What this module exports is the whole public API: three calls, their errors, and the vocabulary of a
-family file.
+What this module exports is the whole public API: calls that tune and look up, calls that run the
+winners, their errors, and the vocabulary of a family file.
 """
 
 from autotune.api import export, query, tune
+from autotune.calls import linear, load, matmul, replace_linears, transpose, warmup
 from autotune.errors import AutotuneError, NoResultError
 from autotune.model.device import Device
 from autotune.model.dtypes import DTYPES
@@ -33,9 +34,15 @@ __all__ = [
     "address",
     "cdiv",
     "export",
+    "linear",
+    "load",
+    "matmul",
     "minimum",
     "query",
+    "replace_linears",
     "require",
     "select",
+    "transpose",
     "tune",
+    "warmup",
 ]

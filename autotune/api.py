@@ -55,6 +55,7 @@ def tune(
     from autotune.commands.request import Request
     from autotune.commands.run import require_winners, tune_jobs, winners_of
     from autotune.kernel_files.options import KernelOptions
+    from autotune.runtime.shelf import forget_results
     from autotune.tuning.settings import SAMPLERS, Settings
 
     values = {
@@ -70,7 +71,10 @@ def tune(
     jobs = list_jobs(request, workload, Observer(), None if dry_run else device)
     if dry_run:
         return pd.DataFrame(map(describe_job, jobs))
-    outcomes = list(tune_jobs(jobs, settings, device, db, Observer(), began))
+    try:
+        outcomes = list(tune_jobs(jobs, settings, device, db, Observer(), began))
+    finally:
+        forget_results()
     require_winners(outcomes)
     return winners_of(outcomes)
 
@@ -88,7 +92,10 @@ def query(
     all: bool = False,
     db: str | os.PathLike[str] | None = None,
 ) -> pd.DataFrame:
-    """The stored winners that match, or with `all` every trial. Empty if nothing does."""
+    """The stored winners that match, or with `all` every trial. Empty if nothing does.
+
+    For a shape that has no winner, it gives the nearest legal one, with `exact` false.
+    """
     from autotune.commands.lookup import Query, find
 
     return find(Query(op, shape, dtype, layout, batch, epilogue, family, gpu, db), all)

@@ -5,6 +5,7 @@ import pytest
 from helpers import Cli
 
 from autotune.backends.selection import has_driver, open_runner
+from autotune.runtime.shelf import forget_results
 from autotune.tuning.lab import Lab
 
 
@@ -27,6 +28,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    forget_results()
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])

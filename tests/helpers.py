@@ -8,9 +8,10 @@ from pathlib import Path
 from autotune.catalog import load_subject
 from autotune.model.device import H100
 from autotune.model.plan import Launch, Plan
-from autotune.model.trial import Recipe, Status, Variant
+from autotune.model.trial import Finalist, Recipe, Status, Trial, Variant
 from autotune.rendering import make_variant
 from autotune.space import legal_spaces
+from autotune.store.database import Database, database_path
 
 ROOT = Path(__file__).parent.parent
 AUTOTUNE = (sys.executable, "-P", "-m", "autotune")
@@ -97,3 +98,16 @@ def processes_marked(marker):
         except OSError:
             continue
     return found
+
+
+def store_winner(
+    op, shape, family, config, device=H100, status=Status.OK, peer_us=None, db=None, **manner
+):
+    """With a made-up time of 10 us. A failure is stored as a trial only."""
+    subject, problem = subject_and_problem(op, shape, **manner)
+    variant = make_variant(family_of(op, family), problem, config, device)
+    trial = Trial(variant, "nvcc", status, time_us=10.0 if status is Status.OK else None)
+    with Database(database_path(db), create=True) as database:
+        problem_id = database.add_problem(device, subject, problem)
+        database.add_trial(problem_id, trial)
+        database.add_finals(problem_id, [Finalist(trial, 10.0, 0.0, "cublas", peer_us)], 0)

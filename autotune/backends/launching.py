@@ -2,11 +2,12 @@
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple, Protocol
 
 from autotune.backends.base import Action, Dim3, Kernel, Runner
-from autotune.model.device import MAX_BLOCK, MAX_GRID, MAX_STATIC_SHARED, MAX_THREADS
+from autotune.model.device import MAX_BLOCK, MAX_GRID, MAX_STATIC_SHARED, MAX_THREADS, Device
 from autotune.model.operation import Addresses
 from autotune.model.plan import Argument, Launch, Memset, Plan, TensorMap
 from autotune.model.symbolic import Expr, Size, evaluate
@@ -14,6 +15,8 @@ from autotune.model.trial import Status, VariantError
 
 _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
 _FLOAT_CODES = {4: "f", 8: "d"}
+
+Encode = Callable[[TensorMap, int], bytes]
 
 
 class Program:
@@ -52,12 +55,36 @@ class Program:
         return lambda: [action() for action in actions]
 
 
+class Packed(NamedTuple):
+    grid: Dim3
+    block: Dim3
+    shared: int
+    arguments: bytes
+
+
+class Compiled(Protocol):
+    """What the compiler decided about a kernel."""
+
+    @property
+    def parameters(self) -> Sequence[tuple[int, int]]: ...
+
+    @property
+    def static_shared(self) -> int: ...
+
+
 def bind_launch(runner: Runner, kernel: Kernel, launch: Launch, addresses: Addresses) -> Action:
+    packed = pack_launch(runner.device, runner.encode_tensor_map, kernel, launch, addresses)
+    return partial((launch.starts_early and kernel.launch_early) or kernel.launch, *packed)
+
+
+def pack_launch(
+    device: Device, encode: Encode, kernel: Compiled, launch: Launch, addresses: Addresses
+) -> Packed:
     grid = _dim3("grid", launch.grid, MAX_GRID)
     block = _dim3("block", launch.block, MAX_BLOCK)
     if math.prod(block) > MAX_THREADS:
         raise _refusal(f"a block of {math.prod(block)} threads exceeds the limit of {MAX_THREADS}")
-    shared, limit = evaluate(launch.shared, {}), runner.device.shared_bytes
+    shared, limit = evaluate(launch.shared, {}), device.shared_bytes
     if shared < 0:
         raise _refusal(f"the size of shared memory is negative: {shared}")
     if (total := shared + kernel.static_shared) > limit:
@@ -71,7 +98,7 @@ def bind_launch(runner: Runner, kernel: Kernel, launch: Launch, addresses: Addre
     for index, (offset, size) in enumerate(kernel.parameters):
         argument = launch.args[index]
         try:
-            data = _pack(runner, argument, size, addresses)
+            data = _pack(encode, argument, size, addresses)
         except (KeyError, struct.error):
             data = b""
         if len(data) != size:
@@ -79,22 +106,24 @@ def bind_launch(runner: Runner, kernel: Kernel, launch: Launch, addresses: Addre
                 f"{argument} does not fit parameter {index + 1} of {launch.entry} ({size} bytes)"
             )
         packed[offset : offset + size] = data
-    enqueue = (launch.starts_early and kernel.launch_early) or kernel.launch
-    return partial(enqueue, grid, block, shared, bytes(packed))
+    return Packed(grid, block, shared, bytes(packed))
 
 
-def _pack(runner: Runner, argument: Argument, size: int, addresses: Addresses) -> bytes:
+def packing_code(number: float, size: int) -> str:
     """Numbers take the width of the parameter that they are passed to."""
+    return (_FLOAT_CODES if isinstance(number, float) else _INTEGER_CODES)[size]
+
+
+def _pack(encode: Encode, argument: Argument, size: int, addresses: Addresses) -> bytes:
     match argument:
         case str():
             return struct.pack("Q", _address_of(argument, addresses))
         case TensorMap():
-            return runner.encode_tensor_map(argument, _address_of(argument.buffer, addresses))
-        case float():
-            return struct.pack(_FLOAT_CODES[size], argument)
-        case int() | Expr():
-            return struct.pack(_INTEGER_CODES[size], evaluate(argument, {}))
-    return b"".join(_pack(runner, member, size // len(argument), addresses) for member in argument)
+            return encode(argument, _address_of(argument.buffer, addresses))
+        case float() | int() | Expr():
+            number = argument if isinstance(argument, float) else evaluate(argument, {})
+            return struct.pack(packing_code(number, size), number)
+    return b"".join(_pack(encode, member, size // len(argument), addresses) for member in argument)
 
 
 def _address_of(buffer: str, addresses: Addresses) -> int:

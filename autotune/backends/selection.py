@@ -1,5 +1,6 @@
 """Picks the backend that `--device` asks for. Importing this loads no CUDA library."""
 
+import contextlib
 import ctypes
 import re
 from importlib.util import find_spec
@@ -8,6 +9,7 @@ from autotune.backends.base import Runner, Toolchain
 from autotune.backends.cpu.compiler import HostCompiler
 from autotune.backends.cpu.runner import CpuRunner, describe_cpu
 from autotune.backends.gpu.compiler import Nvcc
+from autotune.backends.gpu.nvrtc import Nvrtc
 from autotune.errors import AutotuneError
 from autotune.model.device import Device
 
@@ -23,7 +25,20 @@ def has_driver() -> bool:
 
 
 def resolve_device(choice: str) -> str:
-    """`cpu` or `cuda:N`. A GPU that cannot be used is an error, never a reason to use the CPU."""
+    """For tuning. A GPU that cannot be used is an error, never a reason to use the CPU."""
+    resolved = parse_device(choice)
+    if resolved != "cpu" and not all(map(find_spec, ("pycuda", "cuda", "pynvml"))):
+        raise AutotuneError(f"tuning on the GPU needs PyCUDA: {INSTALL_GPU_EXTRA}")
+    return resolved
+
+
+def require_bindings() -> None:
+    if not find_spec("cuda"):
+        raise AutotuneError("running on the GPU needs: pip install cuda-bindings cuda-pathfinder")
+
+
+def parse_device(choice: str) -> str:
+    """`cpu` or `cuda:N`."""
     choice = choice.strip().lower()
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", choice):
         raise AutotuneError(f"bad device {choice!r}: give auto, cpu or cuda:N")
@@ -33,8 +48,6 @@ def resolve_device(choice: str) -> str:
         raise AutotuneError(
             f"{choice} needs an NVIDIA driver, and none is loaded; try --device cpu"
         )
-    if not all(map(find_spec, ("pycuda", "cuda", "pynvml"))):
-        raise AutotuneError(f"tuning on the GPU needs PyCUDA: {INSTALL_GPU_EXTRA}")
     return choice if ":" in choice else "cuda:0"
 
 
@@ -55,5 +68,15 @@ def open_runner(resolved: str) -> Runner:
     return GpuRunner(int(resolved.removeprefix("cuda:")))
 
 
-def find_toolchain(device: Device) -> Toolchain:
-    return HostCompiler.find() if device.is_cpu else Nvcc.find(device.arch)
+def find_toolchain(device: Device, compiler: str = "nvcc") -> Toolchain:
+    if device.is_cpu:
+        return HostCompiler.find()
+    return Nvrtc.find(device.arch) if compiler == "nvrtc" else Nvcc.find(device.arch)
+
+
+def toolchain_like(compiler: str, device: Device) -> Toolchain:
+    """For running a stored kernel, where there may be no toolkit and no PyCUDA."""
+    if compiler != "nvrtc" and find_spec("pycuda"):
+        with contextlib.suppress(AutotuneError):
+            return find_toolchain(device, "nvcc")
+    return find_toolchain(device, "nvrtc")

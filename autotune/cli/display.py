@@ -174,7 +174,7 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
 
 def _figures(record: Mapping[Any, Any]) -> list[str]:
     """The time, the rate and the ratio to the baseline."""
-    if record["status"] != Status.OK:
+    if not record["time_us"] > 0:
         return ["", "", ""]
     tflops = record["tflops"]
     rate = f"{_number(tflops)} TFLOP/s" if tflops >= 0.1 else f"{_number(tflops * 1e3)} GFLOP/s"
@@ -190,6 +190,8 @@ def _notes(record: Mapping[Any, Any]) -> str:
     notes = [flag for flag in ("stale", "provisional") if record[flag]]
     if record["status"] != Status.OK:
         notes.append(f"{record['status']}: {_first_line(record['message'])}")
+    elif not record.get("exact", True):
+        notes.append(record["message"])
     return "; ".join(filter(None, [*notes, record["warning"]]))
 
 

@@ -3,18 +3,18 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from autotune.catalog import Subject, built_in_operations, load_subject
 from autotune.commands.lookup import Query
 from autotune.commands.observer import Observer
+from autotune.dispatch.choices import family_of
 from autotune.errors import AutotuneError
 from autotune.model.device import Device
 from autotune.model.plan import IllegalConfigError, Plan
 from autotune.model.problem import Problem
 from autotune.model.trial import Recipe, Status, Trial, Variant
-from autotune.rendering import TEMPLATES, make_variant
+from autotune.rendering import make_variant
 from autotune.search import Search
 from autotune.space import legal_spaces
 from autotune.store.database import Database, database_path
@@ -60,11 +60,9 @@ def _entry(winner: Mapping[Any, Any], origin: str, results: Results, device: Dev
     )
     check_size(subject.operation, problem, device)
     config, recipe = json.loads(winner["config"]), Recipe.from_json(winner["recipe"])
-    for family in subject.families:
-        same_file = Path(family.template).resolve() == TEMPLATES / recipe.template
-        if same_file and family.name == winner["family"] and family.space.keys() == config.keys():
-            variant = make_variant(family, problem, config, device)
-            return Entry(subject, problem, variant, winner["device"])
+    if family := family_of(winner, subject.families):
+        variant = make_variant(family, problem, config, device)
+        return Entry(subject, problem, variant, winner["device"])
     source = results.source(winner["source_hash"], winner["recipe"])
     if winner["stale"] or source is None:
         raise AutotuneError(f"{winner['family']} has changed; run it again")

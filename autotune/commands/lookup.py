@@ -47,10 +47,20 @@ class Query:
             family=self.family,
         )
 
+    def origin(self, selection: Selection) -> str:
+        """The family file, if one was given; otherwise the operation's name."""
+        return self.op if self.op and is_family_file(self.op) else selection.op or ""
+
     def no_match(self) -> NoResultError:
         path = database_path(self.db)
         absent = "" if path.exists() else f" (there is no database at {path})"
-        return NoResultError(f"no stored result matches{absent}; `autotune run` tunes a problem")
+        op = self.op or ""
+        is_foreign = op and not (is_family_file(op) or op.lower() in built_in_operations())
+        hint = ", and its family file as OPERATION lets a winner serve other shapes"
+        return NoResultError(
+            f"no stored result matches{absent}; `autotune run` tunes a problem"
+            + (hint if is_foreign and self.shape else "")
+        )
 
 
 def _match(kind: str, text: str | None, names: set[str]) -> str | None:
@@ -85,5 +95,14 @@ def reading(query: Query, every_trial: bool) -> Iterator[tuple[Results, pd.DataF
 
 
 def find(query: Query, every_trial: bool) -> pd.DataFrame:
-    with reading(query, every_trial) as (_, flat):
-        return tables.to_records(flat)
+    """For a shape that has no winner, the kernel that would serve it."""
+    with reading(query, every_trial) as (results, flat):
+        origins: list[tuple[int, ...] | None] = [None] * len(flat)
+        exact = bool(len(flat)) or every_trial or not (query.op and query.shape is not None)
+        if not exact:
+            from autotune.commands.nearest import nearest_answers
+
+            selection = query.selection(results)
+            flat, origins = nearest_answers(results, query.origin(selection), selection)
+        from_shape = pd.Series(origins, dtype=object)
+        return tables.to_records(flat).assign(exact=exact, from_shape=from_shape)

@@ -8,13 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from autotune.backends.base import Region, Runner
-from autotune.model.device import Device
+from autotune.model.device import ALIGNMENT, Device
 from autotune.model.operation import Tensor
 from autotune.model.symbolic import cdiv
 
 GUARD_BYTES = 2**18
-ALIGNMENT = 256
-"""What `cudaMalloc` guarantees."""
 MAX_SETS = 64
 
 

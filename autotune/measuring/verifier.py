@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from autotune.backends.launching import Program
-from autotune.measuring.arena import ALIGNMENT, Buffer
+from autotune.measuring.arena import Buffer
 from autotune.measuring.datasets import Dataset, in_reference_precision
 from autotune.measuring.inspector import Comparison, Inspector, Pattern, Report
+from autotune.model.device import ALIGNMENT
 from autotune.model.operation import Addresses, Tensor
 from autotune.model.tolerance import Tolerance
 from autotune.model.trial import Status, VariantError

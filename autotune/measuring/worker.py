@@ -12,13 +12,13 @@ from autotune.backends.launching import Program
 from autotune.backends.selection import open_runner
 from autotune.catalog import load_subject
 from autotune.errors import AutotuneError
-from autotune.measuring.arena import ALIGNMENT, Arena
+from autotune.measuring.arena import Arena
 from autotune.measuring.datasets import make_datasets
 from autotune.measuring.inspector import Inspector
 from autotune.measuring.round_trip import RoundTrip, time_round_trip
 from autotune.measuring.timer import Contender, Timer, Timing
 from autotune.measuring.verifier import Verifier
-from autotune.model.device import Device
+from autotune.model.device import ALIGNMENT, Device
 from autotune.model.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
 from autotune.model.plan import Plan
 from autotune.model.problem import Problem

@@ -8,6 +8,8 @@ MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_STATIC_SHARED = 48 * 1024
+ALIGNMENT = 256
+"""What `cudaMalloc` guarantees."""
 
 
 @dataclass(frozen=True)

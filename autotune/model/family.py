@@ -27,6 +27,8 @@ class Family:
     """Its rung on the ladder from naive to fastest. Higher rungs are tried sooner."""
     least_us: Callable[[Problem, Config, Device], float] | None = None
     """A time that a config cannot beat. The search leaves those that cannot win until last."""
+    fallbacks: Sequence[Config] = ()
+    """Configs that may serve, in this order, a shape for which no winner is legal."""
 
     def _recipe(self, config: Config, plan: Plan) -> Recipe:
         return Recipe(str(self.template), {**config, **plan.constants})

@@ -9,8 +9,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from autotune.model import symbolic
 from autotune.model.symbolic import Expr, Size
 
@@ -53,6 +51,23 @@ class Launch:
     starts_early: bool = False
     """Hopper's programmatic dependent launch: the kernel may start before the one ahead of it has
     ended, so it must call `await_previous_kernel()` before it touches global memory."""
+
+    def substituted(self, sizes: Mapping[str, int], coefficients: Mapping[str, float]) -> "Launch":
+        parts = ("grid", "block", "args", "shared")
+        return replace(self, **{p: _fill(getattr(self, p), sizes, coefficients) for p in parts})
+
+
+def _fill(part: Any, sizes: Mapping[str, int], coefficients: Mapping[str, float]) -> Any:
+    match part:
+        case Expr() if sizes:
+            return symbolic.evaluate(part, sizes)
+        case str():
+            return coefficients.get(part, part)
+        case TensorMap():
+            return replace(part, shape=_fill(part.shape, sizes, {}))
+        case list() | tuple():
+            return tuple(_fill(member, sizes, coefficients) for member in part)
+    return part
 
 
 @dataclass(frozen=True)
@@ -112,25 +127,10 @@ class Plan:
 
     def substituted(self, sizes: Mapping[str, int], coefficients: Mapping[str, float]) -> "Plan":
         """With these values for the dimensions and coefficients that its steps name."""
-
-        def number(part: Any) -> Any:
-            match part:
-                case Expr() if sizes:
-                    return symbolic.evaluate(part, sizes)
-                case str():
-                    return coefficients.get(part, part)
-                case TensorMap():
-                    return replace(part, shape=number(part.shape))
-                case list() | tuple():
-                    return tuple(map(number, part))
-            return part
-
-        def fixed(step: Launch) -> Launch:
-            parts = ("grid", "block", "args", "shared")
-            return replace(step, **{part: number(getattr(step, part)) for part in parts})
-
-        steps = [fixed(step) if isinstance(step, Launch) else step for step in self.steps]
-        workspaces = {name: number(size) for name, size in self.workspaces.items()}
+        steps = [
+            s.substituted(sizes, coefficients) if isinstance(s, Launch) else s for s in self.steps
+        ]
+        workspaces = {name: _fill(size, sizes, {}) for name, size in self.workspaces.items()}
         return replace(self, steps=steps, workspaces=workspaces)
 
     def count_threads(self) -> int:
@@ -158,7 +158,7 @@ def _is_default(value: object, default: object) -> bool:
 def _encode(value: object) -> Any:
     if isinstance(value, Expr):
         return {_TYPE_KEY: "Expr", "tree": symbolic.to_data(value)}
-    if isinstance(value, np.generic):
+    if hasattr(value, "item"):  # One of NumPy's numbers.
         return value.item()
     if is_dataclass(value):
         # Leaving defaults out keeps a variant's hash the same when a field is added.

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
+from typing import NamedTuple
 
 from autotune.errors import AutotuneError
-from autotune.model.dtypes import DType
+from autotune.model.dtypes import DTYPES, DType
 from autotune.model.symbolic import Expr, Size
 
 # Kernels take dimensions as `int`; the margin lets them add a tile to one without overflow.
@@ -34,6 +35,10 @@ class Problem:
         """What a batch puts in front of its tensors' shapes."""
         return (self.batch,) if self.is_batched else ()
 
+    @property
+    def kind(self) -> "Kind":
+        return Kind(self.op, self.dtype.name, self.layout, self.is_batched, self.epilogue)
+
     @cached_property
     def steps(self) -> list[str]:
         return split_epilogue(self.epilogue)
@@ -41,6 +46,23 @@ class Problem:
     def __str__(self) -> str:
         manner = describe_manner(self.layout, self.batch, self.epilogue)
         return f"{self.op} {format_shape(self.shape)} {self.dtype.name}{manner}"
+
+
+class Kind(NamedTuple):
+    """A problem without its sizes: what one compiled kernel can serve."""
+
+    op: str
+    dtype: str
+    layout: str
+    batched: bool
+    epilogue: str
+
+    def problem(self, shape: Sequence[Size], batch: Size) -> Problem:
+        return Problem(self.op, tuple(shape), DTYPES[self.dtype], self.layout, batch, self.epilogue)
+
+    def __str__(self) -> str:
+        manner = describe_manner(self.layout, 1, self.epilogue)
+        return f"{'batched ' * self.batched}{self.op} {self.dtype}{manner}"
 
 
 def describe_manner(layout: str, batch: Size, epilogue: str) -> str:

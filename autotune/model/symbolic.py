@@ -95,16 +95,25 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
     return int(_OPERATORS[size.op](*(evaluate(operand, values) for operand in size.operands)))
 
 
-def to_cpp(size: Size) -> str:
-    """C++ with the value that `evaluate` gives, where symbols are non-negative 64-bit integers."""
+def symbols_in(*sizes: Size) -> set[str]:
+    expressions = [size for size in sizes if isinstance(size, Expr)]
+    return set().union(*(symbols_in(*e.operands) if e.operands else {e.op} for e in expressions))
+
+
+def to_cpp(size: Size, spell: Callable[[Expr], str | None] = lambda part: None) -> str:
+    """C++ with the value that `evaluate` gives, where symbols are non-negative 64-bit integers.
+
+    `spell` may have its own text for any part.
+    """
     if not isinstance(size, Expr):
         return str(int(size))
-    if not size.operands:
-        return size.op
+    if (text := spell(size)) or not size.operands:
+        return text or size.op
+    operands = [to_cpp(operand, spell) for operand in size.operands]
     if size.op == "select":
-        condition, chosen, otherwise = map(to_cpp, size.operands)
+        condition, chosen, otherwise = operands
         return f"({condition} ? 0LL + {chosen} : {otherwise})"
-    left, right = map(to_cpp, size.operands)
+    left, right = operands
     if size.op in ("//", "%") and _may_be_negative(size):
         # C++ rounds quotients towards zero where Python rounds them down.
         remainder = f"(({left} % {right} + {right}) % {right})"

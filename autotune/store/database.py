@@ -212,7 +212,8 @@ class Database:
         """A reader leaves an older file as it is, and sees the newer tables empty."""
         if not in_file:
             for statement in itertools.chain(*schema.VERSIONS[self._version() :]):
-                self._connection.execute(statement.replace("CREATE TABLE", "CREATE TEMP TABLE"))
+                if statement.startswith("CREATE TABLE"):
+                    self._connection.execute(statement.replace("CREATE", "CREATE TEMP", 1))
             return
         with self.transaction() as connection:  # Another run may have got there first.
             for statement in itertools.chain(*schema.VERSIONS[self._version() :]):

@@ -3,23 +3,28 @@
 Frames here are flat, as in SQL and CSV: `shape` is `2x3`; `config`, `recipe` and `plan` are JSON.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from autotune.errors import AutotuneError, unknown
-from autotune.model.device import Device
-from autotune.model.problem import Problem
+from autotune.model.device import KNOWN_DEVICES, Device
+from autotune.model.operation import Signature
+from autotune.model.problem import Kind, Problem
 from autotune.model.trial import Recipe, Variant
-from autotune.rendering import is_stale, render
+from autotune.rendering import hash_templates, is_stale, render
 from autotune.store.database import Database, problem_key
 from autotune.store.ranking import PROBLEM_KEY, best
+from autotune.store.schema import IS_WRONG
 from autotune.store.tables import conform, read_csv, stack
 
 SHIPPED = files("autotune.results")
+SHIPPED_TEMPLATES = SHIPPED / "templates.hash"
+"""What `hash_templates()` gave when the shipped winners were last found fresh."""
 
 _VARIANT_KEY = [*PROBLEM_KEY, "variant_hash"]
 _COLUMNS = f"""{", ".join(_VARIANT_KEY)}, family, config, source_hash, recipe, plan,
@@ -32,6 +37,26 @@ _FINALISTS = (
     "problems p CROSS JOIN finalists f ON f.problem = p.id CROSS JOIN trials t ON trial = t.id"
 )
 _TRIALS = "problems p CROSS JOIN trials t ON t.problem = p.id LEFT JOIN finalists f ON trial = t.id"
+
+
+class ProblemKey(NamedTuple):
+    """A problem on a device, as the store spells it."""
+
+    device: str
+    op: str
+    shape: str
+    dtype: str
+    layout: str
+    batch: int
+    epilogue: str
+
+    @staticmethod
+    def of(record: Mapping[Any, Any]) -> "ProblemKey":
+        return ProblemKey(*(record[column] for column in PROBLEM_KEY))
+
+    @property
+    def kind(self) -> Kind:
+        return Kind(self.op, self.dtype, self.layout, self.batch > 1, self.epilogue)
 
 
 @dataclass(frozen=True)
@@ -72,7 +97,33 @@ class Results:
         self._database = database
         tables = [f for f in SHIPPED.iterdir() if with_shipped and f.name.startswith("winners-")]
         self._shipped = stack([read_csv(table.read_text()) for table in tables])
-        self._is_stale = cache(lambda hash, recipe: is_stale(Recipe.from_json(recipe), hash))
+        # Rendering them all takes a second, and says nothing new while the templates are the same.
+        unchanged = with_shipped and SHIPPED_TEMPLATES.read_text().strip() == hash_templates()
+        fresh = set(_rows(self._shipped, ["source_hash", "recipe"])) if unchanged else set()
+        self._is_stale = cache(
+            lambda hash, recipe: (
+                (hash, recipe) not in fresh and is_stale(Recipe.from_json(recipe), hash)
+            )
+        )
+
+    def devices(self) -> dict[str, Device]:
+        return KNOWN_DEVICES | self._database.devices()
+
+    def problems(self, selection: Selection) -> list[ProblemKey]:
+        """Those that have been tuned, whether or not anything won."""
+        shipped = _rows(_matching(self._shipped, replace(selection, family=None)), PROBLEM_KEY)
+        return sorted({*self._problem_ids(selection), *(ProblemKey(*row) for row in shipped)})
+
+    def signature(self, key: ProblemKey) -> Signature | None:
+        where, values = _where(Selection(*key))
+        find = f"SELECT signature FROM problems JOIN signatures ON problem = id WHERE {where}"
+        stored = self._database.select(find, values)[1]
+        return Signature.from_json(stored[0][0]) if stored else None
+
+    def wrong_sources(self, family: str, config: str) -> set[str]:
+        """The hashes of this config's sources that have been found wrong, on any problem."""
+        find = f"SELECT source_hash FROM trials WHERE family = ? AND config = ? AND {IS_WRONG}"
+        return {source_hash for (source_hash,) in self._database.select(find, (family, config))[1]}
 
     def names(self, column: str) -> set[str]:
         """The devices, operations, layouts or epilogues that have results."""
@@ -81,35 +132,45 @@ class Results:
 
     def trials(self, selection: Selection) -> pd.DataFrame:
         """Every trial. A finalist has its time from the finals."""
-        return stack([self._read(_TRIALS, selection), self.shipped(selection)])
+        stored = self._with_staleness(self._read(_TRIALS, selection))
+        return stack([stored, self.shipped(selection)])
 
-    def winners(self, selection: Selection) -> pd.DataFrame:
-        finalists = self._read(_FINALISTS, selection)
-        settled = set(finalists.loc[~finalists["stale"], "problem_id"])
-        where, values = _where(replace(selection, family=None))
-        _, problems = self._database.select(f"SELECT id FROM problems WHERE {where}", values)
-        unsettled = ", ".join(str(problem) for (problem,) in problems if problem not in settled)
-        provisional = self._read(_TRIALS, selection, f"p.id IN ({unsettled}) AND status = 'ok'")
-        return best(stack([finalists, provisional, self.shipped(selection)]))
+    def winners(
+        self, selection: Selection, among: Collection[ProblemKey] | None = None
+    ) -> pd.DataFrame:
+        ids = self._problem_ids(selection)
+        ids = ids if among is None else {key: ids[key] for key in among if key in ids}
+
+        def read(tables: str, keys: Iterable[ProblemKey]) -> pd.DataFrame:
+            listed = ", ".join(str(ids[key]) for key in keys)
+            return self._read(tables, selection, f"p.id IN ({listed}) AND status = 'ok'")
+
+        shipped = self.shipped(selection, among)
+        finals = self._best(stack([read(_FINALISTS, ids), shipped]) if ids else shipped)
+        unsettled = ids.keys() - set(_rows(finals[~finals["stale"]], PROBLEM_KEY))
+        return self._best(stack([finals, read(_TRIALS, unsettled)])) if unsettled else finals
 
     def trials_of(self, selection: Selection, variants: Collection[Variant]) -> pd.DataFrame:
         stored = self._read(_TRIALS, selection)
-        return stored[stored["variant_hash"].isin([variant.identity for variant in variants])]
+        identities = [variant.identity for variant in variants]
+        return self._with_staleness(stored[stored["variant_hash"].isin(identities)])
 
     def winner_among(self, selection: Selection, variants: Collection[Variant]) -> pd.DataFrame:
         """The best of these variants in the database; one row, or none."""
         trials = self.trials_of(selection, variants)
         return best(trials[trials["status"] == "ok"])
 
-    def shipped(self, selection: Selection) -> pd.DataFrame:
+    def shipped(
+        self, selection: Selection, among: Collection[ProblemKey] | None = None
+    ) -> pd.DataFrame:
         """The shipped winners, but for those that have since been re-timed or failed here."""
-        frame = self._shipped
-        for column, value in selection.conditions().items():
-            frame = frame[frame[column] == value]
+        frame = _matching(self._shipped, selection)
         matches = " AND ".join(f"{column} = ?" for column in _VARIANT_KEY)
         retried = f"SELECT 1 FROM {_TRIALS} WHERE {matches} AND (f.id OR status != 'ok')"
-        keys = frame[_VARIANT_KEY].itertuples(index=False, name=None)
-        standing = [not self._database.select(retried, key)[1] for key in keys]
+        standing = [
+            (among is None or key[:-1] in among) and not self._database.select(retried, key)[1]
+            for key in _rows(frame, _VARIANT_KEY)
+        ]
         return self._with_staleness(frame[pd.Series(standing, frame.index, dtype=bool)])
 
     def source(self, source_hash: str, recipe: str) -> str | None:
@@ -118,6 +179,21 @@ class Results:
         for (source,) in self._database.select(find, (source_hash,))[1]:
             return str(source)
         return None if self._is_stale(source_hash, recipe) else render(Recipe.from_json(recipe))
+
+    def _best(self, candidates: pd.DataFrame) -> pd.DataFrame:
+        """Finding staleness takes a rendering, so only a stale leader's rivals are looked at."""
+        if candidates.empty:
+            return candidates
+        leaders = self._with_staleness(best(candidates))
+        if not leaders["stale"].any():
+            return leaders
+        rivals = candidates.merge(leaders.loc[leaders["stale"], PROBLEM_KEY])
+        return stack([leaders[~leaders["stale"]], best(self._with_staleness(rivals))])
+
+    def _problem_ids(self, selection: Selection) -> dict[ProblemKey, int]:
+        where, values = _where(replace(selection, family=None))
+        find = f"SELECT id, {', '.join(PROBLEM_KEY)} FROM problems WHERE {where}"
+        return {ProblemKey(*key): id for id, *key in self._database.select(find, values)[1]}
 
     def _read(self, tables: str, selection: Selection, condition: str = "1") -> pd.DataFrame:
         where, values = _where(selection)
@@ -130,11 +206,23 @@ class Results:
         frame["gb_per_s"] = frame.pop("bytes").astype(float) / frame["time_us"] / 1e3
         frame["speedup"] = frame["peer_us"] / frame["time_us"]
         frame["provisional"] &= frame["status"] == "ok"
-        return self._with_staleness(frame)
+        return frame
 
     def _with_staleness(self, frame: pd.DataFrame) -> pd.DataFrame:
         stale = map(self._is_stale, frame["source_hash"], frame["recipe"])
         return frame.assign(stale=frame["stale"] | pd.Series(list(stale), frame.index, dtype=bool))
+
+
+def _rows(frame: pd.DataFrame, columns: Iterable[str]) -> Iterable[tuple[Any, ...]]:
+    return zip(*(frame[column].tolist() for column in columns), strict=True)
+
+
+def _matching(frame: pd.DataFrame, selection: Selection) -> pd.DataFrame:
+    conditions = selection.conditions()
+    wanted = tuple(conditions.values())
+    if not wanted:
+        return frame
+    return frame[pd.Series([row == wanted for row in _rows(frame, conditions)], frame.index, bool)]
 
 
 def _where(selection: Selection) -> tuple[str, list[object]]:

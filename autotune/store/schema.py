@@ -1,6 +1,7 @@
 """The database's tables. A released version never changes: later ones migrate it."""
 
 APPLICATION_ID = 0x6174756E  # "atun"
+IS_WRONG = "status IN ('wrong_result', 'out_of_bounds', 'crashed')"
 
 _VERSION_1 = (
     """CREATE TABLE devices (
@@ -63,8 +64,9 @@ _VERSION_2 = (
         problem INTEGER PRIMARY KEY REFERENCES problems,
         signature TEXT NOT NULL  -- JSON: the dimensions' names, and the tensors
     )""",
+    f"CREATE INDEX wrong_trials ON trials (family, config) WHERE {IS_WRONG}",
 )
 
 VERSIONS = (_VERSION_1, _VERSION_2)
-"""The statements that each version adds. After the first, they only create tables."""
+"""The statements that each version adds. After the first, they only create tables and indexes."""
 VERSION = len(VERSIONS)

@@ -12,10 +12,9 @@ from autotune.child import Child, ChildDiedError, ChildTimeoutError
 from autotune.compiling.pool import CompilePool
 from autotune.errors import AutotuneError
 from autotune.measuring import inspector
-from autotune.measuring.arena import ALIGNMENT
 from autotune.measuring.round_trip import RoundTrip
 from autotune.measuring.worker import Assignment, Compiled, Measurement, Race, Worker
-from autotune.model.device import Device
+from autotune.model.device import ALIGNMENT, Device
 from autotune.model.family import Family
 from autotune.model.problem import Problem
 from autotune.model.trial import Status, Trial, Variant, VariantError

@@ -93,4 +93,5 @@ MMA = Family(
     ),
     level=3,
     least_us=bound,
+    fallbacks=configs(SPACE, (128, 64, 32, 32, 32, 2, 0, 1), (64, 64, 16, 32, 32, 3, 0, 0)),
 )

@@ -102,4 +102,9 @@ REGISTER_TILED = Family(
     ],
     level=2,
     least_us=thread_tile_bound,
+    fallbacks=[
+        {**tiling, "vector": vector, "vector_a": vector}
+        for vector in (4, 1)
+        for tiling in configs(TILING, (64, 64, 16, 32, 8, 4, 1, 0))
+    ],
 )

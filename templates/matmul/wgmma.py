@@ -65,4 +65,5 @@ WGMMA = Family(
     ),
     level=4,
     least_us=pipeline_bound,
+    fallbacks=configs(SPACE, (128, 128, 2, 6, 1, 1, 8)),
 )

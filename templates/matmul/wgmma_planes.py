@@ -122,4 +122,9 @@ WGMMA_PLANES = Family(
     ],
     level=4,
     least_us=bound,
+    fallbacks=[
+        {**tiling, "aligned": aligned}
+        for aligned in (1, 0)
+        for tiling in configs(TILING, (128, 128, 2, 6, 1, 8))
+    ],
 )

@@ -100,4 +100,9 @@ WGMMA_REPACKED = Family(
     ],
     level=4,
     least_us=pipeline_bound,
+    fallbacks=[
+        {**tiling, "unaligned": unaligned}
+        for unaligned in UNALIGNED
+        for tiling in configs(TILING, (128, 128, 2, 6, 1, 16))
+    ],
 )

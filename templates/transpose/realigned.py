@@ -68,4 +68,5 @@ REALIGNED = Family(
         (8, 2, 128, 1),
     ),
     level=2,
+    fallbacks=configs(SPACE, (8, 8, 256, 2)),
 )

@@ -46,4 +46,5 @@ TILED = Family(
         for tile, rows in ((64, 8), (32, 8), (32, 4), (32, 16), (128, 32))
     ],
     level=1,
+    fallbacks=[{"tile": 32, "pad": 1, "bounds_check": 1, "rows_per_thread": 4}],
 )

@@ -37,4 +37,5 @@ VECTORIZED = Family(
     space=SPACE,
     starts=configs(SPACE, (16, 16, 256), (8, 16, 256), (16, 8, 256), (32, 16, 512), (8, 8, 128)),
     level=3,
+    fallbacks=configs(SPACE, (8, 16, 128)),
 )

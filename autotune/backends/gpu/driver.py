@@ -25,7 +25,7 @@ class DriverError(Exception):
     """The message names the driver's status."""
 
 
-def _checked(returned: Sequence[Any]) -> Any:
+def checked(returned: Sequence[Any]) -> Any:
     status, *values = returned
     if status != cu.CUresult.CUDA_SUCCESS:
         raise DriverError(status.name)
@@ -47,16 +47,16 @@ def allocate_fenced(ordinal: int, nbytes: int) -> Region:
         location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         location.id = ordinal
     least = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
-    page: int = _checked(cu.cuMemGetAllocationGranularity(memory, least))
+    page: int = checked(cu.cuMemGetAllocationGranularity(memory, least))
     size = cdiv(max(nbytes, 1), page) * page
 
-    physical = _checked(cu.cuMemCreate(size, memory, 0))
+    physical = checked(cu.cuMemCreate(size, memory, 0))
     reserved = size + 2 * FENCE_BYTES
-    base = int(_checked(cu.cuMemAddressReserve(reserved, 0, 0, 0)))
+    base = int(checked(cu.cuMemAddressReserve(reserved, 0, 0, 0)))
     region = Region(base + FENCE_BYTES, size)
-    _checked(cu.cuMemMap(region.address, size, 0, physical, 0))
-    _checked(cu.cuMemRelease(physical))  # The mapping keeps it alive.
-    _checked(cu.cuMemSetAccess(region.address, size, [access], 1))
+    checked(cu.cuMemMap(region.address, size, 0, physical, 0))
+    checked(cu.cuMemRelease(physical))  # The mapping keeps it alive.
+    checked(cu.cuMemSetAccess(region.address, size, [access], 1))
     weakref.finalize(region, _free_fenced, base, size)
     return region
 
@@ -69,57 +69,65 @@ def _free_fenced(base: int, size: int) -> None:
 
 def copy(target: int, source: int, nbytes: int, stream: int) -> None:
     """Between any two kinds of memory."""
-    _checked(cu.cuMemcpyAsync(target, source, nbytes, stream))
+    checked(cu.cuMemcpyAsync(target, source, nbytes, stream))
 
 
 def prefetch(address: int, nbytes: int, stream: int, *, to_host: bool) -> None:
     """Moves managed pages to the host, or to the current context's device."""
     location, kind = cu.CUmemLocation(), "HOST" if to_host else "DEVICE"
     location.type = getattr(cu.CUmemLocationType, f"CU_MEM_LOCATION_TYPE_{kind}")
-    location.id = int(_checked(cu.cuCtxGetDevice()))
+    location.id = int(checked(cu.cuCtxGetDevice()))
     # CUDA 13 gave this form the plain name.
     function = getattr(cu, "cuMemPrefetchAsync_v2", cu.cuMemPrefetchAsync)
-    _checked(function(address, nbytes, location, 0, stream))
+    checked(function(address, nbytes, location, 0, stream))
 
 
 class Module:
-    """A second load of a cubin, since PyCUDA does not expose its functions' handles."""
+    """A loaded cubin. The tuner loads it twice, as PyCUDA hides its functions' handles."""
 
     def __init__(self, cubin: bytes) -> None:
-        self.handle = _checked(cu.cuModuleLoadData(cubin))
+        self.handle = checked(cu.cuModuleLoadData(cubin))
         weakref.finalize(self, cu.cuModuleUnload, self.handle)
-        count = _checked(cu.cuModuleGetFunctionCount(self.handle))
-        functions = _checked(cu.cuModuleEnumerateFunctions(count, self.handle)) if count else []
-        self.symbols = [_checked(cu.cuFuncGetName(function)).decode() for function in functions]
+        count = checked(cu.cuModuleGetFunctionCount(self.handle))
+        functions = checked(cu.cuModuleEnumerateFunctions(count, self.handle)) if count else []
+        self.symbols = [checked(cu.cuFuncGetName(function)).decode() for function in functions]
 
 
 class Function:
     def __init__(self, module: Module, entry: str) -> None:
         self._module = module  # Keeps it loaded.
         self.symbol = _find_symbol(entry, module.symbols)
-        self._handle = _checked(cu.cuModuleGetFunction(module.handle, self.symbol.encode()))
+        self.handle = checked(cu.cuModuleGetFunction(module.handle, self.symbol.encode()))
         # Offsets cannot be guessed: a tensor map lies at offset 112 even as the first parameter.
-        self.parameters = _parameters(self._handle)
+        self.parameters = _parameters(self.handle)
+        attribute = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+        self.static_shared: int = checked(cu.cuFuncGetAttribute(attribute, self.handle))
 
     def allow_dynamic_shared(self, nbytes: int) -> None:
         attribute = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        _checked(cu.cuFuncSetAttribute(self._handle, attribute, nbytes))
+        checked(cu.cuFuncSetAttribute(self.handle, attribute, nbytes))
 
     def launch_early(
         self, stream: int, grid: Dim3, block: Dim3, shared: int, packed: bytes
     ) -> None:
-        attribute = cu.CUlaunchAttribute()
-        attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        attribute.value.programmaticStreamSerializationAllowed = 1
-        config = cu.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = grid
-        config.blockDimX, config.blockDimY, config.blockDimZ = block
-        config.sharedMemBytes, config.hStream = shared, stream
-        config.attrs, config.numAttrs = [attribute], 1
+        config = launch_config(grid, block, shared, stream, early=True)
         values = ctypes.create_string_buffer(packed)
         addresses = [ctypes.addressof(values) + offset for offset, _ in self.parameters]
         pointers = (ctypes.c_void_p * len(addresses))(*addresses)
-        _checked(cu.cuLaunchKernelEx(config, self._handle, ctypes.addressof(pointers), 0))
+        checked(cu.cuLaunchKernelEx(config, self.handle, ctypes.addressof(pointers), 0))
+
+
+def launch_config(grid: Dim3, block: Dim3, shared: int, stream: int, *, early: bool) -> Any:
+    config = cu.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = block
+    config.sharedMemBytes, config.hStream = shared, stream
+    if early:
+        attribute = cu.CUlaunchAttribute()
+        attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        attribute.value.programmaticStreamSerializationAllowed = 1
+        config.attrs, config.numAttrs = [attribute], 1
+    return config
 
 
 def _find_symbol(entry: str, symbols: Sequence[str]) -> str:
@@ -148,7 +156,7 @@ def encode_tensor_map(tensor_map: TensorMap, address: int) -> bytes:
     )
     element, swizzle = _ELEMENT_TYPES[tensor_map.element_bytes], _SWIZZLES[tensor_map.swizzle_bytes]
     element = "TFLOAT32" if tensor_map.rounds_to_tf32 else element
-    encoded = _checked(
+    encoded = checked(
         cu.cuTensorMapEncodeTiled(
             getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             len(extents),
@@ -173,16 +181,16 @@ class Graph:
         self._stream = stream
         self._action = action  # Keeps the kernels that it launches loaded.
         relaxed = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        _checked(cu.cuStreamBeginCapture(stream, relaxed))
+        checked(cu.cuStreamBeginCapture(stream, relaxed))
         try:
             action()
         finally:
             captured = cu.cuStreamEndCapture(stream)
-        graph = _checked(captured)
-        self._executable = _checked(cu.cuGraphInstantiate(graph, 0))
+        graph = checked(captured)
+        self._executable = checked(cu.cuGraphInstantiate(graph, 0))
         weakref.finalize(self, cu.cuGraphExecDestroy, self._executable)
-        _checked(cu.cuGraphDestroy(graph))
-        _checked(cu.cuGraphUpload(self._executable, stream))
+        checked(cu.cuGraphDestroy(graph))
+        checked(cu.cuGraphUpload(self._executable, stream))
 
     def __call__(self) -> None:
-        _checked(cu.cuGraphLaunch(self._executable, self._stream))
+        checked(cu.cuGraphLaunch(self._executable, self._stream))

@@ -3,16 +3,14 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pycuda.driver as cuda
 
 from autotune.backends.base import Action, Dim3, FaultError, Kernel, MisalignedError, Region
-from autotune.backends.gpu import driver, monitor
+from autotune.backends.gpu import contexts, driver, monitor
 from autotune.errors import AutotuneError
-from autotune.model.device import KNOWN_DEVICES, Device
 from autotune.model.plan import TensorMap
 from autotune.model.trial import Status, VariantError
 
@@ -31,7 +29,7 @@ class GpuRunner:
         self._bus_id = card.pci_bus_id()
         self._stream = cuda.Stream()
         self.stream_handle: int = self._stream.handle
-        self.device = _describe(card)
+        self.device = contexts.describe(ordinal)
 
     def allocate(self, nbytes: int) -> Region:
         try:
@@ -112,17 +110,3 @@ def _explain(error: Exception, fault: str | None) -> VariantError:
     if fault == "CUDA_ERROR_MISALIGNED_ADDRESS":
         return MisalignedError(Status.CRASHED, f"made a misaligned access ({fault})")
     return FaultError(Status.CRASHED, f"the kernel faulted ({fault})")
-
-
-def _describe(card: Any) -> Device:
-    attribute = cuda.device_attribute
-    facts = {
-        "name": card.name(),
-        "arch": "sm_{}{}".format(*card.compute_capability()),
-        "sm_count": card.get_attribute(attribute.MULTIPROCESSOR_COUNT),
-        "shared_bytes": card.get_attribute(attribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
-        "l2_bytes": card.get_attribute(attribute.L2_CACHE_SIZE),
-        "memory_bytes": card.total_memory(),
-    }
-    known = KNOWN_DEVICES.get(facts["name"])
-    return replace(known, **facts) if known else Device(**facts)

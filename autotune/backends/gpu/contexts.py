@@ -1,0 +1,98 @@
+"""Contexts, streams and memory that belong to someone else's program."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from autotune.backends.gpu.driver import DriverError, checked
+from autotune.errors import AutotuneError
+from autotune.model.device import KNOWN_DEVICES, Device
+
+# Freed workspaces up to this size stay in the pool, where the next call finds them at no cost.
+_POOL_KEEPS_BYTES = 2**30
+_ORDINAL = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+
+
+def describe(ordinal: int) -> Device:
+    def attribute(name: str) -> int:
+        which = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(checked(cu.cuDeviceGetAttribute(which, card)))
+
+    card = checked(cu.cuDeviceGet(ordinal))
+    facts: dict[str, Any] = {
+        "name": checked(cu.cuDeviceGetName(256, card)).partition(b"\0")[0].decode(),
+        "arch": "sm_{}{}".format(
+            *(attribute(f"COMPUTE_CAPABILITY_{p}") for p in ("MAJOR", "MINOR"))
+        ),
+        "sm_count": attribute("MULTIPROCESSOR_COUNT"),
+        "shared_bytes": attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        "l2_bytes": attribute("L2_CACHE_SIZE"),
+        "memory_bytes": int(checked(cu.cuDeviceTotalMem(card))),
+    }
+    known = KNOWN_DEVICES.get(facts["name"])
+    return replace(known, **facts) if known else Device(**facts)
+
+
+def place_of(address: int) -> tuple[int, int]:
+    """The GPU that holds this memory, and the current context's id if that is on the same GPU."""
+    status, ordinal = cu.cuPointerGetAttribute(_ORDINAL, address)
+    if status and address:
+        raise AutotuneError(f"an array's memory is on no GPU ({status.name})")
+    no_context, current = cu.cuCtxGetDevice()
+    if no_context or (address and int(current) != ordinal):
+        return ordinal or 0, 0
+    return int(current), int(checked(cu.cuCtxGetId(0)))
+
+
+def wait_for_stream(waiting: int, other: int) -> None:
+    event = checked(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+    checked(cu.cuEventRecord(event, other))
+    checked(cu.cuStreamWaitEvent(waiting, event, 0))
+    checked(cu.cuEventDestroy(event))
+
+
+class Context:
+    def __init__(self, ordinal: int, *, primary: bool) -> None:
+        """The primary context is the one that PyTorch and CuPy use; otherwise, the current one."""
+        try:
+            checked(cu.cuInit(0))
+            self.device = describe(ordinal)
+            found = cu.cuDevicePrimaryCtxRetain(ordinal) if primary else cu.cuCtxGetCurrent()
+            self.handle = checked(found)
+            with self.entered():
+                self._pool = _create_pool(ordinal)
+        except DriverError as error:
+            raise AutotuneError(f"cannot open cuda:{ordinal} ({error})") from None
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Inside, setting things up does not disturb a graph that the caller is capturing."""
+        checked(cu.cuCtxPushCurrent(self.handle))
+        relaxed = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        mode = checked(cu.cuThreadExchangeStreamCaptureMode(relaxed))
+        try:
+            yield
+        finally:
+            cu.cuThreadExchangeStreamCaptureMode(mode)
+            cu.cuCtxPopCurrent()
+
+    def allocate(self, nbytes: int, stream: int) -> int:
+        """In stream order, so no other stream has it meanwhile, and a graph gets its own."""
+        return int(checked(cu.cuMemAllocFromPoolAsync(nbytes, self._pool, stream)))
+
+    def free(self, address: int, stream: int) -> None:
+        checked(cu.cuMemFreeAsync(address, stream))
+
+
+def _create_pool(ordinal: int) -> Any:
+    properties = cu.CUmemPoolProps()
+    properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = ordinal
+    pool = checked(cu.cuMemPoolCreate(properties))
+    threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    checked(cu.cuMemPoolSetAttribute(pool, threshold, cu.cuuint64_t(_POOL_KEEPS_BYTES)))
+    return pool

@@ -1,0 +1,111 @@
+"""Winners and fallbacks as kernels whose plans say which shapes and addresses they serve."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from autotune.errors import AutotuneError
+from autotune.model.device import ALIGNMENT, Device
+from autotune.model.family import Family, make_plan
+from autotune.model.operation import Operation, Signature
+from autotune.model.plan import Config, Guard, IllegalConfigError, Plan, address
+from autotune.model.problem import Kind, Problem, describe_manner
+from autotune.model.symbolic import Expr
+from autotune.model.trial import Recipe
+from autotune.rendering import TEMPLATES, make_recipe, render
+
+Record = Mapping[Any, Any]
+"""A flat row of the store."""
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    family: str
+    config: Config
+    recipe: Recipe
+    plan: Plan
+    """Its sizes and guards are expressions of the dimensions, the batch and the addresses."""
+    winner: Record | None = None
+    """What it was tuned for. A fallback has nothing."""
+    stored_source: str | None = None
+
+    @cached_property
+    def source(self) -> str:
+        return self.stored_source or render(self.recipe)
+
+    @property
+    def is_built_in(self) -> bool:
+        return not Path(self.recipe.template).is_absolute()
+
+    def provenance(self, device: Device) -> str:
+        if self.winner is None:
+            return "a fallback"
+        manner = describe_manner(*(self.winner[key] for key in ("layout", "batch", "epilogue")))
+        card = "" if self.winner["device"] == device.name else f" on {self.winner['device']}"
+        return f"the winner of {self.winner['shape']} {self.winner['dtype']}{manner}{card}"
+
+    def guarded(self, guards: Iterable[Guard]) -> "Choice":
+        return replace(self, plan=replace(self.plan, guards=(*guards, *self.plan.guards)))
+
+
+def family_of(winner: Record, families: Sequence[Family]) -> Family | None:
+    """The family that a stored result came from, if it is among these."""
+    template = TEMPLATES / Recipe.from_json(winner["recipe"]).template
+    parameters = json.loads(winner["config"]).keys()
+    for family in families:
+        is_namesake = family.name == winner["family"] and family.space.keys() == parameters
+        if is_namesake and Path(family.template).resolve() == template:
+            return family
+    return None
+
+
+def open_problem(operation: Operation, kind: Kind) -> Problem:
+    return operation.symbolic(kind.problem([1] * len(operation.dims), 1 + kind.batched))
+
+
+def trace(family: Family, config: Config, problem: Problem, device: Device) -> Choice | None:
+    """For a problem whose dimensions are open. None if the config serves no such problem."""
+    plan = _unless_refused(lambda: make_plan(family, problem, config, device))
+    if plan is None or any(isinstance(value, Expr) for value in plan.constants.values()):
+        return None
+    return Choice(family.name, config, make_recipe(family, config, plan), plan)
+
+
+def repeats(traced: Plan, winner: Record, sizes: Mapping[str, int]) -> bool:
+    """Whether, at the winner's own shape, a traced plan is the one that was verified."""
+    if winner["stale"] or not traced.holds_for(defaultdict(int, sizes)):
+        return False
+    plans = traced.substituted(sizes, {}), Plan.from_json(winner["plan"])
+    return len({replace(plan, guards=()).to_json() for plan in plans}) == 1
+
+
+def as_stored(winner: Record, source: str) -> Choice:
+    recipe, plan = Recipe.from_json(winner["recipe"]), Plan.from_json(winner["plan"])
+    return Choice(winner["family"], json.loads(winner["config"]), recipe, plan, winner, source)
+
+
+def only_for(sizes: Mapping[str, int]) -> list[Guard]:
+    reason = "it serves only the shape that it was verified on"
+    return [Guard(Expr("==", (Expr(name), size)), reason) for name, size in sizes.items()]
+
+
+def aligned_as_verified(signature: Signature) -> list[Guard]:
+    """Users' kernels may count on the alignment of an allocation without saying so."""
+    return [
+        Guard(
+            Expr("==", (address(tensor.name) % ALIGNMENT, 0)),
+            f"{tensor.name} must start on a multiple of {ALIGNMENT} bytes",
+        )
+        for tensor in signature.tensors
+    ]
+
+
+def _unless_refused(plan: Callable[[], Plan]) -> Plan | None:
+    try:
+        return plan()
+    except (IllegalConfigError, AutotuneError):  # The second: a user's plan cannot be traced.
+        return None

@@ -1,0 +1,79 @@
+"""The rule that picks a kernel: the nearest winner that is legal, or else a fallback."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from autotune.dispatch.choices import Choice
+from autotune.dispatch.nearness import Axis, distance
+from autotune.model.plan import address
+from autotune.store.results import ProblemKey
+
+_FIRST_FETCH = 8
+
+
+@dataclass(frozen=True)
+class Site:
+    """A problem that has been tuned."""
+
+    key: ProblemKey
+    sizes: tuple[int, ...]
+    """Along each axis."""
+    kinship: int
+
+
+@dataclass(frozen=True)
+class Decision:
+    choice: Choice
+    distance: float
+    """1 for the winner of this very problem, and infinite for a fallback."""
+
+
+class Dispatcher:
+    """For one kind of problem on one device. It reads no more winners than it has to."""
+
+    def __init__(
+        self,
+        axes: Sequence[Axis],
+        sites: Sequence[Site],
+        fetch: Callable[[Sequence[Site]], Mapping[Site, Choice]],
+        fallbacks: Callable[[], Sequence[Choice]],
+    ) -> None:
+        self.axes = axes
+        self.fallbacks = fallbacks
+        self._sites = sites
+        self._fetch = fetch
+        self._fetched: dict[Site, Choice | None] = {}
+
+    def winners(self) -> list[tuple[Site, Choice]]:
+        """In the order that breaks ties."""
+        return list(self._choices(self._sites, len(self._sites)))
+
+    def choose(self, sizes: Sequence[int], addresses: Mapping[str, int]) -> Decision | None:
+        """`sizes` end with the batch. A buffer without an address is taken to be aligned."""
+        values = self.values(sizes, addresses)
+        distances = {s: distance(self.axes, sizes, s.sizes, s.kinship) for s in self._sites}
+        for site, choice in self._choices(sorted(distances, key=distances.__getitem__)):
+            if choice.plan.holds_for(values):
+                return Decision(choice, distances[site])
+        legal = (choice for choice in self.fallbacks() if choice.plan.holds_for(values))
+        return next((Decision(choice, float("inf")) for choice in legal), None)
+
+    def values(self, sizes: Sequence[int], addresses: Mapping[str, int]) -> dict[str, int]:
+        """What a plan's symbols stand for."""
+        known = {address(name).op: at for name, at in addresses.items()}
+        return defaultdict(int, known | self.named(sizes))
+
+    def named(self, sizes: Sequence[int]) -> dict[str, int]:
+        return {axis.name: size for axis, size in zip(self.axes, sizes, strict=True)}
+
+    def _choices(
+        self, sites: Sequence[Site], count: int = _FIRST_FETCH
+    ) -> Iterator[tuple[Site, Choice]]:
+        for index, site in enumerate(sites):
+            if site not in self._fetched:
+                wanted = [s for s in sites[index : index + count] if s not in self._fetched]
+                self._fetched |= dict.fromkeys(wanted) | dict(self._fetch(wanted))
+                count *= 8
+            if choice := self._fetched[site]:
+                yield site, choice

@@ -1,0 +1,140 @@
+"""The kernels that the stored results offer for one operation on one device."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+from autotune.catalog import built_in_operations, is_family_file, load_subject
+from autotune.dispatch import choices
+from autotune.dispatch.choices import Choice, Record
+from autotune.dispatch.dispatcher import Dispatcher, Site
+from autotune.dispatch.nearness import axes_of, kinship
+from autotune.errors import AutotuneError, NoResultError
+from autotune.model.device import Device
+from autotune.model.family import Family
+from autotune.model.operation import Operation, Signature
+from autotune.model.problem import Kind, parse_shape
+from autotune.model.trial import config_key, hash_source
+from autotune.store.results import ProblemKey, Results, Selection
+
+
+class Library:
+    def __init__(self, results: Results, origin: str, device: Device, pool: Selection) -> None:
+        """`origin` is an operation's name or a family file; `pool` may name a shape and a family.
+
+        Without its file, a user's operation is known only by what was stored of it.
+        """
+        self.device = device
+        self.operation: Operation | None = None
+        self._results, self._families = results, list[Family]()
+        if is_family_file(origin) or origin in built_in_operations():
+            subject = load_subject(origin)
+            self.operation, self._families = subject.operation, list(subject.families)
+            if subject.origin != origin and subject.origin in built_in_operations():
+                self._families += load_subject(subject.origin).families
+        self.op = self.operation.name if self.operation else origin
+        self._pool = Selection(op=self.op, shape=pool.shape, family=pool.family)
+        alike = {name for name, other in results.devices().items() if other.arch == device.arch}
+        self.keys = [key for key in results.problems(self._pool) if key.device in alike]
+
+    def signature(self, kind: Kind) -> Signature:
+        """With open dimensions, if the operation is at hand and its tensors can be traced."""
+        if self.operation:
+            try:
+                return self.operation.signature(choices.open_problem(self.operation, kind))
+            except AutotuneError:
+                pass
+        for key in self.keys:
+            if key.kind == kind:
+                return self.stored_signature(key)
+        raise NoResultError(f"no stored result for {kind}; `autotune run` tunes a problem")
+
+    def stored_signature(self, key: ProblemKey) -> Signature:
+        if self.operation:
+            return self.operation.signature(key.kind.problem(parse_shape(key.shape), key.batch))
+        if signature := self._results.signature(key):
+            return signature
+        raise AutotuneError(f"give the family file of {self.op}: its tensors were not stored")
+
+    def coefficients(self, kind: Kind) -> Mapping[str, float]:
+        """Their names, with values of the right type."""
+        operation = self.operation
+        return operation.coefficients(choices.open_problem(operation, kind)) if operation else {}
+
+    def dispatcher(self, kind: Kind) -> Dispatcher:
+        axes = axes_of(self.signature(kind))
+        operation, sites = self.operation, []
+        flops = operation and operation.flops(kind.problem([1] * len(operation.dims), 1))
+        for key in self.keys:
+            other_card = key.device != self.device.name
+            if start := kinship(kind, key.kind, only_moves_bits=not flops, other_card=other_card):
+                sites.append(Site(key, (*parse_shape(key.shape), key.batch), start))
+        # Of the winners for one shape, the closest kin stands for all.
+        closest = {s.sizes: s for s in sorted(sites, key=lambda s: (s.kinship, s.key))[::-1]}
+        ordered = [closest[sizes] for sizes in sorted(closest) if len(sizes) == len(axes)]
+        fallbacks = cache(lambda: self.fallbacks(kind, self.device))
+        return Dispatcher(axes, ordered, partial(self._fetch, kind), fallbacks)
+
+    def fallbacks(self, kind: Kind, device: Device) -> list[Choice]:
+        """From the most demanding to the one that serves every shape."""
+        if self.operation is None:
+            return []
+        problem = choices.open_problem(self.operation, kind)
+        traced = [
+            choices.trace(family, config, problem, device)
+            for family in self._families
+            if self._pool.family in (None, family.name)
+            for config in family.fallbacks
+        ]
+        return [self._aligned(c, kind) for c in traced if c and not self._has_failed(c)]
+
+    def _fetch(self, kind: Kind, sites: Sequence[Site]) -> dict[Site, Choice]:
+        by_key = {site.key: site for site in sites}
+        found = {}
+        for winner in self._results.winners(self._pool, among=by_key).to_dict("records"):
+            site = by_key[ProblemKey.of(winner)]
+            if choice := self._choice(kind, site, winner):
+                found[site] = self._aligned(choice, kind)
+        # A kernel that has a coefficient's test value baked in is of no use to a program.
+        needed = self.coefficients(kind).keys()
+        return {site: choice for site, choice in found.items() if needed <= choice.plan.names}
+
+    def _choice(self, kind: Kind, site: Site, winner: Record) -> Choice | None:
+        names = (*self.signature(kind).dims, "batch")
+        sizes = dict(zip(names, site.sizes, strict=True))
+        traced = self._traced(kind, winner, sizes)
+        if traced and not self._has_failed(traced):
+            return traced
+        if site.key.kind != kind or winner["stale"]:
+            return None
+        stored = self._results.signature(site.key)
+        if stored and stored.to_json() != self.stored_signature(site.key).to_json():
+            return None  # The operation's tensors have changed since.
+        source = self._results.source(winner["source_hash"], winner["recipe"])
+        if source is None:
+            return None
+        return choices.as_stored(winner, source).guarded(choices.only_for(sizes))
+
+    def _traced(self, kind: Kind, winner: Record, sizes: Mapping[str, int]) -> Choice | None:
+        """A built-in family generates its winner anew. A user's must be as it was verified."""
+        family = choices.family_of(winner, self._families)
+        if family is None or self.operation is None:
+            return None
+        problem = choices.open_problem(self.operation, kind)
+        choice = choices.trace(family, json.loads(winner["config"]), problem, self.device)
+        if choice and not choice.is_built_in:
+            same_kind = ProblemKey.of(winner).kind == kind
+            if not (same_kind and choices.repeats(choice.plan, winner, sizes)):
+                return None
+        return choice and replace(choice, winner=winner)
+
+    def _has_failed(self, choice: Choice) -> bool:
+        """A kernel that was wrong on any shape is trusted only where it has been verified."""
+        failed = self._results.wrong_sources(choice.family, config_key(choice.config))
+        return bool(failed) and hash_source(choice.source) in failed
+
+    def _aligned(self, choice: Choice, kind: Kind) -> Choice:
+        if choice.is_built_in:
+            return choice
+        return choice.guarded(choices.aligned_as_verified(self.signature(kind)))

@@ -1,0 +1,89 @@
+"""A plan as the body of a C++ function: the third reader of a plan, beside the two runners."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from autotune.header.formulas import Formulas
+from autotune.header.names import identifiers, plain
+from autotune.model.operation import Tensor
+from autotune.model.plan import Argument, Launch, Memset, Plan, TensorMap, address, members
+from autotune.model.symbolic import Expr, Size
+
+_LINE_LENGTH = 96
+
+
+def print_plan(
+    plan: Plan, names: Mapping[str, str], tensors: Sequence[Tensor], namespace: str
+) -> list[str]:
+    """`names` spells the tensors, dimensions and coefficients; `namespace` holds the kernels."""
+    spelled = identifiers([*names, *plan.workspaces])
+    symbols = {address(name).op: "0" for name in plan.workspaces}  # We align those ourselves.
+    symbols |= {address(t.name).op: f"address({spelled[t.name]})" for t in tensors}
+    formulas = Formulas(_sizes(plan), symbols | spelled)
+    nbytes = {tensor.name: _bytes(tensor) for tensor in tensors} | dict(plan.workspaces)
+    lines: list[str] = []
+
+    def add(*statement: str) -> None:
+        lines.extend([*formulas.take_definitions(), *statement])
+
+    def argument(value: Argument) -> str:
+        match value:
+            case str():
+                return spelled[value]
+            case TensorMap():
+                shape, box = (
+                    ", ".join(map(formulas.text, part)) for part in (value.shape, value.box)
+                )
+                rounds = ", ROUNDED_TO_TF32" * value.rounds_to_tf32
+                described = f"{value.element_bytes}, {{{shape}}}, {{{box}}}, {value.swizzle_bytes}"
+                return f"tensor_map({spelled[value.buffer]}, {described}{rounds})"
+            case float():
+                return str(value).replace("inf", "HUGE_VAL").replace("nan", "double(NAN)")
+            case int() | Expr():
+                return formulas.text(value)
+        return f"members({', '.join(map(argument, value))})"
+
+    def step(item: Launch | Memset) -> list[str]:
+        if isinstance(item, Memset):
+            size = formulas.text(nbytes[item.buffer])
+            return [f"steps.set_bytes({spelled[item.buffer]}, {item.byte}, {size});"]
+        grid, block = (
+            f"{{{', '.join(map(formulas.text, part))}}}" for part in (item.grid, item.block)
+        )
+        start = "STARTS_EARLY" if item.starts_early else "STARTS_IN_TURN"
+        parts = [f"{namespace}::{item.entry}", grid, block, formulas.text(item.shared), start]
+        return _wrapped("steps.launch(", [*parts, *map(argument, item.args)])
+
+    for guard in {str(guard.condition): guard for guard in plan.guards}.values():
+        add(f"if (!({formulas.text(guard.condition)})) return false;  // {plain(guard.reason)}")
+    for name, size in plan.workspaces.items():
+        add(f"void* {spelled[name]} = steps.reserve({formulas.text(size)});")
+    for item in plan.steps:
+        add(*step(item))
+    return [*lines, "return true;"]
+
+
+def _bytes(tensor: Tensor) -> Size:
+    product: Size = tensor.dtype.size
+    for size in tensor.shape:
+        product = product * size
+    return product
+
+
+def _sizes(plan: Plan) -> Iterator[Any]:
+    yield from {str(guard.condition): guard.condition for guard in plan.guards}.values()
+    yield from plan.workspaces.values()
+    for step in (step for step in plan.steps if isinstance(step, Launch)):
+        yield from (*step.grid, *step.block, step.shared)
+        for member in (member for argument in step.args for member in members(argument)):
+            yield from member.shape if isinstance(member, TensorMap) else [member]
+
+
+def _wrapped(opening: str, arguments: Sequence[str]) -> list[str]:
+    lines = [opening + arguments[0]]
+    for argument in arguments[1:]:
+        if len(lines[-1]) + len(argument) < _LINE_LENGTH:
+            lines[-1] += f", {argument}"
+        else:
+            lines[-1:] = [lines[-1] + ",", " " * len(opening) + argument]
+    return [*lines[:-1], lines[-1] + ");"]

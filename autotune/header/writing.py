@@ -1,0 +1,117 @@
+"""Puts the header together: its kernels, and for each kind of problem its plans and functions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from autotune.backends.gpu.compiler import compile_target
+from autotune.dispatch.choices import Choice
+from autotune.dispatch.library import Library
+from autotune.dispatch.nearness import OTHER_ALIGNMENT
+from autotune.header.names import function_words, identifiers, plain
+from autotune.header.plans import print_plan
+from autotune.header.sources import Sources
+from autotune.model.device import ALIGNMENT, MAX_STATIC_SHARED, Device
+from autotune.model.problem import MAX_DIMENSION, Kind
+from autotune.model.trial import digest, format_config, hash_source
+
+# The oldest architecture that CUDA 13 compiles for.
+PORTABLE = Device("any GPU", "sm_75", 1, MAX_STATIC_SHARED, l2_bytes=0, memory_bytes=0)
+_PLACEHOLDER = "TUNED_00000000"
+
+
+@dataclass
+class _Kernel:
+    namespace: str
+    choice: Choice
+    is_portable: bool
+
+
+def write_header(kinds: Sequence[tuple[Library, Kind]], device: Device) -> str:
+    kernels: dict[str, _Kernel] = {}
+    spelled = {kind: function_words(kind, library.operation) for library, kind in kinds}
+    names = identifiers(spelled.values())
+    functions = [_function(library, kind, names[spelled[kind]], kernels) for library, kind in kinds]
+
+    sources = Sources(_PLACEHOLDER)
+    embedded = [
+        {
+            "namespace": kernel.namespace,
+            "title": _title(kernel.choice),
+            "text": sources.embed(kernel.choice, guarded=not (kernel.is_portable or device.is_cpu)),
+        }
+        for kernel in kernels.values()
+    ]
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    text = environment.get_template("header.cuh.j2").render(
+        device=replace(device, name=plain(device.name)),
+        target="" if device.is_cpu else plain(compile_target(device.arch).removeprefix("sm_")),
+        guard=_PLACEHOLDER,
+        functions=functions,
+        kernels=embedded,
+        sources=sources,
+        limits={"dimension": MAX_DIMENSION, "alignment": ALIGNMENT, "other": OTHER_ALIGNMENT},
+    )
+    # Named after its content, so that one file can include two different headers.
+    own = f"TUNED_{digest(text)[:8].upper()}"
+    return text.replace(_PLACEHOLDER, own).replace(_PLACEHOLDER.lower(), own.lower())
+
+
+def _function(
+    library: Library, kind: Kind, name: str, kernels: dict[str, _Kernel]
+) -> dict[str, Any]:
+    signature, coefficients = library.signature(kind), library.coefficients(kind)
+    dispatcher, tensors = library.dispatcher(kind), signature.tensors
+    sizes = [axis.name for axis in dispatcher.axes]
+    names = identifiers([*(tensor.name for tensor in tensors), *sizes, *coefficients])
+    plans: dict[tuple[str, ...], dict[str, Any]] = {}
+
+    def entry(choice: Choice, *, is_portable: bool = False) -> Mapping[str, str]:
+        fresh = _Kernel(f"kernel_{len(kernels) + 1}", choice, False)
+        kernel = kernels.setdefault(hash_source(choice.source), fresh)
+        kernel.is_portable |= is_portable
+        body = tuple(print_plan(choice.plan, names, tensors, kernel.namespace))
+        plan = plans.setdefault(body, {"name": f"plan_{len(plans) + 1}", "body": body})
+        return {"plan": plan["name"], "title": _title(choice)}
+
+    winners = [
+        {**entry(choice), "sizes": site.sizes, "kinship": site.kinship}
+        for site, choice in dispatcher.winners()
+    ]
+    fallbacks = [entry(choice) for choice in dispatcher.fallbacks()]
+    portable = [entry(choice, is_portable=True) for choice in library.fallbacks(kind, PORTABLE)]
+    pointers = [
+        (f"{'' if tensor.is_written else 'const '}{tensor.dtype.ctype}*", names[tensor.name])
+        for tensor in tensors
+    ]
+    numbers = [
+        ("double" if isinstance(v, float) else "int", names[n]) for n, v in coefficients.items()
+    ]
+    return {
+        "name": name,
+        "title": plain(str(kind)),
+        "headers": [tensor.dtype.header for tensor in tensors if tensor.dtype.header],
+        "shapes": [plain(f"{names[t.name]}[{', '.join(map(str, t.shape))}]") for t in tensors],
+        "pointers": pointers,
+        "sizes": [names[size] for size in sizes],
+        "batched": kind.batched,
+        "numbers": numbers,
+        "axes": dispatcher.axes,
+        "plans": list(plans.values()),
+        "winners": winners,
+        "fallbacks": fallbacks,
+        "portable": portable,
+    }
+
+
+def _title(choice: Choice) -> str:
+    return plain(f"{choice.family} {format_config(choice.config)}".strip())

@@ -1,0 +1,1 @@
+"""Tuned kernels inside PyTorch models. Importing anything here imports PyTorch."""

@@ -1,0 +1,234 @@
+"""What a call needs from each library's arrays. No library is imported: its arrays show it is."""
+
+import math
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from autotune.errors import AutotuneError
+from autotune.model.dtypes import DTYPES
+
+HOST = "host"
+Place = str | tuple[int, int]
+"""`HOST`, or a GPU's ordinal with the id of a context on it; 0 means the primary one."""
+_NAMES = {dtype.array_name: dtype.name for dtype in DTYPES.values() if not dtype.stored_as}
+
+
+@dataclass(frozen=True)
+class View:
+    shape: tuple[int, ...]
+    strides: tuple[float, ...]
+    """In elements."""
+    dtype: str
+    """Our name for it, or else its library's."""
+    place: Place
+    is_writable: bool = True
+
+    def is_dense(self) -> bool:
+        """Whether it is row-major with no gaps."""
+        dense = (math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        steps = zip(self.shape, self.strides, dense, strict=True)
+        return all(size == 1 or stride == wanted for size, stride, wanted in steps)
+
+    def swapped(self) -> "View":
+        """With its last two axes exchanged."""
+        shape, strides = ((*part[:-2], part[-1], part[-2]) for part in (self.shape, self.strides))
+        return View(tuple(map(int, shape)), strides, self.dtype, self.place)
+
+
+class Arrays:
+    """Anything with the CUDA array interface, and the base of the libraries that offer more."""
+
+    def traits(self, array: Any) -> Hashable:
+        """All that `view` depends on. It is asked at every call, so it must be quick."""
+        interface = array.__cuda_array_interface__
+        described = (interface["shape"], interface.get("strides"), interface["data"][1])
+        return (*described, self._dtype(array), self._place(array))
+
+    def view(self, array: Any) -> View:
+        interface, dtype = array.__cuda_array_interface__, self._dtype(array)
+        if interface.get("mask") is not None:
+            raise AutotuneError("a masked array cannot be used")
+        shape, writable = tuple(interface["shape"]), not interface["data"][1]
+        return _view(shape, interface.get("strides"), dtype, self._place(array), writable)
+
+    def address(self, array: Any) -> int:
+        return int(array.__cuda_array_interface__["data"][0])
+
+    def stream(self, arrays: Sequence[Any], given: Any) -> int:
+        """The stream to run on, once it waits for those that the arrays name."""
+        named = [array.__cuda_array_interface__.get("stream") for array in arrays]
+        handles = [handle for handle in named if handle]
+        chosen = next(iter(handles), 0) if given is None else int(getattr(given, "handle", given))
+        for other in set(handles) - {chosen}:
+            from autotune.backends.gpu.contexts import wait_for_stream
+
+            wait_for_stream(chosen, other)
+        return chosen
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None) -> Any:
+        """Without a dtype, it has that of `like`."""
+        raise AutotuneError(f"cannot make a {type(like).__name__} for the result: give the output")
+
+    def dense(self, array: Any, shape: tuple[int, ...]) -> Any:
+        """A row-major copy, broadcast to this shape."""
+        raise AutotuneError(
+            f"a {type(array).__name__} must be dense, row-major or transposed, and not broadcast"
+        )
+
+    def scratch(self, like: Any, nbytes: int) -> Any:
+        """A workspace, if the library's allocator knows about streams and graphs."""
+        return None
+
+    def mark_written(self, array: Any) -> None: ...
+
+    def _dtype(self, array: Any) -> Any:
+        """The interface has no code for bfloat16, so an array's own dtype says more."""
+        import numpy as np
+
+        own = getattr(array, "dtype", None)
+        return (
+            own
+            if isinstance(own, np.dtype)
+            else np.dtype(array.__cuda_array_interface__["typestr"])
+        )
+
+    def _place(self, array: Any) -> Place:
+        from autotune.backends.gpu.contexts import place_of
+
+        return place_of(self.address(array))
+
+
+class _PyCuda(Arrays):
+    def traits(self, array: Any) -> Hashable:
+        return array.shape, array.strides, array.dtype, self._place(array)
+
+    def address(self, array: Any) -> int:
+        return int(array.gpudata or 0)
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None) -> Any:
+        element = DTYPES[dtype].numpy if dtype else like.dtype
+        return sys.modules["pycuda.gpuarray"].GPUArray(shape, element, like.allocator)
+
+
+class _NumPy(Arrays):
+    def __init__(self, module: Any) -> None:
+        self._module = module
+
+    def traits(self, array: Any) -> Hashable:
+        return array.shape, array.strides, array.dtype, array.flags.writeable
+
+    def view(self, array: Any) -> View:
+        if hasattr(array, "mask"):
+            raise AutotuneError("a masked array cannot be used")
+        return _view(array.shape, array.strides, array.dtype, HOST, array.flags.writeable)
+
+    def address(self, array: Any) -> int:
+        return int(array.ctypes.data)
+
+    def stream(self, arrays: Sequence[Any], given: Any) -> int:
+        return _without(given, 0)
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None) -> Any:
+        return self._module.empty(shape, DTYPES[dtype].numpy if dtype else like.dtype)
+
+    def dense(self, array: Any, shape: tuple[int, ...]) -> Any:
+        return self._module.broadcast_to(array, shape).copy(order="C")
+
+
+class _CuPy(_NumPy):
+    def traits(self, array: Any) -> Hashable:
+        return array.shape, array.strides, array.dtype, array.data.device_id
+
+    def view(self, array: Any) -> View:
+        return _view(array.shape, array.strides, array.dtype, (array.data.device_id, 0), True)
+
+    def address(self, array: Any) -> int:
+        return int(array.data.ptr)
+
+    def stream(self, arrays: Sequence[Any], given: Any) -> int:
+        return _without(given, self._module.cuda.get_current_stream(arrays[0].data.device_id).ptr)
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None) -> Any:
+        with like.device:
+            return super().empty(like, shape, dtype)
+
+    def dense(self, array: Any, shape: tuple[int, ...]) -> Any:
+        with array.device:
+            return super().dense(array, shape)
+
+
+class _Torch(Arrays):
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self.address = torch.Tensor.data_ptr  # type: ignore[method-assign]
+
+    def traits(self, array: Any) -> Hashable:
+        return array.shape, array.stride(), array.dtype, array.device
+
+    def view(self, array: Any) -> View:
+        if array.device.type not in ("cpu", "cuda") or array.layout != self._torch.strided:
+            raise AutotuneError("a tensor must be strided, and on the CPU or a CUDA device")
+        name = str(array.dtype).removeprefix("torch.")
+        place = (array.device.index, 0) if array.is_cuda else HOST
+        return View(tuple(array.shape), array.stride(), _NAMES.get(name, name), place)
+
+    def stream(self, arrays: Sequence[Any], given: Any) -> int:
+        ordinal = arrays[0].get_device()
+        # The public `current_stream()` takes several microseconds.
+        return _without(given, ordinal >= 0 and self._torch._C._cuda_getCurrentRawStream(ordinal))
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None) -> Any:
+        if dtype is None:
+            return like.new_empty(shape)
+        return like.new_empty(shape, dtype=getattr(self._torch, DTYPES[dtype].array_name))
+
+    def dense(self, array: Any, shape: tuple[int, ...]) -> Any:
+        return array.expand(shape).contiguous()
+
+    def scratch(self, like: Any, nbytes: int) -> Any:
+        return like.new_empty(nbytes, dtype=self._torch.uint8)
+
+    def mark_written(self, array: Any) -> None:
+        self._torch.autograd.graph.increment_version(array)
+
+
+def library_of(array: Any) -> Arrays:
+    for module, name, adapter in (
+        ("torch", "Tensor", _Torch),
+        ("cupy", "ndarray", _CuPy),
+        ("numpy", "ndarray", _NumPy),
+        ("pycuda.gpuarray", "GPUArray", _PyCuda),
+    ):
+        if isinstance(array, getattr(sys.modules.get(module), name, ())):
+            return _adapter(adapter, module)
+    if hasattr(array, "__cuda_array_interface__"):
+        return _adapter(Arrays, "")
+    raise AutotuneError(
+        f"a {type(array).__name__} is no array of PyTorch, CuPy, PyCUDA or NumPy, "
+        "and has no CUDA array interface"
+    )
+
+
+@cache
+def _adapter(kind: Callable[..., Arrays], module: str) -> Arrays:
+    return kind() if kind in (Arrays, _PyCuda) else kind(sys.modules[module])
+
+
+def _view(
+    shape: tuple[int, ...], strides: Sequence[int] | None, dtype: Any, place: Place, writable: bool
+) -> View:
+    """From a NumPy dtype, and strides in bytes."""
+    if not dtype.isnative:
+        raise AutotuneError(f"an array of {dtype} has the wrong byte order")
+    dense = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    steps = tuple(stride / dtype.itemsize for stride in strides) if strides else dense
+    return View(shape, steps, _NAMES.get(dtype.name, dtype.name), place, writable)
+
+
+def _without(given: Any, current: int) -> int:
+    if given is not None:
+        raise AutotuneError("stream is for arrays whose library has no current stream, as PyCUDA's")
+    return current

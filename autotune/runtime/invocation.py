@@ -1,0 +1,166 @@
+"""From a caller's arrays to a launch. All that can be is worked out on the first such call."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from autotune.errors import AutotuneError
+from autotune.model.device import ALIGNMENT
+from autotune.model.dtypes import DTYPES
+from autotune.model.problem import Kind
+from autotune.runtime.arrays import HOST, Arrays, View, library_of
+
+if TYPE_CHECKING:
+    from autotune.runtime.shelf import Launcher, Shelves
+
+_MOST_REMEMBERED = 4096
+_MISALIGNMENT = ALIGNMENT - 1
+
+
+@dataclass(frozen=True)
+class Operand:
+    """What one of a call's arguments is to the kernel."""
+
+    name: str
+    shape: tuple[int, ...]
+    """Of the caller's array, or of its copy."""
+    dtype: str
+    is_written: bool = False
+    is_copied: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    shelves: "Shelves"
+    kind: Kind
+    sizes: tuple[int, ...]
+    """The dimensions, and then the batch."""
+    operands: Sequence[Operand | None]
+    """For each argument. One that is written but not given is allocated."""
+
+
+Describe = Callable[..., Request]
+"""Takes a `View` or None for each argument, and then the options."""
+
+
+class _Call:
+    """For arrays of one library, shape, stride, type and place."""
+
+    def __init__(self, request: Request, library: Arrays, views: Sequence[View | None]) -> None:
+        self._request, self._library = request, library
+        self._first, first = next((i, view) for i, view in enumerate(views) if view)
+        self._place = first.place
+        used = [(i, operand) for i, operand in enumerate(request.operands) if operand]
+        self._used = [index for index, _ in used]
+        self._operands = [operand for _, operand in used]
+        self._copied = [(i, o.shape) for i, o in used if o.is_copied]
+        self._results = [i for i, o in used if o.is_written]
+        self._given = [at for at, (i, o) in enumerate(used) if o.is_written and views[i]]
+        # Only a caller's own dtype can stand for one that we merely move, such as uint8.
+        like = request.operands[self._first]
+        self._allocated = [
+            (i, o.shape, None if like and o.dtype == like.dtype else o.dtype)
+            for i, o in used
+            if not views[i]
+        ]
+        self._is_empty = not all(math.prod(o.shape) for o in self._operands if o.is_written)
+        self._launchers: dict[Hashable, Launcher] = {}
+        if not (self._is_empty or all(request.sizes)):
+            raise AutotuneError(f"{request.kind.op} cannot sum over an empty dimension")
+
+    def __call__(self, given: Sequence[Any], stream: Any, numbers: Mapping[str, float]) -> Any:
+        library, arrays, like = self._library, list(given), given[self._first]
+        for index, shape in self._copied:
+            arrays[index] = library.dense(arrays[index], shape)
+        for index, shape, dtype in self._allocated:
+            arrays[index] = library.empty(like, shape, dtype)
+        if not self._is_empty:
+            used = [arrays[index] for index in self._used]
+            addresses = list(map(library.address, used))
+            for at in self._given:
+                self._check_apart(at, addresses)
+                library.mark_written(used[at])
+            offsets = tuple([address & _MISALIGNMENT for address in addresses])
+            launcher = self._launchers.get(offsets) or self._prepare(offsets)
+            workspace = library.scratch(like, launcher.scratch) if launcher.scratch else None
+            at = 0 if workspace is None else library.address(workspace)
+            launcher(addresses, at, library.stream(used, stream), numbers)
+        if len(self._results) == 1:
+            return arrays[self._results[0]]
+        return tuple(arrays[index] for index in self._results)
+
+    def _prepare(self, offsets: tuple[int, ...]) -> "Launcher":
+        """Arrays on the host are copied to aligned memory."""
+        known = {}
+        for operand, offset in zip(self._operands, offsets, strict=True):
+            known[operand.name] = 0 if self._place == HOST else offset
+            if known[operand.name] % DTYPES[operand.dtype].size:
+                raise AutotuneError(f"{operand.name} does not start on a whole element")
+        request = self._request
+        launcher = request.shelves.launcher(self._place, request.kind, request.sizes, known)
+        self._launchers[offsets] = launcher
+        return launcher
+
+    def _check_apart(self, written: int, addresses: Sequence[int]) -> None:
+        sizes = [math.prod(o.shape) * DTYPES[o.dtype].size for o in self._operands]
+        start, end = addresses[written], addresses[written] + sizes[written]
+        for at, address in enumerate(addresses):
+            if at != written and address < end and start < address + sizes[at]:
+                names = self._operands[written].name, self._operands[at].name
+                raise AutotuneError("the output {} overlaps {}".format(*names))
+
+
+_libraries: dict[type, Arrays] = {}
+_calls: dict[Hashable, _Call] = {}
+
+
+def invoke(
+    describe: Describe,
+    options: tuple[Any, ...],
+    arrays: Sequence[Any],
+    stream: Any,
+    numbers: Mapping[str, float],
+) -> Any:
+    """Gives the arrays that were written: one, or a tuple."""
+    traits = [
+        None if array is None else (_libraries.get(type(array)) or _meet(array)).traits(array)
+        for array in arrays
+    ]
+    key = (describe, options, *map(type, arrays), *traits)
+    call = _calls.get(key) or _remember(key, describe, options, arrays)
+    return call(arrays, stream, numbers)
+
+
+def forget_calls() -> None:
+    _calls.clear()
+
+
+def _meet(array: Any) -> Arrays:
+    return _libraries.setdefault(type(array), library_of(array))
+
+
+def _remember(
+    key: Hashable, describe: Describe, options: tuple[Any, ...], arrays: Sequence[Any]
+) -> _Call:
+    libraries = {_libraries[type(array)] for array in arrays if array is not None}
+    if len(libraries) != 1:
+        raise AutotuneError("give arrays, and all of them from one library")
+    [library] = libraries
+    views = [None if array is None else library.view(array) for array in arrays]
+    if len({view.place for view in views if view}) > 1:
+        raise AutotuneError("the arrays are on different devices")
+    request = describe(*views, *options)
+    for view, operand in zip(views, request.operands, strict=True):
+        if view and operand and operand.is_written:
+            _check_output(view, operand)
+    if len(_calls) >= _MOST_REMEMBERED:
+        forget_calls()
+    return _calls.setdefault(key, _Call(request, library, views))
+
+
+def _check_output(view: View, operand: Operand) -> None:
+    if view.shape != operand.shape:
+        raise AutotuneError(f"the output must have the shape {operand.shape}, not {view.shape}")
+    if not (view.is_dense() and view.is_writable):
+        raise AutotuneError("the output must be writable, row-major and without gaps")

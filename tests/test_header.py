@@ -1,0 +1,194 @@
+"""`export --format cuda`, compiled with nvcc."""
+
+import ctypes
+import random
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, store_winner, subject_and_problem
+
+import autotune
+from autotune.backends.gpu.compiler import find_tool
+from autotune.header.names import identifiers, plain
+from autotune.model.device import H100
+from autotune.model.trial import format_config
+from autotune.runtime.shelf import Shelf
+
+HOPPER = "-gencode=arch=compute_90a,code=sm_90a"
+WGMMA = {"block_m": 64, "block_n": 64, "consumers": 1, "stages": 4, "cluster": 2, "resident": 1}
+TILED = {"tile": 16, "pad": 0, "bounds_check": 0}
+
+
+def nvcc(*arguments):
+    try:
+        compiler = find_tool("nvcc")
+    except autotune.AutotuneError:
+        pytest.skip("needs nvcc")
+    strict = ["-std=c++17", "-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"]
+    done = subprocess.run([compiler, *strict, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_two_translation_units_link_and_choose_as_query_does():
+    manner = {"dtype": "bfloat16", "layout": "nt", "db": "t.db"}
+    store_winner("matmul", "512x512x512", "wgmma", {**WGMMA, "group": 8}, **manner)
+    store_winner("matmul", "64x64x4096", "wgmma_split_k", {**WGMMA, "team": 2}, **manner)
+    store_winner("matmul", "32x32x32", "tiled", TILED, **manner)
+    store_winner("matmul", "33x9x17", "linear", {"block": 64}, **manner | {"layout": "nn"})
+    autotune.export("matmul", layout="nt", output="tuned.cuh", db="t.db")
+    assert "arch=compute_90a,code=sm_90a" in Path("tuned.cuh").read_text()[:300]
+
+    rng, sizes = random.Random(0), [1, 9, 32, 48, 64, 100, 128, 512, 1001, 4096, 30000]
+    cases = [(rng.choices(sizes, k=3), rng.choices([256, 256, 256, 8, 2], k=3)) for _ in range(300)]
+    calls = "".join(
+        "show({}, {}, {}, {}, {}, {});\n".format(*shape, *addresses) for shape, addresses in cases
+    )
+    Path("other.cu").write_text("""#include "tuned.cuh"
+        size_t size(int m, int n, int k) { return matmul_bf16_nt_workspace_size(m, n, k); }""")
+    Path("main.cu").write_text(f"""#include <cstdio>
+        #include "tuned.cuh"
+        #include "tuned.cuh"
+        using P = __nv_bfloat16*;
+        size_t size(int, int, int);
+        void show(int m, int n, int k, size_t a, size_t b, size_t c) {{
+          const char* kernel = matmul_bf16_nt_kernel(P(a), P(b), P(c), m, n, k, true);
+          printf("%zu %s\\n", size(m, n, k), kernel);
+        }}
+        int main() {{
+          {calls}
+          return matmul_bf16_nt(P(2), P(2), P(2), 0, 1, 1, nullptr, 0) != cudaErrorInvalidValue ||
+                 matmul_bf16_nt(P(1), P(2), P(2), 1, 1, 1, nullptr, 0) != cudaErrorInvalidValue;
+        }}""")
+    nvcc("-c", HOPPER, "main.cu")
+    nvcc("-c", "-arch=sm_80", "other.cu")  # Every Hopper kernel must be left out of this one.
+    nvcc(HOPPER, "main.o", "other.o", "-o", "main")
+
+    shelf, kind = (
+        Shelf("matmul", "t.db", H100),
+        subject_and_problem("matmul", "1x1x1", "bf16", "nt")[1].kind,
+    )
+    lines, families = subprocess.check_output(["./main"], text=True).splitlines(), set()
+    for (shape, addresses), line in zip(cases, lines, strict=True):
+        choice = shelf.decide(kind, (*shape, 1), dict(zip("abc", addresses, strict=True))).choice
+        workspace, _, name = line.partition(" ")
+        assert name == f"{choice.family} {format_config(choice.config)}"
+        needed = choice.plan.substituted(dict(zip("mnk", shape, strict=True)), {}).workspaces
+        assert int(workspace) >= sum(needed.values())
+        families.add(choice.family)
+    assert {"wgmma", "wgmma_split_k", "tiled", "linear"} <= families
+    [record] = autotune.query("matmul", cases[0][0], layout="nt", db="t.db").to_dict("records")
+    assert record["config"] == shelf.decide(kind, (*cases[0][0], 1), {}).choice.config
+
+
+def test_users_kernels_and_operations_compile_beside_each_other(device):
+    source = (ROOT / "examples/textbook_matmul.cu").read_text()
+    name = 'odd"name\\.cu'
+    Path(name).write_text(
+        "#include <stdint.h>\n" + source.replace("__global__", 'extern "C" __global__')
+    )
+    launch = {"args": "a,b,c,m,n,k", "block": "TILE,TILE", "grid": "cdiv(n,TILE),cdiv(m,TILE)"}
+    for tile in (4, 8):
+        shape, params = (tile * 2,) * 3, {"TILE": tile}
+        autotune.tune(
+            "matmul", shape, kernel=name, params=params, **launch, device=device, db="t.db"
+        )
+    autotune.tune(ROOT / "examples/reduction.py", "1000", trials=1, device=device, db="t.db")
+    header = autotune.export(format="cuda", output="tuned.cuh", db="t.db")
+    assert header.count("odd_name_.cu TILE=") == 4
+    Path("main.cu").write_text("""#include "tuned.cuh"
+        constexpr int TILE = 3;  // The kernels' macros have not leaked.
+        int main(int argc, char**) {
+          float *x, total = 0, ones[1000];
+          if (argc == 1) return 0;
+          for (float& one : ones) one = TILE - 2;
+          cudaMalloc(&x, 16384);
+          cudaMemset(x, 0, 16384);
+          cudaMemcpy(x, ones, sizeof(ones), cudaMemcpyHostToDevice);
+          if (sum_f32(x, x + 1024, 999, nullptr, 0) != cudaErrorNotSupported) return 1;
+          if (matmul_f32_nn(x, x, x + 1024, 16, 16, 16, nullptr, 0)) return 2;
+          if (sum_f32(x + 1024, x + 1024 * 2, 1000, nullptr, 0)) return 3;
+          cudaMemcpy(&total, x + 1024 * 2, sizeof(total), cudaMemcpyDeviceToHost);
+          return total == 16 * 16 * 16 ? 0 : 4;
+        }""")
+    nvcc(HOPPER, "main.cu", "-o", "main")
+    subprocess.run(["./main", *(["run"] if device != "cpu" else [])], check=True)
+
+
+def test_a_header_is_for_one_device():
+    store_winner("matmul", "32x32x32", "tiled", TILED, replace(H100, name="A100", arch="sm_80"))
+    assert "__CUDA_ARCH__ == 800" in autotune.export("matmul", dtype="fp32", format="cuda")
+    store_winner("matmul", "32x32x32", "tiled", TILED, replace(H100, name="H200\n#error"))
+    with pytest.raises(autotune.AutotuneError, match="--gpu picks"):
+        autotune.export("matmul", dtype="fp32", format="cuda")
+    assert "\n#error" not in autotune.export("matmul", "32x32x32", format="cuda", gpu="h200")
+
+
+def test_users_words_become_distinct_harmless_names():
+    words = ["m", "float", "stream", "a b", "a-b", "2d", "NULL", "t1", "é"]
+    names = ["m", "float_", "stream_", "a_b", "a_b_", "x2d", "NULL_", "t1_", "x"]
+    assert list(identifiers(words).values()) == names
+    assert plain('a"b\\\n??/') == "a_b____/"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("shape", "dtype", "layout", "batch", "epilogue", "flags"),
+    [
+        ("4096x4096x1024", "bfloat16", "nn", 1, "alpha+beta", HOPPER),
+        ("4096x11008x4096", "bfloat16", "nt", 1, "bias+gelu", HOPPER),
+        ("512x512x512", "bfloat16", "nn", 64, "", HOPPER),
+        ("64x64x65536", "float8_e4m3", "nt", 1, "", HOPPER),
+        ("630x840x1001", "tf32", "nn", 1, "", HOPPER),
+        ("512x512x512", "int32", "nn", 1, "", HOPPER),
+        ("256x256x32768", "float64", "nn", 1, "", HOPPER),
+        ("8191x8193", "int8", "nn", 1, "", HOPPER),
+        ("1024x1024x1024", "float32", "nn", 1, "", "-arch=sm_90"),
+        ("1024x1024x1024", "int8", "nt", 1, "", "-arch=compute_80"),
+    ],
+)
+def test_the_header_computes_what_python_does(shape, dtype, layout, batch, epilogue, flags):
+    torch = pytest.importorskip("torch")
+    op = "matmul" if shape.count("x") == 2 else "transpose"
+    manner = {"dtype": dtype, "layout": layout, "batch": batch, "epilogue": epilogue}
+    header = autotune.export(op, shape, **manner, format="cuda")
+    name = header.rpartition("static inline cudaError_t ")[2].partition("(")[0]
+    Path("shim.cu").write_text(f"""{header}
+        extern "C" {{ auto run = {name}; auto size = {name}_workspace_size; }}""")
+    nvcc(flags, "-shared", "-Xcompiler=-fPIC", "shim.cu", "-o", "shim.so")
+    shim = ctypes.CDLL(str(Path("shim.so").resolve()))
+    run, size = (
+        ctypes.CFUNCTYPE(result)(ctypes.c_void_p.in_dll(shim, symbol).value)
+        for symbol, result in (("run", ctypes.c_int), ("size", ctypes.c_size_t))
+    )
+
+    subject, problem = subject_and_problem(op, shape, **manner)
+    arrays = {
+        t.name: torch.randint(-2, 3, t.extents, device="cuda").to(
+            getattr(torch, t.dtype.array_name)
+        )
+        for t in subject.operation.tensors(problem)
+    }
+    numbers = dict.fromkeys(subject.operation.coefficients(problem), -2.0)
+    wanted = autotune.load(op, shape, **manner)(
+        **{n: a.clone() for n, a in arrays.items()}, **numbers
+    )
+    sizes = [ctypes.c_longlong(size) for size in (*problem.shape, *problem.batch_axis)]
+    workspace = torch.empty(size(*sizes), dtype=torch.uint8, device="cuda")
+    pointers = [ctypes.c_void_p(array.data_ptr()) for array in (*arrays.values(), workspace)]
+    coefficients = map(ctypes.c_double, numbers.values())
+    assert run(*pointers[:-1], *sizes, *coefficients, pointers[-1], None) == 0
+    assert torch.equal(arrays["c" if op == "matmul" else "output"], wanted)
+    assert wanted.any()
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not (shutil.which("cmake") and shutil.which("autotune")), reason="needs both")
+def test_the_cpp_example_builds_and_passes():
+    subprocess.run(["cmake", "-S", ROOT / "examples/cpp", "-B", "build"], check=True)
+    subprocess.run(["cmake", "--build", "build"], check=True)
+    printed = subprocess.check_output(["build/tuned_matmul"], text=True)
+    assert printed.count(" ok ") == 8
+    assert "portable" not in printed

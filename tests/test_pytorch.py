@@ -1,0 +1,119 @@
+"""The custom operators, and models whose linear layers have been replaced."""
+
+import copy
+
+import pytest
+from helpers import store_winner
+
+import autotune
+from autotune.model.device import H100
+from autotune.model.problem import Kind
+from autotune.runtime.shelf import Shelf
+
+torch = pytest.importorskip("torch")
+F, nn = torch.nn.functional, torch.nn
+TILED = {"tile": 16, "pad": 0, "bounds_check": 1}
+
+
+@pytest.fixture
+def random(device):
+    torch.manual_seed(0)
+    return lambda *shape: torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
+
+
+def assert_same_with_gradients(ours, theirs, *inputs):
+    results = []
+    for function in (ours, theirs):
+        output = function(*inputs)
+        results.append([output, *torch.autograd.grad(output.sin().sum(), inputs)])
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((5, 8), (8, 4)), ((3, 5, 8), (8, 4)), ((8,), (8, 4)), ((5, 8), (8,))]
+)
+def test_matmul_has_gradients(random, left, right):
+    assert_same_with_gradients(autotune.matmul, torch.matmul, random(*left), random(*right))
+
+
+@pytest.mark.parametrize(
+    ("name", "activation"),
+    [(None, nn.Identity()), ("relu", nn.ReLU()), ("gelu", nn.GELU("tanh"))],
+)
+def test_linear_has_gradients(random, name, activation):
+    assert_same_with_gradients(
+        lambda *inputs: autotune.linear(*inputs, name),
+        lambda *inputs: activation(F.linear(*inputs)),
+        *(random(2, 3, 8), random(4, 8), random(4)),
+    )
+
+
+def test_the_calls_compile_into_one_graph(random, device):
+    def ours(x, weight):
+        return autotune.matmul(autotune.transpose(autotune.linear(x, weight)), x)
+
+    backend = "aot_eager" if device == "cpu" else "inductor"
+    compiled = torch.compile(ours, fullgraph=True, backend=backend)
+    for rows in (6, 7, 9):  # The second makes it compile for any number.
+        inputs = random(rows, 8), random(4, 8)
+        assert_same_with_gradients(compiled, lambda x, weight: (x @ weight.T).T @ x, *inputs)
+
+
+def test_pytorchs_own_checks_of_an_operator_pass(random):
+    from autotune.pytorch import operators
+
+    arguments = (random(3, 8), random(4, 8), random(4), "relu", None, None)
+    assert set(torch.library.opcheck(operators.linear, arguments).values()) == {"SUCCESS"}
+
+
+def test_an_output_cannot_be_given_where_gradients_are_wanted(random):
+    with pytest.raises(autotune.AutotuneError, match="gradients"):
+        autotune.matmul(random(4, 4), random(4, 4), random(4, 4).detach())
+
+
+@pytest.mark.parametrize(
+    ("peer_us", "shape", "host_us", "gains"),
+    [
+        (11, (64, 64, 64), 0, True),
+        (9, (64, 64, 64), 0, False),
+        (10.1, (64, 64, 64), 0, False),
+        (None, (64, 64, 64), 0, False),
+        (20, (64, 64, 64), 50, False),
+        (20, (72, 64, 64), 0, True),
+        (11, (72, 64, 64), 0, False),
+        (20, (640, 64, 64), 0, False),
+    ],
+)
+def test_pytorchs_kernel_stays_unless_ours_is_known_to_be_faster(peer_us, shape, host_us, gains):
+    from autotune.pytorch import judging
+
+    store_winner("matmul", "64x64x64", "tiled", TILED, peer_us=peer_us, db="t.db", layout="nt")
+    kind = Kind("matmul", "float32", "nt", False, "")
+    assert judging.gains(Shelf("matmul", "t.db", H100), kind, shape, host_us) is gains
+
+
+def test_a_model_on_the_cpu_is_left_alone():
+    assert autotune.replace_linears(nn.Sequential(nn.Linear(4, 4))) == []
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda:0"], indirect=True)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_replaced_layers_run_our_kernel_only_where_it_won(lab, tmp_path, compiled):
+    db, manner = tmp_path / "t.db", {"layout": "nt", "epilogue": "bias", "dtype": "float64"}
+    for shape, peer_us in (("32x48x64", 500), ("32x512x48", 5)):
+        store_winner("matmul", shape, "tiled", TILED, lab.device, peer_us=peer_us, db=db, **manner)
+    original = nn.Sequential(nn.Linear(64, 48), nn.Tanh(), nn.Linear(48, 512)).cuda().double()
+    model = copy.deepcopy(original)
+    assert autotune.replace_linears(model, db=db) == ["0"]
+    model.load_state_dict(original.state_dict())
+    model = torch.compile(model, fullgraph=True, dynamic=False) if compiled else model
+
+    for rows, launches in ((16, 1), (2000, 0)):
+        x = torch.randn(2, rows, 64, device="cuda", dtype=torch.float64, requires_grad=True)
+        assert_same_with_gradients(model, original, x)
+        with torch.no_grad():
+            model(x)
+            with torch.profiler.profile() as profile:
+                torch.testing.assert_close(model(x), original(x))
+        assert sum("matmul_tiled" in event.name for event in profile.events()) == launches

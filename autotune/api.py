@@ -30,6 +30,8 @@ def tune(
     seed: int = 0,
     retry: bool = False,
     sanitize: bool = False,
+    compiler: str = "nvcc",
+    objective: str = "time",
     kernel: str | os.PathLike[str] | None = None,
     args: str | None = None,
     block: str | None = None,
@@ -63,7 +65,7 @@ def tune(
         for name, value in (params or {}).items()
     }
     families = [family] if isinstance(family, str) else family
-    settings = Settings(trials, seconds, timeout, sampler or SAMPLERS[0], seed, retry, sanitize)
+    settings = Settings(trials, seconds, timeout, sampler or SAMPLERS[0], seed, retry, sanitize, compiler, objective)
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs)
     request = Request(
         os.fspath(op), shapes, dtype, layout, batch, epilogue or "", families, values, file

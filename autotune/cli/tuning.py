@@ -12,7 +12,7 @@ from typer import Argument, Option
 from autotune.cli import display, options
 from autotune.kernel_files.options import KernelOptions
 from autotune.model.trial import Status
-from autotune.tuning.settings import SAMPLERS, Settings
+from autotune.tuning.settings import COMPILERS, OBJECTIVES, SAMPLERS, Settings
 
 if TYPE_CHECKING:
     from autotune.commands.run import Outcome
@@ -54,6 +54,8 @@ def run(
     sanitize: Annotated[
         bool, Option("--sanitize", help="Run the winner under a sanitizer.")
     ] = False,
+    compiler: Annotated[str, Option(help="nvcc, or nvrtc, which is quicker.")] = COMPILERS[0],
+    objective: Annotated[str, Option(help="What ranks the finalists: time or energy.")] = OBJECTIVES[0],
     device: options.Device = "auto",
     db: options.Db = None,
     as_json: options.Json = False,
@@ -64,7 +66,8 @@ def run(
     from autotune.commands.jobs import describe_job, list_jobs
     from autotune.commands.request import Request
 
-    settings = Settings(trials, seconds, timeout, sampler.lower(), seed, retry, sanitize)
+    ways = (retry, sanitize, compiler.lower(), objective.lower())
+    settings = Settings(trials, seconds, timeout, sampler.lower(), seed, *ways)
     chosen, fixed = options.parse_families(families), options.parse_values(values)
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs or ())
     request = Request(operation, shapes or (), dtype, layout, batch, epilogue, chosen, fixed, file)

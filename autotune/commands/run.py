@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from autotune.backends.selection import resolve_device
+from autotune.commands.history import read_history
 from autotune.commands.observer import Observer
 from autotune.commands.request import Job
 from autotune.errors import NoResultError
@@ -46,9 +47,9 @@ class Outcome:
     """How many configs the search chose from: in a workload, perhaps only a sample."""
 
 
-def open_lab(device: str, timeout: float | None, observer: Observer) -> Lab:
+def open_lab(device: str, timeout: float | None, observer: Observer, compiler: str = "nvcc") -> Lab:
     resolved = resolve_device(device)
-    lab = Lab(resolved, timeout)
+    lab = Lab(resolved, timeout, compiler)
     if resolved == "cpu" and device.strip().lower() == "auto":
         observer.notice(CPU_NOTICE)
     return lab
@@ -66,7 +67,7 @@ def tune_jobs(
 
     `settings.seconds` is for each problem, or for a whole workload from the monotonic time given.
     """
-    with open_lab(device, settings.timeout, observer) as lab:
+    with open_lab(device, settings.timeout, observer, settings.compiler) as lab:
         if settings.sanitize:
             sanitizer_for(lab.device)
         # Whatever is wrong with the last problem is said before the first one is tuned.
@@ -91,7 +92,7 @@ def tune_jobs(
                 problem_id = database.add_problem(lab.device, subject, problem)
                 sink = _Recorder(database, problem_id, observer)
                 selection = Selection.of(problem, lab.device)
-                history = _history(database.trials(problem_id), results, selection)
+                history = read_history(database, results, problem_id, job, lab.device)
                 sample = _sample(settings, share, history) if workload_began else None
                 spaces = _spaces(job, lab.device, sample)
                 if not schedule:  # A shape's own seconds start once its configs are listed.
@@ -159,18 +160,6 @@ def _spaces(job: Job, device: Device, sample: Sample | None) -> list[Space]:
     if sample:
         return sampled_spaces(job.subject.families, job.problem, device, sample)
     return legal_spaces(job.subject.families, job.problem, device)
-
-
-def _history(
-    stored: Sequence[tuple[Trial, bool]], results: Results, selection: Selection
-) -> History:
-    finalists = [trial for trial, final in stored if final]
-    standing = results.winner_among(selection, [trial.variant for trial in finalists])
-    fresh = set(standing.loc[~standing["stale"], "variant_hash"])
-    winners = (trial for trial in finalists if trial.variant.identity in fresh)
-    shipped = results.shipped(selection)
-    hints = list(zip(shipped["family"], map(json.loads, shipped["config"]), strict=True))
-    return History([trial for trial, _ in stored], finalists, next(winners, None), hints)
 
 
 class _Recorder:

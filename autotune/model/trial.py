@@ -119,3 +119,13 @@ class Finalist:
     peer_us: float | None = None
     warnings: Sequence[str] = ()
     tuned_peer_us: float | None = None
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What a search found on a related problem: another shape, type or card, or an older source."""
+
+    distance: float
+    """1 for the same problem, and growing by a factor for each way in which it differs."""
+    times: Sequence[tuple[str, Config, float | None]]
+    """By family and config. None is a failure."""

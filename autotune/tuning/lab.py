@@ -32,7 +32,7 @@ _CPU_THREAD_SECONDS = 3e-6  # The CPU device pays for each thread, even an idle 
 
 
 class Lab:
-    def __init__(self, device: str, timeout: float | None = None) -> None:
+    def __init__(self, device: str, timeout: float | None = None, compiler: str = "nvcc") -> None:
         """`device` is `cpu` or `cuda:N`."""
         self.device_choice = device
         self._timeout = timeout
@@ -40,7 +40,7 @@ class Lab:
         self._prepared = False
         try:
             self.device = self._open()
-            self.pool = CompilePool(find_toolchain(self.device))
+            self.pool = CompilePool(find_toolchain(self.device, compiler))
         except BaseException:
             self._worker.close()
             raise

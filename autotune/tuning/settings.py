@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from autotune.errors import AutotuneError, unknown
 
 SAMPLERS = ("tpe", "random", "exhaustive")
+COMPILERS = ("nvcc", "nvrtc")
+OBJECTIVES = ("time", "energy")
 
 # With start-up, a shape takes at most 30 s; with its variants in the cache, about 8 s.
 _DEFAULT_SECONDS, _DEFAULT_BUSY_SECONDS = 26.0, 6.5
@@ -24,6 +26,8 @@ class Settings:
     retry: bool = False
     """Measure again the variants that are known to fail."""
     sanitize: bool = False
+    compiler: str = COMPILERS[0]
+    objective: str = OBJECTIVES[0]
 
     def __post_init__(self) -> None:
         for name in ("trials", "seconds", "timeout"):
@@ -32,8 +36,10 @@ class Settings:
                 raise AutotuneError(f"{name} must be above 0 and at most 1,000,000, not {value}")
         if not 0 <= self.seed < 2**32:
             raise AutotuneError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}")
-        if self.sampler not in SAMPLERS:
-            raise unknown("sampler", self.sampler, SAMPLERS)
+        choices = {"sampler": SAMPLERS, "compiler": COMPILERS, "objective": OBJECTIVES}
+        for name, known in choices.items():
+            if getattr(self, name) not in known:
+                raise unknown(name, getattr(self, name), known)
 
 
 class Budget:

@@ -10,7 +10,7 @@ from typing import Protocol
 from autotune.catalog import Subject
 from autotune.model.plan import Config
 from autotune.model.problem import Problem
-from autotune.model.trial import Finalist, Status, Trial, Variant
+from autotune.model.trial import Finalist, Prior, Status, Trial, Variant
 from autotune.rendering import make_variant
 from autotune.search import Search
 from autotune.space import Space
@@ -28,6 +28,7 @@ class History:
     winner: Trial | None = None
     hints: Sequence[tuple[str, Config]] = ()
     """Configs that won elsewhere."""
+    priors: Sequence[Prior] = ()
 
 
 class Sink(Protocol):

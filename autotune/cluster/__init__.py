@@ -1,0 +1,1 @@
+"""Spreads problems over GPUs and hosts. Dask lives here and nowhere else."""

@@ -1,0 +1,1 @@
+"""Runs the search against recorded timings."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from autotune.model.family import Family
 from autotune.model.plan import Config
-from autotune.model.trial import config_key
+from autotune.model.trial import Prior, config_key
 from autotune.space import Space
 
 # A family whose best is twice as slow as the overall best gets 1/16 as many trials.
@@ -23,7 +23,9 @@ _FAILURE_SCORE = 1e3  # Worse than the logarithm of any time.
 class Search:
     """Proposes each legal config at most once, and learns from the times that it is told."""
 
-    def __init__(self, spaces: Sequence[Space], sampler: str, seed: int) -> None:
+    def __init__(
+        self, spaces: Sequence[Space], sampler: str, seed: int, priors: Sequence[Prior] = ()
+    ) -> None:
         self._sampler = sampler
         self._random = np.random.default_rng(seed)
         self._families = {space.family.name: _FamilySearch(space, seed) for space in spaces}
@@ -32,6 +34,9 @@ class Search:
         self._queue = deque((name, configs[0]) for name, configs in starts)
         others = [(name, config) for name, configs in starts for config in configs[1:]]
         self._starts = deque(sorted(others, key=lambda s: self._families[s[0]].least_us(s[1])))
+        for prior in sorted(priors, key=lambda prior: prior.distance)[:1]:
+            passed = sorted((t for t in prior.times if t[2]), key=lambda entry: entry[2] or 0)
+            self.try_first([(name, config) for name, config, _ in passed[:1]])
 
     @property
     def remaining(self) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from autotune.errors import AutotuneError, unknown
 
-SAMPLERS = ("tpe", "random", "exhaustive")
+SAMPLERS = ("surrogate", "tpe", "random", "exhaustive")
 COMPILERS = ("nvcc", "nvrtc")
 OBJECTIVES = ("time", "energy")
 

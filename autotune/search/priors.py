@@ -1,0 +1,72 @@
+"""Carries what related problems found over to the configs that are legal for this one."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autotune.model.trial import Prior
+from autotune.search.candidates import Candidates, Ranks
+
+NEAR = 64
+"""Up to this distance, a prior's best configs are a better guess than a family's starts."""
+_MOST_FAVOURITES, _FAVOURITES_OF_EACH = 10, 4
+_MOST_EXPERIENCES, _LEAST_TIMES = 3, 8
+
+
+@dataclass(frozen=True)
+class Experience:
+    """One prior's trials of one family."""
+
+    distance: float
+    ranks: Ranks
+    times: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Favourite:
+    distance: float
+    candidates: Candidates
+    index: int
+
+
+def favourites(priors: Sequence[Prior], families: Mapping[str, Candidates]) -> list[Favourite]:
+    """The priors' best configs, likeliest first; the nearest legal one stands in for another."""
+    ranked = []
+    for prior in priors:
+        passed = [entry for entry in prior.times if entry[2] and entry[0] in families]
+        fastest = sorted(passed, key=lambda entry: entry[2] or 0)[:_FAVOURITES_OF_EACH]
+        for place, (name, config, _) in enumerate(fastest, 1):
+            # A runner-up is as likely as the winner of a problem four times as far away.
+            ranked.append((prior.distance * place**2, prior.distance, name, config))
+    found: dict[tuple[str, int], Favourite] = {}
+    for _, distance, name, config in sorted(ranked, key=lambda entry: entry[0]):
+        candidates = families[name]
+        point = candidates.point_near(config)
+        index = candidates.index_at(point)
+        if index is None:
+            index = int(candidates.nearest(point, np.ones_like(candidates.open))[0])
+        if candidates.open[index] and len(found) < _MOST_FAVOURITES:
+            found.setdefault((name, index), Favourite(distance, candidates, index))
+    return list(found.values())
+
+
+def experiences(priors: Sequence[Prior], candidates: Candidates) -> list[Experience]:
+    """The nearest priors that know enough of this family to model it."""
+    found: list[Experience] = []
+    for prior in sorted(priors, key=lambda prior: prior.distance):
+        # The problem's own fresh trials come as results. As a prior too, they would seem a prophet.
+        known = candidates.resumed if prior.distance == 1 else set()
+        times = {
+            tuple(candidates.point_near(config)): time_us or math.inf
+            for name, config, time_us in prior.times
+            if name == candidates.family.name and candidates.index_of(config) not in known
+        }
+        if len(times) >= _LEAST_TIMES:
+            ranks = np.array(list(times), np.int32).T
+            found.append(Experience(prior.distance, ranks, np.array(list(times.values()))))
+        if len(found) == _MOST_EXPERIENCES:
+            break
+    return found

@@ -1,12 +1,21 @@
 """What the store knows that a problem's search can use."""
 
 import json
+from collections.abc import Callable
+from functools import cache
 
 from autotune.commands.request import Job
+from autotune.dispatch.nearness import axes_of, distance, kinship
+from autotune.errors import AutotuneError
 from autotune.model.device import Device
+from autotune.model.problem import Kind, format_shape, parse_shape
 from autotune.store.database import Database
-from autotune.store.results import Results, Selection
+from autotune.store.priors import read_priors
+from autotune.store.results import ProblemKey, Results, Selection
 from autotune.tuning.tuner import History
+
+_OTHER_DTYPE = 128
+"""Its winner may not serve, but its search still tells good tiles from bad ones."""
 
 
 def read_history(
@@ -19,4 +28,32 @@ def read_history(
     winners = (trial for trial in finalists if trial.variant.identity in fresh)
     shipped = results.shipped(selection)
     hints = list(zip(shipped["family"], map(json.loads, shipped["config"]), strict=True))
-    return History([trial for trial, _ in stored], finalists, next(winners, None), hints)
+    priors = read_priors(database, results, job.problem.op, _distance_from(job, device, results))
+    return History([trial for trial, _ in stored], finalists, next(winners, None), hints, priors)
+
+
+def _distance_from(
+    job: Job, device: Device, results: Results
+) -> Callable[[ProblemKey], float | None]:
+    operation, problem = job.subject.operation, job.problem
+    try:
+        axes = axes_of(operation.signature(operation.symbolic(problem)))
+    except AutotuneError:  # A user's tensors need not be traceable.
+        axes = axes_of(operation.signature(problem))
+    sizes = (*parse_shape(format_shape(problem.shape)), operation.sizes(problem).get("batch", 1))
+    only_moves_bits = not operation.work(problem)[0]
+    # The CPU device's times say nothing about a GPU, nor a GPU's about it.
+    alike = {name for name, other in results.devices().items() if other.is_cpu == device.is_cpu}
+
+    @cache
+    def start(kind: Kind, other_card: bool) -> int:
+        kin = kinship(problem.kind, kind, only_moves_bits=only_moves_bits, other_card=other_card)
+        return kin or _OTHER_DTYPE * (1 + other_card)
+
+    def distance_to(key: ProblemKey) -> float | None:
+        theirs = (*parse_shape(key.shape), key.batch)
+        if key.device not in alike or len(theirs) != len(sizes):
+            return None
+        return distance(axes, sizes, theirs, start(key.kind, key.device != device.name))
+
+    return distance_to

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from autotune.cli import benching, looking, reporting, sharing, tuning
+from autotune.cli import benching, looking, replaying, reporting, sharing, tuning
 from autotune.cli.options import EXIT_BAD_INPUT, EXIT_INTERRUPTED, EXIT_NO_RESULT
 from autotune.errors import AutotuneError, NoResultError
 from autotune.model.problem import parse_shape
@@ -25,6 +25,7 @@ app.command("import")(sharing.merge)
 app.command()(reporting.report)
 app.command()(looking.source)
 app.command()(benching.bench)
+app.command()(replaying.replay)
 app.command()(looking.doctor)
 
 

@@ -1,0 +1,147 @@
+"""Reads the timings in a CSV table, a Kernel Tuner cache, a T4 file or one of our exports."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from autotune.errors import AutotuneError
+from autotune.model.plan import Config, Scalar
+from autotune.model.trial import Status
+from autotune.replay.files import TIME_COLUMNS, csv_records, is_json, parse_json
+from autotune.sharing.fields import Fields
+from autotune.store.ranking import PROBLEM_KEY
+from autotune.workloads.rows import blaming
+
+_ONLY_FAMILY = "kernel"
+# Published T4 files spell it with one l.
+_T4_UNITS = {"seconds": 1e6, "milliseconds": 1e3, "miliseconds": 1e3, "microseconds": 1.0}
+_FAILED_TIME = 1e20  # What older versions of Kernel Tuner record for a failure.
+_NUMBER = re.compile(r"[+-]?(\d{1,30}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,2})?")
+_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+
+
+class Timing(NamedTuple):
+    family: str
+    config: Config
+    time_us: float | None
+    problem: str = ""
+    stale: bool = False
+
+
+def read_timings(text: str) -> Iterator[Timing]:
+    """Combinations that broke the kernel's restrictions are left out: no search would try them."""
+    if not is_json(text):
+        return _each(csv_records(text), _from_row)
+    match parse_json(text):
+        case {"tune_params_keys": list(names), "cache": dict(cache)}:
+            entries = ((f"entry {key!r:.60}", entry) for key, entry in cache.items())
+            return _each(entries, lambda entry: _from_cache(entry, names))
+        case {"results": list(results), **rest}:
+            unit_us = _t4_unit(rest)
+            return _each(_numbered(results), lambda result: _from_t4(result, unit_us))
+        case list(records):
+            return _each(_numbered(records), _from_row)
+    raise AutotuneError("this JSON is not a Kernel Tuner cache, a T4 file or an export")
+
+
+def _numbered(records: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    return ((f"index {index}", record) for index, record in enumerate(records))
+
+
+def _each(
+    records: Iterable[tuple[str, Any]], read: Callable[[Any], Timing | None]
+) -> Iterator[Timing]:
+    for place, record in records:
+        with blaming(place):
+            try:
+                timing = read(record)
+            except KeyError as name:
+                raise AutotuneError(f"{name} is missing") from None
+            except (AttributeError, TypeError, ValueError, OverflowError):
+                raise AutotuneError("this is not a record of a config and its time") from None
+        if timing:
+            yield timing
+
+
+def _from_row(row: Mapping[str, Any]) -> Timing:
+    column = "time_us" if "time_us" in row else "time_ms"
+    time_us = _time(row[column], TIME_COLUMNS[column])
+    if "config" not in row or "family" not in row:
+        config = _config({name: cell for name, cell in row.items() if name not in TIME_COLUMNS})
+        return Timing(_ONLY_FAMILY, config, time_us)
+    fields = Fields(row)
+    fields.require("family", "config", "status")
+    return Timing(
+        fields.text("family"),
+        fields.nested("config", _config) or {},
+        time_us if fields.text("status").lower() == Status.OK else None,
+        _problem(row),
+        fields.flag("stale"),
+    )
+
+
+def _from_cache(entry: Mapping[str, Any], names: Iterable[str]) -> Timing | None:
+    if entry["time"] == "InvalidConfig":
+        return None
+    config = _config({name: entry[name] for name in names})
+    return Timing(_ONLY_FAMILY, config, _time(entry["time"], TIME_COLUMNS["time_ms"]))
+
+
+def _t4_unit(document: Mapping[Any, Any]) -> float:
+    match document:
+        case {"metadata": {"timeunit": str(unit)}}:
+            if unit not in _T4_UNITS:
+                raise AutotuneError(f"its timeunit is {unit!r:.60}; give milliseconds")
+            return _T4_UNITS[unit]
+    return _T4_UNITS["milliseconds"]
+
+
+def _from_t4(result: Mapping[str, Any], unit_us: float) -> Timing | None:
+    if result["invalidity"] == "constraints":
+        return None
+    time_us = None
+    if result["invalidity"] == "correct":
+        measured = {entry["name"]: entry["value"] for entry in result["measurements"]}
+        time_us = _time(measured["time"], unit_us)
+    config = _config(result["configuration"])
+    family = str(config.pop("family")) if "family" in result else _ONLY_FAMILY
+    problem = _problem(result.get("problem", {}))
+    return Timing(family, config, time_us, problem, Fields(result).flag("stale"))
+
+
+def _problem(record: Mapping[str, Any]) -> str:
+    return " ".join(str(record.get(column, "")) for column in PROBLEM_KEY)
+
+
+def _config(values: Mapping[str, Any]) -> dict[str, Scalar]:
+    return {
+        name: _parameter(name, value if isinstance(value, str) else json.dumps(value))
+        for name, value in values.items()
+    }
+
+
+@lru_cache(maxsize=4096)
+def _parameter(name: str, text: str) -> Scalar:
+    """`16`, `16.0` and `"16"` are one value, so that two tables of a kernel agree."""
+    if _MAYBE_THOUSANDS.fullmatch(text):
+        raise AutotuneError(f"{name} is {text!r}, which could be a fraction or thousands")
+    if not _NUMBER.fullmatch(text):
+        return {"true": 1, "false": 0}.get(text.lower(), text)
+    number = float(text.replace(",", "."))
+    return int(number) if number.is_integer() else number
+
+
+def _time(value: Any, unit_us: float) -> float | None:
+    """Nothing, or a word such as `RuntimeFailedConfig` or `NaN`, is a failure."""
+    text = str(value)
+    if not re.search(r"\d", text):
+        return None
+    time = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
+    if not time > 0:
+        raise AutotuneError(
+            f"the time is {text!r:.60}; give a plain number above 0, or nothing for a failure"
+        )
+    return time * unit_us if time < _FAILED_TIME else None

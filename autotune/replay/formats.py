@@ -1,7 +1,6 @@
 """Reads the timings in a CSV table, a Kernel Tuner cache, a T4 file or one of our exports."""
 
 import json
-import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -34,7 +33,7 @@ class Timing(NamedTuple):
 def read_timings(text: str) -> Iterator[Timing]:
     """Combinations that broke the kernel's restrictions are left out: no search would try them."""
     if not is_json(text):
-        return _each(csv_records(text), _from_row)
+        return _each(_with_decimal_points(list(csv_records(text))), _from_row)
     match parse_json(text):
         case {"tune_params_keys": list(names), "cache": dict(cache)}:
             entries = ((f"entry {key!r:.60}", entry) for key, entry in cache.items())
@@ -45,6 +44,17 @@ def read_timings(text: str) -> Iterator[Timing]:
         case list(records):
             return _each(_numbered(records), _from_row)
     raise AutotuneError("this JSON is not a Kernel Tuner cache, a T4 file or an export")
+
+
+def _with_decimal_points(
+    records: list[tuple[str, dict[str, str]]],
+) -> list[tuple[str, dict[str, str]]]:
+    """Beside times with a point, `1,234` may mean thousands, and stays to be refused."""
+    cells = [(row, column) for _, row in records for column in TIME_COLUMNS if column in row]
+    if not any("." in row[column] for row, column in cells):
+        for row, column in cells:
+            row[column] = re.sub(r"^(\d+),(\d+)$", r"\1.\2", row[column])
+    return records
 
 
 def _numbered(records: Iterable[Any]) -> Iterator[tuple[str, Any]]:
@@ -126,12 +136,16 @@ def _config(values: Mapping[str, Any]) -> dict[str, Scalar]:
 @lru_cache(maxsize=4096)
 def _parameter(name: str, text: str) -> Scalar:
     """`16`, `16.0` and `"16"` are one value, so that two tables of a kernel agree."""
+    number = _number(name, text)
+    if number is None:
+        return {"true": 1, "false": 0}.get(text.lower(), text)
+    return int(number) if number.is_integer() else number
+
+
+def _number(name: str, text: str) -> float | None:
     if _MAYBE_THOUSANDS.fullmatch(text):
         raise AutotuneError(f"{name} is {text!r}, which could be a fraction or thousands")
-    if not _NUMBER.fullmatch(text):
-        return {"true": 1, "false": 0}.get(text.lower(), text)
-    number = float(text.replace(",", "."))
-    return int(number) if number.is_integer() else number
+    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 
 def _time(value: Any, unit_us: float) -> float | None:
@@ -139,8 +153,8 @@ def _time(value: Any, unit_us: float) -> float | None:
     text = str(value)
     if not re.search(r"\d", text):
         return None
-    time = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
-    if not time > 0:
+    time = _number("the time", text) or 0
+    if time <= 0:
         raise AutotuneError(
             f"the time is {text!r:.60}; give a plain number above 0, or nothing for a failure"
         )

@@ -97,15 +97,15 @@ class Search:
 
     def _from_opening(self) -> _Pick | None:
         to_beat = self.best_us or math.inf
-        queues = [(self._queue, math.inf), (self._favourites, to_beat)]
+        pick = _next_in(self._queue, math.inf) or _next_in(self._favourites, to_beat)
         known = sum(len(candidates.times) for candidates in self._families.values())
-        if self._sampler != "surrogate" or known < _TIMES_BEFORE_MODEL or self._asks % 2:
-            queues.append((self._starts, to_beat))
-        for queue, limit in queues:
-            while queue:
-                candidates, index = queue.popleft()
-                if candidates.open[index] and candidates.least_us[index] < limit:
-                    return candidates, index
+        if pick or self._sampler != "surrogate" or known < _TIMES_BEFORE_MODEL:
+            return pick or _next_in(self._starts, to_beat)
+        if self._asks % 2 and (pick := _next_in(self._starts, to_beat)):
+            # A start is a better bet than its family's record, but a slow family's can wait.
+            if self._random.random() < math.sqrt(_promise(pick[0], to_beat)):
+                return pick
+            self._starts.append(pick)
         return None
 
     def _from_sampler(self) -> _Pick:
@@ -134,6 +134,14 @@ class Search:
             known = experiences(self._priors, candidates)
             self._studies[name] = FamilyStudy(candidates, self._sampler, self._random, known)
         return self._studies[name]
+
+
+def _next_in(queue: deque[_Pick], to_beat_us: float) -> _Pick | None:
+    while queue:
+        candidates, index = queue.popleft()
+        if candidates.open[index] and candidates.least_us[index] < to_beat_us:
+            return candidates, index
+    return None
 
 
 def _promise(candidates: Candidates, best_us: float) -> float:

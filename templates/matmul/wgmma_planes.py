@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from autotune.model.device import Device
+from autotune.model.device import MAX_GRID, Device
 from autotune.model.dtypes import DTYPES
 from autotune.model.family import Family
 from autotune.model.operation import Tensor
@@ -55,14 +55,15 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
         require_aligned(*like_c(problem))
 
     block_k = ROW_BYTES // of_planes.dtype.size
-    planes, steps, workspaces = [], [], {}
+    planes, blocks, workspaces = [], [], {}
     for name, lines in (("a", m), ("b", n)):
         shape = (problem.batch * cut.planes, lines, cdiv(k, block_k) * block_k)
         planes.append(Tensor(f"{name}_planes", shape, of_planes.dtype))
         workspaces[planes[-1].name] = shape[0] * lines * cdiv(k, block_k) * ROW_BYTES
-        grid = (count_tiles(lines, k, CUT_LINES, block_k, problem.batch),)
-        arguments = (name, planes[-1].name, lines, k)
-        steps.append(Launch(f"cut_{name}", grid, (CUT_THREADS,), arguments, starts_early=True))
+        blocks.append(count_tiles(lines, k, CUT_LINES, block_k, problem.batch))
+    require(sum(blocks) <= MAX_GRID[0], "the grid would have too many blocks")
+    arguments = ("a", "b", *workspaces, m, n, k, blocks[0])
+    cutting = Launch("cut_operands", (sum(blocks),), (CUT_THREADS,), arguments, starts_early=True)
 
     product, constants = plan_product(
         pipeline, planes[0], planes[1], c_is_aligned=bool(config["aligned"])
@@ -79,7 +80,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     }
     if cut.name == "bytes":  # Only unsigned bytes add up to the whole number.
         constants |= {"ptx_type": "u8", "element": "unsigned char"}
-    return Plan([*steps, product], constants, workspaces)
+    return Plan([cutting, product], constants, workspaces)
 
 
 def _of_planes(problem: Problem) -> Problem:

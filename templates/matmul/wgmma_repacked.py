@@ -1,6 +1,7 @@
 """wgmma for matrices whose rows are not a multiple of 16 bytes long."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from autotune.model.device import Device
@@ -34,7 +35,8 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
             require_aligned(*(like_c(problem) if tensor is c else [tensor]))
 
     padded = {tensor.name: _padded(tensor) for tensor in (a, b) if tensor.name in unaligned}
-    steps = [_repack(tensor, padded[tensor.name]) for tensor in (a, b) if tensor.name in padded]
+    pairs = [(tensor, padded[tensor.name]) for tensor in (a, b) if tensor.name in padded]
+    steps = [_repack(pairs)] if pairs else []
     product, constants = plan_product(
         pipeline, padded.get("a", a), padded.get("b", b), c_is_aligned="c" not in unaligned
     )
@@ -59,13 +61,17 @@ def _padded(tensor: Tensor) -> Tensor:
     return replace(tensor, name=f"padded_{tensor.name}", shape=shape)
 
 
-def _repack(tensor: Tensor, copy: Tensor) -> Launch:
-    rows, pitch = _rows(copy), copy.shape[-1]
-    require(rows <= MAX_DIMENSION, "the batch has too many rows to repack")
-    warps = count_tiles(rows, pitch, 1, SEGMENT_BYTES // tensor.dtype.size)
-    arguments = (tensor.name, copy.name, rows, tensor.shape[-1], pitch)
-    grid = (cdiv(warps, REPACK_THREADS // 32),)
-    return Launch("repack", grid, (REPACK_THREADS,), arguments, starts_early=True)
+def _repack(pairs: Sequence[tuple[Tensor, Tensor]]) -> Launch:
+    """For one or two operands, each with its padded copy."""
+    operands, blocks = [], []
+    for tensor, copy in pairs:
+        rows, pitch = _rows(copy), copy.shape[-1]
+        require(rows <= MAX_DIMENSION, "the batch has too many rows to repack")
+        warps = count_tiles(rows, pitch, 1, SEGMENT_BYTES // tensor.dtype.size)
+        operands.append((tensor.name, copy.name, rows, tensor.shape[-1], pitch))
+        blocks.append(cdiv(warps, REPACK_THREADS // 32))
+    arguments = (operands[0], operands[-1], blocks[0])
+    return Launch("repack", (sum(blocks),), (REPACK_THREADS,), arguments, starts_early=True)
 
 
 TILING = {

@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs only once its input has been checked."""
 
+import atexit
+import gc
 import re
 import signal
 import sys
@@ -30,6 +32,9 @@ app.command()(looking.doctor)
 
 
 def main() -> None:
+    # Collecting while the libraries load, and again at exit, would take a third of a query's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     # Schedulers stop jobs with SIGTERM, and shells start background jobs with SIGINT ignored.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)

@@ -41,8 +41,11 @@ class View:
 class Arrays:
     """Anything with the CUDA array interface, and the base of the libraries that offer more."""
 
-    def traits(self, array: Any) -> Hashable:
-        """All that `view` depends on. It is asked at every call, so it must be quick."""
+    def key(self, arrays: Sequence[Any]) -> Sequence[object]:
+        """All that their views depend on. It is asked at every call, so it must be quick."""
+        return [x is not None and (type(x), self._traits(x)) for x in arrays]
+
+    def _traits(self, array: Any) -> Hashable:
         interface = array.__cuda_array_interface__
         described = (interface["shape"], interface.get("strides"), interface["data"][1])
         return (*described, self._dtype(array), self._place(array))
@@ -78,9 +81,11 @@ class Arrays:
             f"a {type(array).__name__} must be dense, row-major or transposed, and not broadcast"
         )
 
-    def scratch(self, like: Any, nbytes: int) -> Any:
-        """A workspace, if the library's allocator knows about streams and graphs."""
-        return None
+    def borrow(self, like: Any, nbytes: int, stream: int) -> int:
+        """A workspace, if the library's allocator knows about streams and graphs; otherwise 0."""
+        return 0
+
+    def give_back(self, address: int) -> None: ...
 
     def mark_written(self, array: Any) -> None: ...
 
@@ -102,7 +107,7 @@ class Arrays:
 
 
 class _PyCuda(Arrays):
-    def traits(self, array: Any) -> Hashable:
+    def _traits(self, array: Any) -> Hashable:
         return array.shape, array.strides, array.dtype, self._place(array)
 
     def address(self, array: Any) -> int:
@@ -117,7 +122,7 @@ class _NumPy(Arrays):
     def __init__(self, module: Any) -> None:
         self._module = module
 
-    def traits(self, array: Any) -> Hashable:
+    def _traits(self, array: Any) -> Hashable:
         return array.shape, array.strides, array.dtype, array.flags.writeable
 
     def view(self, array: Any) -> View:
@@ -139,7 +144,7 @@ class _NumPy(Arrays):
 
 
 class _CuPy(_NumPy):
-    def traits(self, array: Any) -> Hashable:
+    def _traits(self, array: Any) -> Hashable:
         return array.shape, array.strides, array.dtype, array.data.device_id
 
     def view(self, array: Any) -> View:
@@ -152,8 +157,10 @@ class _CuPy(_NumPy):
         return _without(given, self._module.cuda.get_current_stream(arrays[0].data.device_id).ptr)
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None) -> Any:
+        if like.data.device_id == self._module.cuda.runtime.getDevice():
+            return self._module.ndarray(shape, DTYPES[dtype].numpy if dtype else like.dtype)
         with like.device:
-            return super().empty(like, shape, dtype)
+            return self.empty(like, shape, dtype)
 
     def dense(self, array: Any, shape: tuple[int, ...]) -> Any:
         with array.device:
@@ -165,8 +172,8 @@ class _Torch(Arrays):
         self._torch = torch
         self.address = torch.Tensor.data_ptr  # type: ignore[method-assign]
 
-    def traits(self, array: Any) -> Hashable:
-        return array.shape, array.stride(), array.dtype, array.device
+    def key(self, arrays: Sequence[Any]) -> Sequence[object]:
+        return [x is not None and (x.shape, x.stride(), x.dtype, x.device) for x in arrays]
 
     def view(self, array: Any) -> View:
         if array.device.type not in ("cpu", "cuda") or array.layout != self._torch.strided:
@@ -177,19 +184,29 @@ class _Torch(Arrays):
 
     def stream(self, arrays: Sequence[Any], given: Any) -> int:
         ordinal = arrays[0].get_device()
+        if given is not None or ordinal < 0:
+            return _without(given, 0)
         # The public `current_stream()` takes several microseconds.
-        return _without(given, ordinal >= 0 and self._torch._C._cuda_getCurrentRawStream(ordinal))
+        handle: int = self._torch._C._cuda_getCurrentRawStream(ordinal)
+        return handle
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None) -> Any:
-        if dtype is None:
-            return like.new_empty(shape)
-        return like.new_empty(shape, dtype=getattr(self._torch, DTYPES[dtype].array_name))
+        if dtype is None and shape:
+            return like.new_empty(*shape)  # PyTorch takes a microsecond longer to read a tuple.
+        return like.new_empty(shape, dtype=dtype and getattr(self._torch, DTYPES[dtype].array_name))
 
     def dense(self, array: Any, shape: tuple[int, ...]) -> Any:
         return array.expand(shape).contiguous()
 
-    def scratch(self, like: Any, nbytes: int) -> Any:
-        return like.new_empty(nbytes, dtype=self._torch.uint8)
+    def borrow(self, like: Any, nbytes: int, stream: int) -> int:
+        """As `caching_allocator_alloc` does it, in a third of the time that a tensor would take."""
+        if like.get_device() != self._torch._C._cuda_getDevice():
+            return 0
+        address: int = self._torch._C._cuda_cudaCachingAllocator_raw_alloc(nbytes, stream)
+        return address
+
+    def give_back(self, address: int) -> None:
+        self._torch._C._cuda_cudaCachingAllocator_raw_delete(address)
 
     def mark_written(self, array: Any) -> None:
         self._torch.autograd.graph.increment_version(array)

@@ -7,7 +7,7 @@ from functools import cache
 
 from cuda.bindings import driver as cu
 
-from autotune.backends.gpu import driver
+from autotune.backends.gpu import driver, hot_calls
 from autotune.backends.gpu.contexts import Context
 from autotune.backends.gpu.relaunching import Relaunch
 from autotune.errors import AutotuneError
@@ -71,7 +71,7 @@ class _GpuLauncher:
     def __call__(
         self, addresses: Sequence[int], scratch: int, stream: int, numbers: Mapping[str, float]
     ) -> None:
-        if int(cu.cuCtxGetCurrent()[1]) != self._handle:
+        if hot_calls.current_context() != self._handle:
             with self._context.entered():
                 return self(addresses, scratch, stream, numbers)
         try:

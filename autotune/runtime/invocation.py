@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from autotune.errors import AutotuneError
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from autotune.runtime.shelf import Launcher, Shelves
 
 _MOST_REMEMBERED = 4096
-_MISALIGNMENT = ALIGNMENT - 1
 
 
 @dataclass(frozen=True)
@@ -54,41 +54,51 @@ class _Call:
         used = [(i, operand) for i, operand in enumerate(request.operands) if operand]
         self._used = [index for index, _ in used]
         self._operands = [operand for _, operand in used]
-        self._copied = [(i, o.shape) for i, o in used if o.is_copied]
-        self._results = [i for i, o in used if o.is_written]
+        self._copied = [(at, o.shape) for at, o in enumerate(self._operands) if o.is_copied]
+        self._results = itemgetter(*(at for at, o in enumerate(self._operands) if o.is_written))
         self._given = [at for at, (i, o) in enumerate(used) if o.is_written and views[i]]
         # Only a caller's own dtype can stand for one that we merely move, such as uint8.
         like = request.operands[self._first]
         self._allocated = [
-            (i, o.shape, None if like and o.dtype == like.dtype else o.dtype)
-            for i, o in used
+            (at, o.shape, None if like and o.dtype == like.dtype else o.dtype)
+            for at, (i, o) in enumerate(used)
             if not views[i]
         ]
         self._is_empty = not all(math.prod(o.shape) for o in self._operands if o.is_written)
         self._launchers: dict[Hashable, Launcher] = {}
+        self._aligned: Launcher | None = None
         if not (self._is_empty or all(request.sizes)):
             raise AutotuneError(f"{request.kind.op} cannot sum over an empty dimension")
 
     def __call__(self, given: Sequence[Any], stream: Any, numbers: Mapping[str, float]) -> Any:
-        library, arrays, like = self._library, list(given), given[self._first]
-        for index, shape in self._copied:
-            arrays[index] = library.dense(arrays[index], shape)
-        for index, shape, dtype in self._allocated:
-            arrays[index] = library.empty(like, shape, dtype)
+        library, like = self._library, given[self._first]
+        arrays = [given[index] for index in self._used]
+        for at, shape in self._copied:
+            arrays[at] = library.dense(arrays[at], shape)
+        for at, shape, dtype in self._allocated:
+            arrays[at] = library.empty(like, shape, dtype)
         if not self._is_empty:
-            used = [arrays[index] for index in self._used]
-            addresses = list(map(library.address, used))
+            addresses = [*map(library.address, arrays)]
             for at in self._given:
                 self._check_apart(at, addresses)
-                library.mark_written(used[at])
-            offsets = tuple([address & _MISALIGNMENT for address in addresses])
-            launcher = self._launchers.get(offsets) or self._prepare(offsets)
-            workspace = library.scratch(like, launcher.scratch) if launcher.scratch else None
-            at = 0 if workspace is None else library.address(workspace)
-            launcher(addresses, at, library.stream(used, stream), numbers)
-        if len(self._results) == 1:
-            return arrays[self._results[0]]
-        return tuple(arrays[index] for index in self._results)
+                library.mark_written(arrays[at])
+            is_aligned = not math.gcd(*addresses) % ALIGNMENT
+            launcher = (is_aligned and self._aligned) or self._launcher(addresses)
+            handle = library.stream(arrays, stream)
+            scratch = launcher.scratch and library.borrow(like, launcher.scratch, handle)
+            try:
+                launcher(addresses, scratch, handle, numbers)
+            finally:
+                if scratch:
+                    library.give_back(scratch)
+        return self._results(arrays)
+
+    def _launcher(self, addresses: Sequence[int]) -> "Launcher":
+        offsets = tuple([address % ALIGNMENT for address in addresses])
+        launcher = self._launchers.get(offsets) or self._prepare(offsets)
+        if not any(offsets):
+            self._aligned = launcher
+        return launcher
 
     def _prepare(self, offsets: tuple[int, ...]) -> "Launcher":
         """Arrays on the host are copied to aligned memory."""
@@ -123,12 +133,11 @@ def invoke(
     numbers: Mapping[str, float],
 ) -> Any:
     """Gives the arrays that were written: one, or a tuple."""
-    traits = [
-        None if array is None else (_libraries.get(type(array)) or _meet(array)).traits(array)
-        for array in arrays
-    ]
-    key = (describe, options, *map(type, arrays), *traits)
-    call = _calls.get(key) or _remember(key, describe, options, arrays)
+    try:
+        key = (describe, options, *_libraries[type(arrays[0])].key(arrays))
+        call = _calls[key]
+    except (AttributeError, KeyError, RuntimeError, TypeError):  # Looking closer will say why.
+        call = _remember(describe, options, arrays)
     return call(arrays, stream, numbers)
 
 
@@ -136,14 +145,8 @@ def forget_calls() -> None:
     _calls.clear()
 
 
-def _meet(array: Any) -> Arrays:
-    return _libraries.setdefault(type(array), library_of(array))
-
-
-def _remember(
-    key: Hashable, describe: Describe, options: tuple[Any, ...], arrays: Sequence[Any]
-) -> _Call:
-    libraries = {_libraries[type(array)] for array in arrays if array is not None}
+def _remember(describe: Describe, options: tuple[Any, ...], arrays: Sequence[Any]) -> _Call:
+    libraries = {library_of(array) for array in arrays if array is not None}
     if len(libraries) != 1:
         raise AutotuneError("give arrays, and all of them from one library")
     [library] = libraries
@@ -156,6 +159,8 @@ def _remember(
             _check_output(view, operand)
     if len(_calls) >= _MOST_REMEMBERED:
         forget_calls()
+    _libraries[type(arrays[0])] = library
+    key = (describe, options, *library.key(arrays))
     return _calls.setdefault(key, _Call(request, library, views))
 
 

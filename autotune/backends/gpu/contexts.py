@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from ctypes import c_void_p
 from dataclasses import replace
 from typing import Any
 
 from cuda.bindings import driver as cu
 
+from autotune.backends.gpu import hot_calls
 from autotune.backends.gpu.driver import DriverError, checked
 from autotune.errors import AutotuneError
 from autotune.model.device import KNOWN_DEVICES, Device
@@ -63,7 +65,7 @@ class Context:
             found = cu.cuDevicePrimaryCtxRetain(ordinal) if primary else cu.cuCtxGetCurrent()
             self.handle = checked(found)
             with self.entered():
-                self._pool = _create_pool(ordinal)
+                self._pool = c_void_p(int(_create_pool(ordinal)))
         except DriverError as error:
             raise AutotuneError(f"cannot open cuda:{ordinal} ({error})") from None
 
@@ -81,10 +83,10 @@ class Context:
 
     def allocate(self, nbytes: int, stream: int) -> int:
         """In stream order, so no other stream has it meanwhile, and a graph gets its own."""
-        return int(checked(cu.cuMemAllocFromPoolAsync(nbytes, self._pool, stream)))
+        return hot_calls.allocate(nbytes, self._pool, stream)
 
     def free(self, address: int, stream: int) -> None:
-        checked(cu.cuMemFreeAsync(address, stream))
+        hot_calls.free(address, stream)
 
 
 def _create_pool(ordinal: int) -> Any:

@@ -3,10 +3,9 @@
 import ctypes
 import struct
 from collections.abc import Mapping, Sequence
+from ctypes import c_void_p
 
-from cuda.bindings import driver as cu
-
-from autotune.backends.gpu import driver
+from autotune.backends.gpu import driver, hot_calls
 from autotune.backends.launching import pack_launch, packing_code
 from autotune.model.device import ALIGNMENT, Device
 from autotune.model.plan import Launch, TensorMap, members
@@ -39,7 +38,8 @@ class Relaunch:
         base = ctypes.addressof(self._memory)
         starts = [-base % _CELL_BYTES + sum(cells[:index]) for index in range(len(cells))]
         self._table = (ctypes.c_void_p * len(cells))(*(base + start for start in starts))
-        self._table_address = ctypes.addressof(self._table)
+        handles = map(c_void_p, (self._config.getPtr(), int(function.handle)))
+        self._arguments = (*handles, self._table, None)
 
         self._pointers, self._maps, self._numbers = [], [], []
         for argument, start, (offset, size) in zip(
@@ -51,7 +51,9 @@ class Relaunch:
                 range(start, start + size, width), members(argument), strict=True
             ):
                 if isinstance(member, TensorMap):
-                    self._maps.append((cu.CUtensorMap(base + at), buffers.index(member.buffer)))
+                    self._maps.append(
+                        (c_void_p(base + at), c_void_p(), buffers.index(member.buffer))
+                    )
                 elif isinstance(member, str) and member in numbers:
                     self._numbers.append((packing_code(numbers[member], width), at, member))
                 elif isinstance(member, str):
@@ -61,13 +63,15 @@ class Relaunch:
     def __call__(self, addresses: Sequence[int], stream: int, numbers: Mapping[str, float]) -> None:
         for pointer, index in self._pointers:
             pointer.value = addresses[index]
-        for tensor_map, index in self._maps:
-            if status := cu.cuTensorMapReplaceAddress(tensor_map, addresses[index])[0]:
-                raise driver.DriverError(status.name)
+        for tensor_map, mapped, index in self._maps:
+            if mapped.value != addresses[index]:
+                mapped.value = addresses[index]
+                if status := hot_calls.replace_address(tensor_map, mapped):
+                    mapped.value = None
+                    raise hot_calls.error_of(status)
         for code, at, name in self._numbers:
             struct.pack_into(code, self._memory, at, numbers[name])
         if stream != self._stream:
             self._config.hStream = self._stream = stream
-        (status,) = cu.cuLaunchKernelEx(self._config, self._function.handle, self._table_address, 0)
-        if status:
-            raise driver.DriverError(status.name)
+        if status := hot_calls.launch(*self._arguments):
+            raise hot_calls.error_of(status)

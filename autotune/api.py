@@ -40,6 +40,8 @@ def tune(
     entry: str | None = None,
     include_dirs: Sequence[str | os.PathLike[str]] = (),
     device: str = "auto",
+    scheduler: str | None = None,
+    wait: float = 30.0,
     db: str | os.PathLike[str] | None = None,
 ) -> pd.DataFrame:
     """Tunes each shape as `autotune run` does, and returns the winners, one row each.
@@ -47,15 +49,17 @@ def tune(
     `workload` is a file of problems, which share `seconds`; `dry_run` only returns the problems.
     `params` is `--set`: `{"tile": [8, 16], "pad": 1}`. Raises `AutotuneError` for bad input, and
     `NoResultError` if a shape has no valid kernel; everything measured is stored either way.
+    `device="cuda:0,cuda:1"`, or the address of a Dask `scheduler`, tunes several problems at once.
     """
     began = time.monotonic() if workload else None
 
     import pandas as pd
 
+    from autotune.cluster.placement import Placement
     from autotune.commands.jobs import describe_job, list_jobs
     from autotune.commands.observer import Observer
     from autotune.commands.request import Request
-    from autotune.commands.run import require_winners, tune_jobs, winners_of
+    from autotune.commands.run import in_order, require_winners, tune_jobs, winners_of
     from autotune.kernel_files.options import KernelOptions
     from autotune.runtime.shelf import forget_results
     from autotune.tuning.settings import SAMPLERS, Settings
@@ -65,16 +69,19 @@ def tune(
         for name, value in (params or {}).items()
     }
     families = [family] if isinstance(family, str) else family
-    settings = Settings(trials, seconds, timeout, sampler or SAMPLERS[0], seed, retry, sanitize, compiler, objective)
+    settings = Settings(
+        trials, seconds, timeout, sampler or SAMPLERS[0], seed, retry, sanitize, compiler, objective
+    )
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs)
     request = Request(
         os.fspath(op), shapes, dtype, layout, batch, epilogue or "", families, values, file
     )
-    jobs = list_jobs(request, workload, Observer(), None if dry_run else device)
+    placement = Placement(device, scheduler, wait)
+    jobs = list_jobs(request, workload, Observer(), None if dry_run else placement.local_device())
     if dry_run:
         return pd.DataFrame(map(describe_job, jobs))
     try:
-        outcomes = list(tune_jobs(jobs, settings, device, db, Observer(), began))
+        outcomes = in_order(list(tune_jobs(jobs, settings, placement, db, Observer(), began)), jobs)
     finally:
         forget_results()
     require_winners(outcomes)
@@ -92,6 +99,7 @@ def query(
     family: str | None = None,
     gpu: str | None = None,
     all: bool = False,
+    objective: str = "time",
     db: str | os.PathLike[str] | None = None,
 ) -> pd.DataFrame:
     """The stored winners that match, or with `all` every trial. Empty if nothing does.
@@ -100,7 +108,7 @@ def query(
     """
     from autotune.commands.lookup import Query, find
 
-    return find(Query(op, shape, dtype, layout, batch, epilogue, family, gpu, db), all)
+    return find(Query(op, shape, dtype, layout, batch, epilogue, family, gpu, db, objective), all)
 
 
 def export(
@@ -116,6 +124,7 @@ def export(
     family: str | None = None,
     gpu: str | None = None,
     all: bool = False,
+    objective: str = "time",
     db: str | os.PathLike[str] | None = None,
 ) -> str:
     """The stored results, as `json`, `csv`, `t4` or `cuda` text; also written to any `output`.
@@ -127,7 +136,7 @@ def export(
     from autotune.commands.output import write_output
 
     path = None if output is None else Path(output)
-    asked = Query(op, shape, dtype, layout, batch, epilogue, family, gpu, db)
+    asked = Query(op, shape, dtype, layout, batch, epilogue, family, gpu, db, objective)
     text = export_text(asked, all, format, path)
     if path:
         write_output(path, text)

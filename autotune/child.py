@@ -5,6 +5,7 @@ started, and the terminal's Ctrl-C reaches the parent alone.
 """
 
 import contextlib
+import gc
 import os
 import shutil
 import signal
@@ -14,7 +15,9 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -31,6 +34,21 @@ class ChildTimeoutError(Exception):
 
 class ChildDiedError(Exception):
     """The child died during the call; the message says how."""
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """Stands for an object that is made in the child, so that the parent need not import it."""
+
+    module: str
+    name: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _make, (self.module, self.name)
+
+
+def _make(module: str, name: str) -> object:
+    return getattr(import_module(module), name)()
 
 
 class Child:
@@ -78,12 +96,28 @@ class Child:
 
     def call(self, method: str, *args: object, timeout: float | None) -> Any:
         """Calls a method of the served object. Errors meant for users are raised again here."""
-        try:
+        self.ask(method, *args)
+        return self.answer(timeout)
+
+    def ask(self, method: str, *args: object) -> None:
+        """The first half of a call. The second must follow, or else `kill`."""
+        with self._conversing():
+            self._connection.send((method, args))
+
+    def answer(self, timeout: float | None) -> Any:
+        with self._conversing():
             if not self._started:
                 self._receive(STARTUP_SECONDS)
                 self._started = True
-            self._connection.send((method, args))
             result, error = self._receive(timeout)
+        if error:
+            raise error
+        return result
+
+    @contextlib.contextmanager
+    def _conversing(self) -> Iterator[None]:
+        try:
+            yield
         except (EOFError, OSError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(timeout=1)
@@ -92,9 +126,6 @@ class Child:
         except BaseException:
             self.kill()  # Its answer would be mistaken for that of the next call.
             raise
-        if error:
-            raise error
-        return result
 
     def finish(self, timeout: float) -> None:
         """Lets it exit by itself, so that its wrapper gets to report."""
@@ -148,6 +179,7 @@ def _serve(connection: Connection) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(200_000)  # Or it would collect all through its imports.
     lifeline = threading.Thread(target=_die_with_parent, daemon=True)
     lifeline.start()
     os.nice(int(sys.argv[2]))

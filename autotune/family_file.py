@@ -48,7 +48,7 @@ class FamilyFile:
 
     def adopt_family(self, family: Family) -> Family:
         def plan(problem: Problem, config: Config, device: Device) -> Plan:
-            made = family.plan(problem, config, device)
+            made = family.plan(problem, dict(config), device)
             _expect(
                 isinstance(made, Plan) and made.entries, "plan() must return a Plan with a Launch"
             )

@@ -4,13 +4,13 @@ import itertools
 import math
 import operator
 import random
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from autotune.errors import AutotuneError, unknown
 from autotune.model.device import Device
-from autotune.model.family import Family, make_plan
+from autotune.model.family import Family, check_plan
 from autotune.model.plan import Config, IllegalConfigError, Scalar
 from autotune.model.problem import Problem
 
@@ -92,8 +92,7 @@ def legal_spaces(families: Sequence[Family], problem: Problem, device: Device) -
     spaces, refusals = [], []
     for family in families:
         reasons = Counter[str]()
-        combinations = itertools.product(*family.space.values())
-        if configs := list(_legal(family, combinations, problem, device, reasons)):
+        if configs := list(_every_legal(family, problem, device, reasons)):
             spaces.append(_space(family, configs, problem, device))
         else:
             refusals.append(f"{family.name}: {reasons.most_common(1)[0][0]}")
@@ -126,6 +125,46 @@ def check_legal(families: Sequence[Family], problem: Problem, device: Device) ->
     legal_spaces(families, problem, device)
 
 
+class _WatchedConfig(Mapping[str, Scalar]):
+    """Notes the last parameter, in the order of the space, that a plan has read."""
+
+    def __init__(self, values: Sequence[Scalar], places: Mapping[str, int]) -> None:
+        self._values, self._places, self.deepest = values, places, -1
+
+    def __getitem__(self, name: str) -> Scalar:
+        place = self._places[name]
+        if place > self.deepest:
+            self.deepest = place
+        return self._values[place]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+
+def _every_legal(
+    family: Family, problem: Problem, device: Device, reasons: Counter[str]
+) -> Iterator[Config]:
+    """A refusal holds for every config that differs only in parameters that were not read."""
+    axes, places = list(family.space.values()), {name: i for i, name in enumerate(family.space)}
+    followers = [math.prod(map(len, axes[place:])) for place in range(len(axes) + 1)]
+    combinations, number = itertools.product(*axes), 0
+    for combination in combinations:
+        config, passed = _WatchedConfig(combination, places), 1
+        try:
+            check_plan(family, problem, config, device)
+        except IllegalConfigError as reason:
+            alike = followers[config.deepest + 1]
+            passed = alike - number % alike
+            reasons[str(reason)] += passed
+            deque(itertools.islice(combinations, passed - 1), maxlen=0)
+        else:
+            yield dict(zip(places, combination, strict=True))
+        number += passed
+
+
 def _legal(
     family: Family,
     combinations: Iterable[Sequence[Scalar]],
@@ -137,7 +176,7 @@ def _legal(
     for combination in combinations:
         config = dict(zip(family.space, combination, strict=True))
         try:
-            make_plan(family, problem, config, device)
+            check_plan(family, problem, config, device)
         except IllegalConfigError as reason:
             reasons[str(reason)] += 1
         else:

@@ -7,11 +7,15 @@ from dataclasses import replace
 import pytest
 from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
-from helpers import built_in_variant, family_of, subject_and_problem
+from helpers import assert_all_pass, built_in_variant, family_of, subject_and_problem
 
+from autotune.backends.gpu.nvrtc import Nvrtc
+from autotune.measuring import inspector
 from autotune.model.device import H100
+from autotune.model.trial import VariantError
 from autotune.rendering import make_variant
 from autotune.space import legal_spaces
+from autotune.tuning.lab import Lab
 
 
 def build(source, arch):
@@ -106,3 +110,28 @@ def test_mma_builds_for_other_gpus(arch, dtype, layout, instruction):
 def test_portable_families_build_for_ampere(op, shape, name):
     variant = built_in_variant(op, shape, name, family_of(op, name).starts[0])
     assert variant.plan.entries[0] in build(variant.source, "sm_80")
+
+
+def test_nvrtc_gives_a_cubin_or_quotes_the_error():
+    compiler = Nvrtc.find("sm_90")
+    assert compiler.compile(inspector.SOURCE.read_text(), inspector.ENTRIES).startswith(b"\x7fELF")
+    with pytest.raises(VariantError, match=r'^mine\.cu\(7\): error: identifier "x" is undefined'):
+        compiler.compile('#line 7 "mine.cu"\n__global__ void k() { x = 1; }', ["k"])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "problem",
+    [
+        ("matmul", "8x264x1024", "bfloat16"),
+        ("matmul", "132x67x520", "float32x3"),
+        ("matmul", "131x67x257", "float8_e4m3", "nt", 2, "bias+gelu"),
+        ("transpose", "16x4096", "int8"),
+    ],
+)
+def test_every_family_passes_when_nvrtc_compiles_it(problem):
+    subject, problem = subject_and_problem(*problem)
+    with Lab("cuda:0", compiler="nvrtc") as lab:
+        for space in legal_spaces(subject.families, problem, lab.device):
+            config = next(start for start in space.family.starts if start in space.configs)
+            assert_all_pass(lab, subject, problem, space.family, [config])

@@ -73,6 +73,11 @@ def test_a_kernel_that_was_wrong_anywhere_is_not_lent():
     assert answer("64x64x64")["exact"]
 
 
+def test_failures_alone_match_nothing():
+    tiled("64x64x64", 8, status=Status.WRONG_RESULT)
+    assert autotune.query("matmul", "64x64x64", db=DB).empty
+
+
 def test_related_kinds_lend_their_winners_but_other_types_do_not():
     tiled("2048x2048x2048", 16, dtype="float16")
     tiled("64x64x64", 8, dtype="bfloat16", layout="nt", epilogue="bias")

@@ -101,3 +101,17 @@ def test_other_families_serve_16_bit_shapes_that_wgmma_cannot_take():
 def test_setting_a_parameter_leaves_out_the_families_that_lack_it():
     [family] = narrow(load_subject("matmul").families, [], {"tile": [7, 7, 40]})
     assert (family.name, family.space["tile"]) == ("tiled", [7, 40])
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("warp_tiled", "float32"), ("wgmma_planes", "int32")])
+def test_listing_skips_only_what_is_illegal(name, dtype):
+    family, (_, problem) = (
+        family_of("matmul", name),
+        subject_and_problem("matmul", "9x65x64", dtype),
+    )
+    one_by_one = []
+    for values in itertools.product(*family.space.values()):
+        with contextlib.suppress(IllegalConfigError):
+            make_plan(family, problem, config := dict(zip(family.space, values, strict=True)), H100)
+            one_by_one.append(config)
+    assert legal_spaces([family], problem, H100)[0].configs == one_by_one

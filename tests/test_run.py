@@ -114,7 +114,8 @@ def test_the_python_api_mirrors_the_commands(tmp_path):
     assert winners["shape"].tolist() == [(9, 5), (7, 3)]
     stored = autotune.query("transpose", "9x5", db="api.db")
     assert stored["config"].tolist() == winners["config"].tolist()[:1]
-    assert autotune.query("transpose", "5x9", db="api.db").empty
+    assert autotune.query("transpose", "5x9", db="api.db")["exact"].tolist() == [False]
+    assert autotune.query("transpose", "5x9", dtype="fp32", db="api.db").empty
     assert autotune.export(output="t.csv", db="api.db") == (tmp_path / "t.csv").read_text()
     with pytest.raises(autotune.NoResultError):
         autotune.export("matmul", db="api.db")

@@ -10,6 +10,7 @@ from autotune.measuring.worker import Race
 from autotune.model.device import H100
 from autotune.model.trial import Status, Trial
 from autotune.tuning.finals import race, shortlist
+from autotune.tuning.stopping import EarlyStop
 
 
 def test_a_card_that_slows_down_changes_neither_ratios_nor_spreads():
@@ -41,7 +42,7 @@ def test_the_floor_is_the_slower_of_arithmetic_and_memory_plus_a_launch():
 
 def test_a_wide_spread_becomes_a_warning():
     class ErraticLab:
-        def race(self, variants, tune_peers):
+        def race(self, variants):
             return Race([Timing(5.0, 0.01), Timing(5.0, 0.2)], "copy", 4.0, ["busy"])
 
     trial = Trial(None, "nvcc", Status.OK)
@@ -71,3 +72,35 @@ def test_a_slow_launch_from_python_does_not_make_a_fast_kernel_hopeless():
     verifier = SimpleNamespace(datasets=[None], tensors=[], stage=lambda *_: 0, check=lambda *_: 0)
     kernel = Contender(bind=lambda addresses: lambda: clock.append(3.0), buffers={})
     assert Timer(runner, verifier, sets=4).time_alone(kernel, single_us=200, hopeless_us=12) == 3.0
+
+
+def test_a_glance_at_a_slow_kernel_leaves_the_first_buffers_cold():
+    used = []
+    runner = SimpleNamespace(
+        record=lambda action: action,
+        time=lambda actions: [400.0 * (-len(used) + (a(), len(used))[1]) for a in actions],
+    )
+    verifier = SimpleNamespace(datasets=[None], tensors=[], stage=lambda *_: 0, check=lambda *_: 0)
+    buffer = SimpleNamespace(rotates=True, in_set=lambda index: index)
+    kernel = Contender(lambda addresses: lambda: used.append(addresses["x"]), {"x": buffer})
+    assert Timer(runner, verifier, sets=12).time_alone(kernel, 400, hopeless_us=1000) == 400
+    assert used == [9, 10, 11] * 3 + list(range(12))
+
+
+@pytest.mark.parametrize(
+    ("floor_us", "is_ahead", "times", "stops"),
+    [
+        (10, True, [10.1] * 21, True),
+        (10, True, [10.1] * 20, False),
+        (10, False, [10.1] * 21, False),
+        (10, True, [11] * 99, False),
+        (None, True, [10] * 99, False),
+        (10, True, [10] * 20 + [9.8] * 20, False),
+        (10, True, [10] + [None, 50] * 20, False),
+    ],
+)
+def test_a_search_stops_early_only_at_the_floor_and_ahead(floor_us, is_ahead, times, stops):
+    stop = EarlyStop(floor_us, lambda: is_ahead)
+    for time_us in times:
+        stop.observe(time_us)
+    assert stop.is_due() is stops

@@ -101,5 +101,8 @@ class Runner(Protocol):
     def count_other_processes(self) -> int:
         """How many others are using the device."""
 
+    def read_joules(self) -> float:
+        """All the energy that the device has used so far."""
+
     def translating_faults(self) -> AbstractContextManager[None]:
         """Turns the device's own errors into `VariantError`."""

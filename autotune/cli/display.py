@@ -1,14 +1,14 @@
-"""Progress and tables for people. Results go to stdout, and everything else to stderr."""
+"""Progress and tables for people. Results go to stdout, and everything else to stderr.
+
+Rich is imported where it is used, so that `--json` does not wait for it.
+"""
+
+from __future__ import annotations
 
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
-
-from rich import box
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Table
 
 from autotune.commands.observer import Observer
 from autotune.model.problem import Problem, describe_manner, format_shape
@@ -16,6 +16,8 @@ from autotune.model.trial import Status, Trial, format_config
 
 if TYPE_CHECKING:
     import pandas as pd
+    from rich.console import Console
+    from rich.table import Table
 
     from autotune.commands.run import Outcome
 
@@ -24,12 +26,16 @@ _FAILURES_SHOWN = 12
 
 def console(*, stderr: bool) -> Console:
     """Markup is off, so that users' text stays text. Tables in a pipe are not squeezed."""
+    from rich.console import Console
+
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else 400
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
 
 class ProgressBar(Observer):
     def __init__(self) -> None:
+        from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
         self._console = console(stderr=True)
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
@@ -72,7 +78,7 @@ class ProgressBar(Observer):
         self._bar.update(self._task, completed=fraction, status=f"{self._trials} trials{best}")
 
 
-def show_outcome(out: Console, outcome: "Outcome", winner: "pd.DataFrame") -> None:
+def show_outcome(out: Console, outcome: Outcome, winner: pd.DataFrame) -> None:
     out.print(
         f"{outcome.problem}: measured {outcome.measured} configs; "
         f"{len(outcome.trials)} of the {outcome.legal} legal ones are known",
@@ -116,7 +122,7 @@ def _show_failures(out: Console, failures: Sequence[Trial]) -> None:
         )
 
 
-def show_records(out: Console, records: "pd.DataFrame") -> None:
+def show_records(out: Console, records: pd.DataFrame) -> None:
     headings = ["shape", "dtype", "family", "time", "rate", "vs baseline", "config", "notes"]
     for (device, op), group in records.groupby(["device", "op"], sort=False):
         rows = [
@@ -135,7 +141,7 @@ def show_records(out: Console, records: "pd.DataFrame") -> None:
         out.print(_table(headings, rows))
 
 
-def show_round_trips(out: Console, records: "pd.DataFrame") -> None:
+def show_round_trips(out: Console, records: pd.DataFrame) -> None:
     rows = [
         [
             f"{r['op']} {format_shape(r['shape'])} {r['dtype']}"
@@ -157,6 +163,9 @@ def show_findings(out: Console, rows: Iterable[Sequence[str]]) -> None:
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
     """Columns with nothing in them are left out."""
+    from rich import box
+    from rich.table import Table
+
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     shown = [index for index in range(len(headings)) if any(row[index] for row in rows)]
     for index in shown:
@@ -188,6 +197,11 @@ def _figures(record: Mapping[Any, Any]) -> list[str]:
 
 def _notes(record: Mapping[Any, Any]) -> str:
     notes = [flag for flag in ("stale", "provisional") if record[flag]]
+    if record["joules"] > 0:
+        baseline = (
+            f", the baseline {_energy(record['peer_joules'])}" if record["peer_joules"] > 0 else ""
+        )
+        notes.append(f"{_energy(record['joules'])} a launch{baseline}")
     if record["status"] != Status.OK:
         notes.append(f"{record['status']}: {_first_line(record['message'])}")
     elif not record.get("exact", True):
@@ -197,6 +211,10 @@ def _notes(record: Mapping[Any, Any]) -> str:
 
 def _time(us: float) -> str:
     return f"{_number(us)} us" if us < 10_000 else f"{_number(us / 1e3)} ms"
+
+
+def _energy(joules: float) -> str:
+    return f"{_number(joules * 1e3)} mJ"
 
 
 def _number(value: float) -> str:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Annotated
 
 import typer
-from typer import Argument
+from typer import Argument, Option
 
 from autotune.cli import display, options
 from autotune.cli.options import EXIT_BAD_INPUT
@@ -23,6 +23,7 @@ def query(
     family: options.AnyFamily = None,
     gpu: options.Gpu = None,
     every_trial: options.EveryTrial = False,
+    objective: Annotated[str, Option(help="Whose winners: time or energy.")] = "time",
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
@@ -30,7 +31,7 @@ def query(
     from autotune.commands.lookup import Query, find
     from autotune.store.tables import to_json
 
-    asked = Query(operation, shape, dtype, layout, batch, epilogue, family, gpu, db)
+    asked = Query(operation, shape, dtype, layout, batch, epilogue, family, gpu, db, objective)
     records = find(asked, every_trial)
     if as_json:
         sys.stdout.write(to_json(records))

@@ -25,6 +25,7 @@ def export(
     family: options.AnyFamily = None,
     gpu: options.Gpu = None,
     every_trial: options.EveryTrial = False,
+    objective: Annotated[str, Option(help="Whose winners: time or energy.")] = "time",
     db: options.Db = None,
 ) -> None:
     """Write the stored winners to a file, or to stdout."""
@@ -32,7 +33,7 @@ def export(
     from autotune.commands.lookup import Query
     from autotune.commands.output import write_output
 
-    asked = Query(operation, shape, dtype, layout, batch, epilogue, family, gpu, db)
+    asked = Query(operation, shape, dtype, layout, batch, epilogue, family, gpu, db, objective)
     text = export_text(asked, every_trial, format, output)
     if output:
         write_output(output, text)

@@ -7,15 +7,15 @@ from autotune.dispatch.library import Library
 from autotune.errors import AutotuneError, NoResultError
 from autotune.header.writing import write_header
 from autotune.store.database import Database, database_path
-from autotune.store.results import ProblemKey, Results
+from autotune.store.results import ProblemKey
 
 
 def header_text(query: Query) -> str:
     """Without `--gpu`, your own results decide the device before the shipped ones do."""
     with Database(database_path(query.db), create=False) as database:
-        results = Results(database, with_shipped=query.db is None)
+        results = query.results(database)
         selection = query.selection(results)
-        own = Results(database, with_shipped=False).winners(selection)
+        own = replace(query, db=database.path).results(database).winners(selection)
         names = sorted(set((results.winners(selection) if own.empty else own)["device"]))
         if not names:
             raise query.no_match()

@@ -14,6 +14,7 @@ from autotune.model.problem import check_batch, format_shape, parse_shape, split
 from autotune.store import tables
 from autotune.store.database import Database, database_path
 from autotune.store.results import Results, Selection, match_device
+from autotune.tuning.settings import OBJECTIVES
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Query:
     family: str | None = None
     gpu: str | None = None
     db: str | os.PathLike[str] | None = None
+    objective: str = OBJECTIVES[0]
+
+    def results(self, database: Database) -> Results:
+        objective = _match("objective", self.objective, set(OBJECTIVES)) or ""
+        return Results(database, with_shipped=self.db is None, objective=objective)
 
     def selection(self, results: Results) -> Selection:
         built_in = built_in_operations()
@@ -89,7 +95,7 @@ def _match_epilogue(text: str | Sequence[str] | None, names: set[str]) -> str | 
 @contextmanager
 def reading(query: Query, every_trial: bool) -> Iterator[tuple[Results, pd.DataFrame]]:
     with Database(database_path(query.db), create=False) as database:
-        results = Results(database, with_shipped=query.db is None)
+        results = query.results(database)
         read = results.trials if every_trial else results.winners
         yield results, tables.in_order(read(query.selection(results)))
 
@@ -97,12 +103,11 @@ def reading(query: Query, every_trial: bool) -> Iterator[tuple[Results, pd.DataF
 def find(query: Query, every_trial: bool) -> pd.DataFrame:
     """For a shape that has no winner, the kernel that would serve it."""
     with reading(query, every_trial) as (results, flat):
-        origins: list[tuple[int, ...] | None] = [None] * len(flat)
-        exact = bool(len(flat)) or every_trial or not (query.op and query.shape is not None)
-        if not exact:
-            from autotune.commands.nearest import nearest_answers
+        if len(flat) or every_trial or not (query.op and query.shape is not None):
+            return tables.to_records(flat)
+        from autotune.commands.nearest import nearest_answers
 
-            selection = query.selection(results)
-            flat, origins = nearest_answers(results, query.origin(selection), selection)
+        selection = query.selection(results)
+        flat, origins = nearest_answers(results, query.origin(selection), selection)
         from_shape = pd.Series(origins, dtype=object)
-        return tables.to_records(flat).assign(exact=exact, from_shape=from_shape)
+        return tables.to_records(flat).assign(exact=False, from_shape=from_shape)

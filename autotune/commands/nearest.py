@@ -49,6 +49,9 @@ def _answers(
         library.operation.problem(shape, kind.dtype, kind.layout, batch, kind.epilogue)
         if decision := library.dispatcher(kind).choose((*shape, batch), {}):
             choice, winner = decision.choice, decision.choice.winner
+            of_kind = replace(asked, shape=None, batch=None, dtype=kind.dtype, layout=kind.layout)
+            if winner is None and results.winners(of_kind).empty:
+                continue  # Nothing of this kind has ever won, so there is no match.
             record = {
                 **kind._asdict(),
                 "device": device.name,

@@ -1,5 +1,6 @@
 """Times launches as graph replays over rotating buffers, so that neither Python nor L2 counts."""
 
+import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,11 +10,13 @@ from numpy.typing import NDArray
 
 from autotune.backends.base import Action, Runner
 from autotune.measuring.arena import Buffer
+from autotune.measuring.energy import SETTLING_SECONDS, WINDOW_SECONDS, polling, steady_watts
 from autotune.measuring.verifier import POISONS, Verifier
 from autotune.model.operation import Addresses
 
-_TRIAL_BURST_US, _TRIAL_US, _TRIAL_REPLAYS = 1_000, 10_000, 5
+_TRIAL_BURST_US, _TRIAL_US, _TRIAL_REPLAYS = 1_000, 5_000, 5
 _RACE_BURST_US, _RACE_US, _RACE_ROUNDS = 2_000, 600_000, (6, 40)
+_GLANCE_US, _WEIGHING_BURST_US = 1_000, 20_000
 _MAX_LAUNCHES = 1024
 # While compilers keep the cores busy, a launch from Python can read hundreds of microseconds too
 # long. Below this, only a graph's time says anything.
@@ -29,6 +32,16 @@ class Contender:
 
     def addresses(self, index: int) -> Addresses:
         return {name: buffer.in_set(index) for name, buffer in self.buffers.items()}
+
+
+class _Launches(dict[int, Action]):
+    """A contender's launch on each set of buffers, bound when it is first needed."""
+
+    def __init__(self, contender: Contender) -> None:
+        self.contender = contender
+
+    def __missing__(self, index: int) -> Action:
+        return self.setdefault(index, self.contender.bind(self.contender.addresses(index)))
 
 
 @dataclass(frozen=True)
@@ -69,28 +82,22 @@ class Timer:
         What the replays leave behind is checked, since launches in a row can go wrong too.
         """
         self._stage(contender)
-        rough_us = self._estimate(contender, single_us)
+        launches = _Launches(contender)
+        glance, rough_us = self._glance(launches, single_us)
         if rough_us > hopeless_us:
             return rough_us
-        burst = self._record(contender, rough_us, _TRIAL_BURST_US)
+        burst = self._record(launches, rough_us, _TRIAL_BURST_US)
         replays = round(min(_TRIAL_REPLAYS, _TRIAL_US / (rough_us * burst.launches)))
-        # The first replay covers the host's head start, unless it is too long for that to matter.
-        times = self._replay([burst] * (1 + replays))
+        # Whatever goes first covers the host's head start, unless that is too short to matter.
+        lead = [glance if glance.launches < self._sets else burst] if glance else []
+        times = self._replay(lead + [burst] * max(1, replays))[len(lead) :]
         self._verifier.check(self._dataset, contender.addresses(self._sets - 1))
-        return statistics.median(times[1:] or times)
+        return statistics.median(times)
 
-    def race(self, contenders: Sequence[Contender]) -> list[Timing]:
+    def race(self, contenders: Sequence[Contender], *, brief: bool = False) -> list[Timing]:
         """Bursts of equal length in alternating order: a card that throttles slows all alike."""
-        self._stage(contenders[0])
-        rough = []
-        for contender in contenders:
-            launch = contender.bind(contender.addresses(0))
-            rough.append(self._estimate(contender, min(self._runner.time([launch, launch]))))
-        length = max(_RACE_BURST_US, self._sets * min(rough))
-        bursts = [self._record(c, us, length) for c, us in zip(contenders, rough, strict=True)]
-
-        round_us = sum(us * burst.launches for us, burst in zip(rough, bursts, strict=True))
-        rounds = int(np.clip(_RACE_US / round_us, *_RACE_ROUNDS))
+        bursts, lengths_us = self._bursts(contenders, _RACE_BURST_US)
+        rounds = int(np.clip((not brief) * _RACE_US / sum(lengths_us), *_RACE_ROUNDS))
         forwards = list(range(len(bursts)))
         order = [i for turn in range(rounds) for i in forwards[:: -1 if turn % 2 else 1]]
         times = self._replay([bursts[0], *(bursts[i] for i in order)])[1:]
@@ -98,31 +105,71 @@ class Timer:
         table[1::2] = table[1::2, ::-1].copy()
         return without_drift(table)
 
-    def _estimate(self, contender: Contender, single_us: float) -> float:
+    def weigh(self, contenders: Sequence[Contender]) -> list[float]:
+        """Joules for one launch of each, under steady load.
+
+        Each runs twice, the second time in reverse order, since a card draws more as it warms up.
+        """
+        bursts, lengths_us = self._bursts(contenders, _WEIGHING_BURST_US)
+        joules = [0.0] * len(bursts)
+        for index in (*range(len(bursts)), *reversed(range(len(bursts)))):
+            replays = math.ceil(1e6 * (SETTLING_SECONDS + WINDOW_SECONDS) / lengths_us[index])
+            with polling(self._runner.read_joules) as readings:
+                times = self._replay([bursts[index]] * replays)
+            steady_us = statistics.fmean(times[len(times) // 4 :])
+            joules[index] += steady_watts(readings) * steady_us / 1e6 / 2
+        return joules
+
+    def _bursts(
+        self, contenders: Sequence[Contender], least_us: float
+    ) -> tuple[list[_Burst], list[float]]:
+        """Of about equal length, and how long each takes."""
+        self._stage(contenders[0])
+        bound = [_Launches(contender) for contender in contenders]
+        rough = [self._glance(c, min(self._runner.time([c[0]] * 2)))[1] for c in bound]
+        length = max(least_us, self._sets * min(rough))
+        bursts = [self._record(c, us, length) for c, us in zip(bound, rough, strict=True)]
+        return bursts, [us * burst.launches for us, burst in zip(rough, bursts, strict=True)]
+
+    def _glance(self, launches: _Launches, single_us: float) -> tuple[_Burst | None, float]:
+        """A rough time, and the short burst that it took if a single launch said nothing.
+
+        Where a few launches are long enough, they take the last sets, which have left L2 again by
+        the time that a whole burst reaches them.
+        """
         if single_us > _HOST_DELAY_US:
-            return single_us
-        return min(self._replay([self._record(contender, single_us, length_us=0)] * 2))
+            return None, single_us
+        few = math.ceil(_GLANCE_US / single_us)
+        if 3 * few <= self._sets and not self._updated:
+            glance = self._capture(launches, range(self._sets - few, self._sets))
+            # It is too short if `single_us` was mostly the host's delay.
+            if (rough_us := min(self._replay([glance] * 2))) * few > _GLANCE_US / 2:
+                return glance, rough_us
+        glance = self._capture(launches, range(self._sets))
+        return glance, min(self._replay([glance] * 2))
 
     def _stage(self, contender: Contender) -> None:
         for index in range(self._sets):
             buffers = {n: b for n, b in contender.buffers.items() if b.rotates or index == 0}
             self._verifier.stage(self._dataset, buffers, contender.addresses(index), POISONS[0])
 
-    def _record(self, contender: Contender, launch_us: float, length_us: float) -> _Burst:
-        launches = [contender.bind(contender.addresses(index)) for index in range(self._sets)]
+    def _record(self, launches: _Launches, launch_us: float, length_us: float) -> _Burst:
         # An output that is updated in place serves one launch before it must be restored.
         wanted = 0 if self._updated else min(_MAX_LAUNCHES, length_us / launch_us)
-        launches *= max(1, round(wanted / self._sets))
+        return self._capture(launches, [*range(self._sets)] * max(1, round(wanted / self._sets)))
+
+    def _capture(self, launches: _Launches, sets: Sequence[int]) -> _Burst:
+        buffers, actions = launches.contender.buffers, [launches[index] for index in sets]
 
         def restore() -> None:
             for tensor in self._updated:
-                original, buffer = self._dataset.inputs[tensor.name], contender.buffers[tensor.name]
+                original, buffer = self._dataset.inputs[tensor.name], buffers[tensor.name]
                 for index in range(self._sets):
                     self._runner.copy(buffer.in_set(index), original.address, tensor.nbytes)
 
-        replay = self._runner.record(lambda: [launch() for launch in launches])
+        replay = self._runner.record(lambda: [action() for action in actions])
         return _Burst(
-            replay, len(launches), self._runner.record(restore) if self._updated else restore
+            replay, len(actions), self._runner.record(restore) if self._updated else restore
         )
 
     def _replay(self, bursts: Sequence[_Burst]) -> list[float]:

@@ -61,6 +61,16 @@ class Race:
     warnings: Sequence[str]
     tuned_peer_us: float | None = None
     """The best of all the algorithms that the libraries offered, if they were asked for."""
+    joules: Sequence[float] = ()
+    """If they were asked for: each finalist's, and then the baseline's if there is one."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    tune_peers: bool = False
+    weigh: bool = False
+    """Whether to measure energy too."""
+    brief: bool = False
 
 
 class Worker:
@@ -69,6 +79,16 @@ class Worker:
     def open(self, device: str) -> Device:
         self._runner = open_runner(device)
         return self._runner.device
+
+    def read_joules(self) -> float:
+        return self._runner.read_joules()
+
+    def load_peers(self, origin: str, problem: Problem) -> None:
+        """Vendor libraries take a while to load, and until something has compiled there is time."""
+        for peer in load_subject(origin).operation.peers:
+            if isinstance(peer, LibraryPeer):
+                with suppress(PeerUnavailableError):
+                    peer.prepare(problem)
 
     def prepare(self, assignment: Assignment) -> None:
         vars(self).pop("_bench", None)
@@ -86,10 +106,10 @@ class Worker:
             return self._bench.measure(compiled, runs, alignment, best_us)
 
     def race(
-        self, finalists: Sequence[Compiled], peers: Sequence[tuple[str, Compiled]], tune_peers: bool
+        self, finalists: Sequence[Compiled], peers: Sequence[tuple[str, Compiled]], rules: Rules
     ) -> Race:
         with self._blaming_variant():
-            return self._bench.race(finalists, peers, tune_peers)
+            return self._bench.race(finalists, peers, rules)
 
     def round_trip(self, compiled: Compiled, memory: str) -> RoundTrip:
         with self._blaming_variant():
@@ -135,7 +155,7 @@ class _Bench:
         return Measurement(time_us, error, program.registers)
 
     def race(
-        self, finalists: Sequence[Compiled], peers: Sequence[tuple[str, Compiled]], tune_peers: bool
+        self, finalists: Sequence[Compiled], peers: Sequence[tuple[str, Compiled]], rules: Rules
     ) -> Race:
         rivals = [(name, self._contender(self._load(compiled))) for name, compiled in peers]
         alternatives, warnings = [], []
@@ -147,20 +167,23 @@ class _Bench:
             except PeerUnavailableError as reason:
                 warnings.append(f"not compared with {peer.name}: {reason}")
                 continue
-            for enqueue in choices[1:] if tune_peers else ():
+            for enqueue in choices[1:] if rules.tune_peers else ():
                 with suppress(PeerUnavailableError):
                     alternatives.append(self._library_contender(peer, enqueue))
 
         ours = [self._contender(self._load(compiled)) for compiled in finalists]
         others = self._runner.count_other_processes()
-        timings = self._timer.race([*ours, *(contender for _, contender in rivals), *alternatives])
+        field = [*ours, *(contender for _, contender in rivals), *alternatives]
+        timings = self._timer.race(field, brief=rules.brief)
         if others := max(others, self._runner.count_other_processes()):
             warnings.append(f"timed while other processes ({others}) were using the GPU")
         theirs = [timing.time_us for timing in timings[len(ours) :]]
         names = (name for name, _ in rivals)
         peer_us, name = min(zip(theirs, names, strict=False), default=(None, None))
-        tuned_peer_us = min(theirs, default=None) if tune_peers else None
-        return Race(timings[: len(ours)], name, peer_us, warnings, tuned_peer_us)
+        tuned_peer_us = min(theirs, default=None) if rules.tune_peers else None
+        baseline = [field[len(ours) + theirs.index(peer_us)]] if peer_us else []
+        joules = self._timer.weigh([*ours, *baseline]) if rules.weigh else ()
+        return Race(timings[: len(ours)], name, peer_us, warnings, tuned_peer_us, joules)
 
     def round_trip(self, compiled: Compiled, memory: str) -> RoundTrip:
         contender = self._contender(self._load(compiled))

@@ -39,3 +39,9 @@ def make_plan(family: Family, problem: Problem, config: Config, device: Device) 
     with collecting_guards() as guards:
         plan = family.plan(problem, config, device)
     return replace(plan, guards=(*plan.guards, *guards))
+
+
+def check_plan(family: Family, problem: Problem, config: Config, device: Device) -> None:
+    """Raises as `make_plan` does, in less time."""
+    with collecting_guards():
+        family.plan(problem, config, device)

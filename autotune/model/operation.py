@@ -1,13 +1,12 @@
 """An operation: what a kernel must compute, and what it is measured against."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
-
-from numpy.random import Generator
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from autotune.errors import AutotuneError, unknown
 from autotune.model.dtypes import DTYPES, DType, parse_dtype
@@ -15,6 +14,10 @@ from autotune.model.family import Family
 from autotune.model.problem import Problem, check_batch, format_shape, parse_shape, split_epilogue
 from autotune.model.symbolic import Expr, Size, evaluate
 from autotune.model.tolerance import Tolerance
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+    from numpy.typing import NDArray
 
 Addresses: TypeAlias = Mapping[str, int]
 """Buffer names to device addresses."""
@@ -67,7 +70,7 @@ class Signature:
         return json.dumps({"dims": list(self.dims), "tensors": tensors}, default=int)
 
     @staticmethod
-    def from_json(text: str) -> "Signature":
+    def from_json(text: str) -> Signature:
         stored = json.loads(text)
         tensors = [Tensor(**t | {"dtype": DTYPES[t["dtype"]]}) for t in stored["tensors"]]
         return Signature(stored["dims"], tensors)

@@ -3,8 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, TypeAlias
@@ -183,14 +182,15 @@ class IllegalConfigError(Exception):
 _guards: ContextVar[list[Guard]] = ContextVar("guards")
 
 
-@contextmanager
-def collecting_guards() -> Iterator[list[Guard]]:
-    guards: list[Guard] = []
-    token = _guards.set(guards)
-    try:
-        yield guards
-    finally:
-        _guards.reset(token)
+class collecting_guards:
+    """A class, since listing a space enters it for every config, and a generator is slower."""
+
+    def __enter__(self) -> list[Guard]:
+        self._token = _guards.set(guards := list[Guard]())
+        return guards
+
+    def __exit__(self, *exception: object) -> None:
+        _guards.reset(self._token)
 
 
 def require(condition: bool | Expr, why: str) -> None:

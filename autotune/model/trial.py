@@ -119,6 +119,9 @@ class Finalist:
     peer_us: float | None = None
     warnings: Sequence[str] = ()
     tuned_peer_us: float | None = None
+    joules: float | None = None
+    """For one launch, if the finals were for energy."""
+    peer_joules: float | None = None
 
 
 @dataclass(frozen=True)

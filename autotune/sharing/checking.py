@@ -23,8 +23,8 @@ from autotune.store.details import STALE_MARK
 from autotune.store.staging import Row
 from autotune.store.tables import EXPORTED
 
-_DERIVED = ("tflops", "gb_per_s", "speedup")
-_NEEDED = [name for name in EXPORTED if name not in _DERIVED]
+_OPTIONAL = ("tflops", "gb_per_s", "speedup", "joules", "peer_joules")
+_NEEDED = [name for name in EXPORTED if name not in _OPTIONAL]
 _EXPORT_AGAIN = "export it again with this release, or import its database"
 
 
@@ -153,7 +153,7 @@ def _outcome(fields: Fields) -> Row:
         fields.require("time_us")
     if not fields.flag("provisional") and status == Status.OK:
         fields.require("spread")
-        peer = {"peer": fields.text("peer") or None, "peer_us": fields.time_us("peer_us")}
+        peer = {"peer": fields.text("peer") or None, "peer_us": fields.positive("peer_us")}
         doubts = {"spread": fields.number("spread"), "warning": fields.text("warning")}
         finalist = {**trial, **peer, **doubts}
         if first := fields.nested("first_trial", Fields):
@@ -165,6 +165,8 @@ def _outcome(fields: Fields) -> Row:
         "message": fields.text("message"),
         "error": fields.number("error"),
         "registers": fields.count("registers"),
+        "joules": fields.positive("joules") if status == Status.OK else None,
+        "peer_joules": fields.positive("peer_joules"),
         "finalist": finalist,
     }
 
@@ -172,7 +174,7 @@ def _outcome(fields: Fields) -> Row:
 def _timing(fields: Fields) -> Row:
     fields.require("measured_at")
     return {
-        "time_us": fields.time_us("time_us"),
+        "time_us": fields.positive("time_us"),
         "toolchain": fields.text("toolchain"),
         "measured_at": fields.moment("measured_at"),
     }

@@ -31,10 +31,10 @@ class Fields:
     def number(self, name: str) -> float | None:
         return self._read(name, "a plain number of 0 or more, as 1234.5", _number)
 
-    def time_us(self, name: str) -> float | None:
-        if (time := self.number(name)) == 0:
+    def positive(self, name: str) -> float | None:
+        if (number := self.number(name)) == 0:
             raise AutotuneError(f"{name} must be above 0")
-        return time
+        return number
 
     def count(self, name: str) -> int | None:
         return self._read(name, "a whole number", _count)

@@ -16,7 +16,7 @@ _FAILURES = {
     Status.CRASHED: ("runtime", "RuntimeFailedConfig"),
     Status.TIMEOUT: ("timeout", "RuntimeFailedConfig"),
 }
-_UNITS = {"tflops": "TFLOP/s", "gb_per_s": "GB/s", "speedup": "", "registers": ""}
+_UNITS = {"tflops": "TFLOP/s", "gb_per_s": "GB/s", "speedup": "", "joules": "J", "registers": ""}
 _PROBLEM = ("op", "shape", "dtype", "layout", "batch", "epilogue", "device")
 _OUR_OWN = ("family", "status", "message", "provisional", "stale", "toolchain", "variant_hash")
 

@@ -35,6 +35,7 @@ _RULES = {
         "(SELECT status FROM trials WHERE id = trial) = 'ok'": "its trial has not passed",
         _IS_TIME: "it has no time",
     },
+    "energies": {"typeof(joules) = 'real' AND joules > 0 AND joules < 9e999": "it has no energy"},
 }
 
 

@@ -136,6 +136,8 @@ class Database:
             key = {"problem": problem, "variant_hash": variant.identity}
             trial_id = self._upsert("trials", key, outcome)
             self._connection.execute("DELETE FROM finalists WHERE trial = ?", (trial_id,))
+            if trial.status is not Status.OK:
+                self._connection.execute("DELETE FROM energies WHERE trial = ?", (trial_id,))
 
     def update_recipe(self, problem: int, variant: Variant) -> None:
         with self.transaction() as connection:
@@ -163,6 +165,19 @@ class Database:
                        WHERE problem = ? AND variant_hash = ? AND status = 'ok'""",
                     (*timing, *circumstances, problem, finalist.trial.variant.identity),
                 )
+            self._replace_energies(problem, [f for f in finalists if f.joules])
+
+    def _replace_energies(self, problem: int, finalists: Sequence[Finalist]) -> None:
+        if finalists:
+            outdated = (
+                "DELETE FROM energies WHERE trial IN (SELECT id FROM trials WHERE problem = ?)"
+            )
+            self._connection.execute(outdated, (problem,))
+        self._connection.executemany(
+            """INSERT INTO energies SELECT id, ?, ? FROM trials
+               WHERE problem = ? AND variant_hash = ? AND status = 'ok'""",
+            [(f.joules, f.peer_joules, problem, f.trial.variant.identity) for f in finalists],
+        )
 
     def trials(self, problem: int) -> list[tuple[Trial, bool]]:
         """Each trial of the problem as it is now defined, and whether it is a finalist."""

@@ -41,6 +41,8 @@ def merge(target: Database, source: Path) -> Tally:
         _merge_sources(sql)
         _merge_trials(sql)
         _merge_finalists(sql)
+        if _they_have(sql, "energies"):
+            _merge_energies(sql)
         [(total, added, changed)] = sql.execute(
             "SELECT count(*), count(*) - count(ours), total(wins OR final_wins) FROM pairs"
         )
@@ -99,7 +101,7 @@ def _merge_problems(sql: sqlite3.Connection) -> None:
                WHERE op = :op AND definition != :definition""",
         ):
             sql.execute(statement, {"op": op, "definition": definition})
-    if sql.execute("SELECT 1 FROM theirs.sqlite_master WHERE name = 'signatures'").fetchall():
+    if _they_have(sql, "signatures"):
         sql.execute(
             """INSERT OR IGNORE INTO main.signatures
                SELECT ours, signature FROM theirs.signatures JOIN places ON theirs = problem"""
@@ -142,12 +144,13 @@ def _merge_trials(sql: sqlite3.Connection) -> None:
             LEFT JOIN theirs.finalists tf ON tf.trial = t.id
             LEFT JOIN main.finalists f ON f.trial = o.id"""
     )
-    sql.execute(
-        """DELETE FROM main.finalists WHERE trial IN (
-               SELECT o.id FROM pairs CROSS JOIN main.trials o ON o.id = ours
-               CROSS JOIN theirs.trials t ON t.id = theirs
-               WHERE wins AND (t.status != 'ok' OR t.definition != o.definition))"""
-    )
+    for table in ("finalists", "energies"):
+        sql.execute(
+            f"""DELETE FROM main.{table} WHERE trial IN (
+                    SELECT o.id FROM pairs CROSS JOIN main.trials o ON o.id = ours
+                    CROSS JOIN theirs.trials t ON t.id = theirs
+                    WHERE wins AND (t.status != 'ok' OR t.definition != o.definition))"""
+        )
     columns = ", ".join(TRIAL_COLUMNS)
     sql.execute(
         f"""INSERT OR REPLACE INTO main.trials (id, problem, {columns})
@@ -171,6 +174,24 @@ def _merge_finalists(sql: sqlite3.Connection) -> None:
         f"""INSERT OR REPLACE INTO main.finalists (problem, trial, {", ".join(FINALIST_COLUMNS)})
             SELECT o.problem, o.id, {", ".join(f"tf.{column}" for column in FINALIST_COLUMNS)}
             FROM {joined} WHERE final_wins ORDER BY tf.id"""
+    )
+
+
+def _merge_energies(sql: sqlite3.Connection) -> None:
+    """Where both sides have one, it goes with the later verdict or finals."""
+    sql.execute(
+        """INSERT OR REPLACE INTO main.energies
+           SELECT o.id, e.joules, e.peer_joules FROM theirs.energies e
+           CROSS JOIN pairs ON pairs.theirs = e.trial CROSS JOIN theirs.trials t ON t.id = e.trial
+           CROSS JOIN main.trials o ON o.problem = pairs.problem AND o.variant_hash = t.variant_hash
+           WHERE o.status = 'ok' AND o.definition = t.definition
+           AND (wins OR final_wins OR o.id NOT IN (SELECT trial FROM main.energies))"""
+    )
+
+
+def _they_have(sql: sqlite3.Connection, table: str) -> bool:
+    return bool(
+        sql.execute("SELECT 1 FROM theirs.sqlite_master WHERE name = ?", (table,)).fetchall()
     )
 
 

@@ -5,21 +5,27 @@ import pandas as pd
 from autotune.model.trial import TIE
 
 PROBLEM_KEY = ["device", "op", "shape", "dtype", "layout", "batch", "epilogue"]
+_COSTS = {"time": ("time_us", "peer_us"), "energy": ("joules", "peer_joules")}
 
 
-def best(candidates: pd.DataFrame) -> pd.DataFrame:
-    """Fresh beats stale, then final beats provisional, and only then does speed count.
+def best(candidates: pd.DataFrame, objective: str = "time") -> pd.DataFrame:
+    """Fresh beats stale, then final beats provisional, and only then does the cost count.
 
-    Times from different runs compare by their ratio to the baseline, which throttling leaves alone.
-    Ties go to the first family and config in alphabetical order.
+    Costs from different runs compare by their ratio to the baseline, which throttling leaves alone.
+    Ties go to the first family and config in alphabetical order. Where energy was not measured,
+    time decides.
     """
-    frame = candidates.reset_index(drop=True)
-    frame["tier"] = 2 * frame["stale"].astype(int) + frame["provisional"].astype(int)
-    frame = frame[frame["tier"] == frame.groupby(PROBLEM_KEY)["tier"].transform("min")]
+    if objective == "energy" and candidates["joules"].isna().all():
+        objective = "time"
+    own, peer = _COSTS[objective]
+    frame = candidates[candidates[own].notna()].reset_index(drop=True)
+    problem = frame.groupby(PROBLEM_KEY, sort=False).ngroup()
 
-    frame = frame.assign(has_peer=frame["peer_us"].notna())
-    comparable = frame.groupby(PROBLEM_KEY)["has_peer"].transform("all").astype(bool)
-    frame = frame.assign(cost=frame["time_us"] / frame["peer_us"].where(comparable, 1.0))
-    frame = frame[frame["cost"] <= (1 + TIE) * frame.groupby(PROBLEM_KEY)["cost"].transform("min")]
-    winners = frame.sort_values(["family", "config", "cost"]).drop_duplicates(PROBLEM_KEY)
-    return winners.drop(columns=["tier", "has_peer", "cost"])
+    tier = 2 * frame["stale"] + (frame["provisional"] & (objective == "time"))
+    standing = tier == tier.groupby(problem).transform("min")
+    comparable = (frame[peer].notna() | ~standing).groupby(problem).transform("all").astype(bool)
+    cost = (frame[own] / frame[peer].where(comparable, 1.0)).where(standing)
+    tied = cost <= (1 + TIE) * cost.groupby(problem).transform("min")
+    order = pd.DataFrame({"family": frame["family"], "config": frame["config"], "cost": cost})
+    ranked = order[tied].sort_values(["family", "config", "cost"]).index
+    return frame.loc[problem[ranked].drop_duplicates().index]

@@ -29,14 +29,16 @@ SHIPPED_TEMPLATES = SHIPPED / "templates.hash"
 _VARIANT_KEY = [*PROBLEM_KEY, "variant_hash"]
 _COLUMNS = f"""{", ".join(_VARIANT_KEY)}, family, config, source_hash, recipe, plan,
     status, message, error, registers, t.definition != p.definition AS stale,
-    flops, bytes, spread, peer, peer_us, warning, f.id IS NULL AS provisional,
+    flops, bytes, joules, peer_joules, spread, peer, peer_us, warning, f.id IS NULL AS provisional,
     coalesce(f.time_us, t.time_us) AS time_us, coalesce(f.toolchain, t.toolchain) AS toolchain,
     coalesce(f.measured_at, t.measured_at) AS measured_at, p.id AS problem_id"""
 # CROSS JOIN fixes SQLite's order of loops: a million trials are never scanned for a few finalists.
-_FINALISTS = (
-    "problems p CROSS JOIN finalists f ON f.problem = p.id CROSS JOIN trials t ON trial = t.id"
-)
-_TRIALS = "problems p CROSS JOIN trials t ON t.problem = p.id LEFT JOIN finalists f ON trial = t.id"
+_FINALISTS = """problems p CROSS JOIN finalists f ON f.problem = p.id
+    CROSS JOIN trials t ON f.trial = t.id LEFT JOIN energies e ON e.trial = t.id"""
+_TRIALS = """problems p CROSS JOIN trials t ON t.problem = p.id
+    LEFT JOIN finalists f ON f.trial = t.id LEFT JOIN energies e ON e.trial = t.id"""
+_WEIGHED = """energies e CROSS JOIN trials t ON e.trial = t.id
+    CROSS JOIN problems p ON t.problem = p.id LEFT JOIN finalists f ON f.trial = t.id"""
 
 
 class ProblemKey(NamedTuple):
@@ -93,8 +95,8 @@ def match_device(text: str, names: Iterable[str]) -> str:
 
 
 class Results:
-    def __init__(self, database: Database, *, with_shipped: bool) -> None:
-        self._database = database
+    def __init__(self, database: Database, *, with_shipped: bool, objective: str = "time") -> None:
+        self._database, self._objective = database, objective
         tables = [f for f in SHIPPED.iterdir() if with_shipped and f.name.startswith("winners-")]
         self._shipped = stack([read_csv(table.read_text()) for table in tables])
         # Rendering them all takes a second, and says nothing new while the templates are the same.
@@ -145,6 +147,8 @@ class Results:
             listed = ", ".join(str(ids[key]) for key in keys)
             return self._read(tables, selection, f"p.id IN ({listed}) AND status = 'ok'")
 
+        if self._objective == "energy":
+            return self._best(read(_WEIGHED, ids))
         shipped = self.shipped(selection, among)
         finals = self._best(stack([read(_FINALISTS, ids), shipped]) if ids else shipped)
         unsettled = ids.keys() - set(_rows(finals[~finals["stale"]], PROBLEM_KEY))
@@ -158,7 +162,7 @@ class Results:
     def winner_among(self, selection: Selection, variants: Collection[Variant]) -> pd.DataFrame:
         """The best of these variants in the database; one row, or none."""
         trials = self.trials_of(selection, variants)
-        return best(trials[trials["status"] == "ok"])
+        return best(trials[trials["status"] == "ok"], self._objective)
 
     def shipped(
         self, selection: Selection, among: Collection[ProblemKey] | None = None
@@ -184,11 +188,12 @@ class Results:
         """Finding staleness takes a rendering, so only a stale leader's rivals are looked at."""
         if candidates.empty:
             return candidates
-        leaders = self._with_staleness(best(candidates))
+        leaders = self._with_staleness(best(candidates, self._objective))
         if not leaders["stale"].any():
             return leaders
         rivals = candidates.merge(leaders.loc[leaders["stale"], PROBLEM_KEY])
-        return stack([leaders[~leaders["stale"]], best(self._with_staleness(rivals))])
+        successors = best(self._with_staleness(rivals), self._objective)
+        return stack([leaders[~leaders["stale"]], successors])
 
     def _problem_ids(self, selection: Selection) -> dict[ProblemKey, int]:
         where, values = _where(replace(selection, family=None))

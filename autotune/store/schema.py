@@ -64,6 +64,11 @@ _VERSION_2 = (
         problem INTEGER PRIMARY KEY REFERENCES problems,
         signature TEXT NOT NULL  -- JSON: the dimensions' names, and the tensors
     )""",
+    """CREATE TABLE energies (  -- From a problem's last finals for energy; others leave them be.
+        trial INTEGER PRIMARY KEY REFERENCES trials,
+        joules REAL NOT NULL,
+        peer_joules REAL
+    )""",
     f"CREATE INDEX wrong_trials ON trials (family, config) WHERE {IS_WRONG}",
 )
 

@@ -47,6 +47,8 @@ def _insert(database: Database, rows: Sequence[Row]) -> list[Row]:
             if row["source"]:
                 _add(sql, "sources", row, ("source_hash", "source"))
             trial = _add(sql, "trials", row, TRIAL_COLUMNS, problem=problems[key])
+            if row["joules"]:
+                _add(sql, "energies", row, ("joules", "peer_joules"), trial=trial)
             if finalist := row["finalist"]:
                 _add(
                     sql, "finalists", finalist, FINALIST_COLUMNS, problem=problems[key], trial=trial

@@ -29,6 +29,8 @@ RECORD = {
     "peer": "str",
     "peer_us": "float64",
     "speedup": "float64",
+    "joules": "float64",
+    "peer_joules": "float64",
     "spread": "float64",
     "provisional": "bool",
     "stale": "bool",
@@ -79,7 +81,7 @@ def to_records(flat: pd.DataFrame, columns: Sequence[str] = tuple(RECORD)) -> pd
     frame["shape"] = frame["shape"].astype(object).map(parse_shape)
     for column in frame.columns.intersection(list(_JSON_COLUMNS)):
         frame[column] = frame[column].astype(object).map(lambda text: json.loads(text or "null"))
-    return frame
+    return frame.assign(exact=True, from_shape=None)
 
 
 def to_dicts(records: pd.DataFrame) -> list[dict[Any, Any]]:

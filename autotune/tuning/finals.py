@@ -35,14 +35,14 @@ class Finals:
         self._confirmed: dict[str, Trial] = {}
         self._sanitizer_warnings: dict[str, list[str]] = {}
 
-    def hold(self, defender: Trial | None, sanitize: bool) -> list[Finalist]:
+    def hold(self, defender: Trial | None, sanitize: bool, weigh: bool = False) -> list[Finalist]:
         """`defender` is the standing winner, which keeps its place unless it is beaten here."""
         if defender:
             self._confirm(defender)
         while True:  # Each failure lets the next best trial in.
             while waiting := self._unconfirmed():
                 self._confirm(waiting[0])
-            finalists = race(self._lab, list(self._confirmed.values()), self._fail)
+            finalists = race(self._lab, list(self._confirmed.values()), self._fail, weigh=weigh)
             if sanitize:
                 finalists = self._sanitize_leaders(finalists)
             if not self._unconfirmed() and len(finalists) == len(self._confirmed):
@@ -65,8 +65,9 @@ class Finals:
     def _sanitize_leaders(self, finalists: Sequence[Finalist]) -> list[Finalist]:
         """Every finalist that a tie could make the winner."""
         ours = [f for f in finalists if f.trial.variant.identity in self._standing]
-        cutoff = (1 + TIE) * min((finalist.time_us for finalist in ours), default=0)
-        for trial in (finalist.trial for finalist in ours if finalist.time_us <= cutoff):
+        costs = [finalist.joules or finalist.time_us for finalist in ours]
+        cutoff = (1 + TIE) * min(costs, default=0)
+        for trial in (f.trial for f, cost in zip(ours, costs, strict=True) if cost <= cutoff):
             try:
                 if trial.variant.identity not in self._sanitizer_warnings:
                     warnings = run_sanitizers(self._lab, trial.variant)
@@ -88,12 +89,12 @@ class Finals:
 
 
 def race(
-    lab: Lab, trials: Sequence[Trial], on_failure: Callable[[Trial], None], tune_peers: bool = False
+    lab: Lab, trials: Sequence[Trial], on_failure: Callable[[Trial], None], **rules: bool
 ) -> list[Finalist]:
     if not trials:
         return []
     try:
-        result = lab.race([trial.variant for trial in trials], tune_peers)
+        result = lab.race([trial.variant for trial in trials], **rules)
     except VariantError as failure:
         if len(trials) == 1:
             on_failure(
@@ -101,9 +102,12 @@ def race(
             )
             return []
         # Racing the baseline one at a time finds the culprit, and still ranks the others.
-        return [finalist for trial in trials for finalist in race(lab, [trial], on_failure)]
+        return [
+            finalist for trial in trials for finalist in race(lab, [trial], on_failure, **rules)
+        ]
     finalists = []
-    for trial, timing in zip(trials, result.timings, strict=True):
+    joules = [*result.joules, *[None] * (len(trials) + 1)]
+    for index, (trial, timing) in enumerate(zip(trials, result.timings, strict=True)):
         erratic = [f"its timings spread by {timing.spread:.0%}"] * (timing.spread > _WIDE_SPREAD)
         warnings = (*result.warnings, *erratic)
         finalists.append(
@@ -115,6 +119,8 @@ def race(
                 result.peer_us,
                 warnings,
                 result.tuned_peer_us,
+                joules[index],
+                joules[len(trials)],
             )
         )
     return finalists

@@ -1,24 +1,26 @@
 """A device with its compile pool and its worker process, which is replaced whenever it is lost."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, Self
 
 from autotune.backends.base import FaultError, MisalignedError
 from autotune.backends.selection import find_toolchain
 from autotune.catalog import Subject
-from autotune.child import Child, ChildDiedError, ChildTimeoutError
+from autotune.child import ChildDiedError, ChildTimeoutError
 from autotune.compiling.pool import CompilePool
 from autotune.errors import AutotuneError
 from autotune.measuring import inspector
 from autotune.measuring.round_trip import RoundTrip
-from autotune.measuring.worker import Assignment, Compiled, Measurement, Race, Worker
+from autotune.measuring.worker import Assignment, Compiled, Measurement, Race, Rules
 from autotune.model.device import ALIGNMENT, Device
 from autotune.model.family import Family
 from autotune.model.problem import Problem
 from autotune.model.trial import Status, Trial, Variant, VariantError
 from autotune.rendering import make_variant
+from autotune.tuning.head_start import take_worker
 
 TRIAL_RUNS, FINALIST_RUNS = 2, 8
 
@@ -36,8 +38,10 @@ class Lab:
         """`device` is `cpu` or `cuda:N`."""
         self.device_choice = device
         self._timeout = timeout
-        self._worker = Child(Worker())
-        self._prepared = False
+        self._worker = take_worker(device)
+        self._prepared = self._is_loading_peers = False
+        self.while_waiting: Callable[[], None] = lambda: None
+        """Work for this process while the device is busy."""
         try:
             self.device = self._open()
             self.pool = CompilePool(find_toolchain(self.device, compiler))
@@ -66,6 +70,9 @@ class Lab:
             reference = self._helper(
                 make_variant(operation.reference_kernel, problem, {}, self.device)
             )
+        if on_gpu and not (tools.done() or self._is_loading_peers) and self._worker.alive:
+            self._worker.ask("load_peers", subject.origin, problem)
+            self._is_loading_peers = True
         self._peers = [
             (peer.name, self._helper(make_variant(peer, problem, config, self.device)))
             for peer in operation.peers
@@ -77,6 +84,13 @@ class Lab:
                 subject.origin, problem, seed, tools.result(), reference() if reference else None
             )
         )
+
+    def require_objective(self, objective: str) -> None:
+        """Raises if the device cannot be measured for it."""
+        if objective == "energy":
+            self._finish_loading_peers()
+            with self._setting_up():
+                self._worker.call("read_joules", timeout=_SETUP_SECONDS)
 
     def compile(self, variant: Variant, *, proven: bool = False) -> Future[bytes]:
         """A variant that has compiled before is waited for."""
@@ -100,12 +114,12 @@ class Lab:
             variant, toolchain, Status.OK, "", result.time_us, result.error, result.registers
         )
 
-    def race(self, variants: Sequence[Variant], tune_peers: bool = False) -> Race:
-        """Times variants in turns with the peers. Raises `VariantError` if any of them fails."""
+    def race(self, variants: Sequence[Variant], **rules: bool) -> Race:
+        """Times variants in turns with the peers, by these `Rules`. Raises `VariantError`."""
         finalists = [self._compiled(variant) for variant in variants]
         peers = [(name, compiled()) for name, compiled in self._peers]
         timeout = self._generous_seconds * (len(finalists) + len(peers) + 10)
-        race: Race = self._call("race", finalists, peers, tune_peers, timeout=timeout)
+        race: Race = self._call("race", finalists, peers, Rules(**rules), timeout=timeout)
         return race
 
     def round_trip(self, variant: Variant, memory: str) -> RoundTrip:
@@ -121,12 +135,14 @@ class Lab:
 
     def make_ready(self) -> None:
         """Makes sure that a live worker holds the problem."""
+        self._finish_loading_peers()
         if not self._worker.alive:
             self._worker.close()
-            self._worker, self._prepared = Child(Worker()), False
+            self._worker, self._prepared = take_worker(self.device_choice), False
             self._open()
         if not self._prepared:
-            self._set_up("prepare", self.assignment)
+            with self._setting_up():
+                self._worker.call("prepare", self.assignment(), timeout=_SETUP_SECONDS)
             self._prepared = True
 
     def release_memory(self) -> None:
@@ -164,7 +180,9 @@ class Lab:
     def _call(self, method: str, *args: object, timeout: float) -> Any:
         self.make_ready()
         try:
-            return self._worker.call(method, *args, timeout=timeout)
+            self._worker.ask(method, *args)
+            self._use_the_wait()
+            return self._worker.answer(timeout)
         except ChildTimeoutError:
             raise VariantError(Status.TIMEOUT, f"still running after {timeout:.3g} s") from None
         except ChildDiedError as cause:
@@ -175,14 +193,29 @@ class Lab:
                 self._worker.kill()
             raise
 
+    def _finish_loading_peers(self) -> None:
+        was_loading, self._is_loading_peers = self._is_loading_peers, False
+        if was_loading and self._worker.alive:
+            with self._setting_up():
+                self._worker.answer(_SETUP_SECONDS)
+
+    def _use_the_wait(self) -> None:
+        try:
+            self.while_waiting()
+        except BaseException:
+            self._worker.kill()  # Its answer would be mistaken for that of the next call.
+            raise
+
     def _open(self) -> Device:
-        device: Device = self._set_up("open", lambda: self.device_choice)
+        with self._setting_up():
+            device: Device = self._worker.answer(_SETUP_SECONDS)
         return device
 
-    def _set_up(self, method: str, argument: Callable[[], object]) -> Any:
+    @contextmanager
+    def _setting_up(self) -> Iterator[None]:
         """No variant is to blame for what goes wrong here, so it ends the run."""
         try:
-            return self._worker.call(method, argument(), timeout=_SETUP_SECONDS)
+            yield
         except (VariantError, ChildDiedError, ChildTimeoutError) as cause:
             reason = str(cause).partition("\n")[0] or "it timed out"
             raise AutotuneError(f"cannot set up {self.device_choice}: {reason}") from None

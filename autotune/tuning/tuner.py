@@ -10,13 +10,17 @@ from typing import Protocol
 from autotune.catalog import Subject
 from autotune.model.plan import Config
 from autotune.model.problem import Problem
-from autotune.model.trial import Finalist, Prior, Status, Trial, Variant
+from autotune.model.trial import Finalist, Prior, Status, Trial, Variant, VariantError
 from autotune.rendering import make_variant
 from autotune.search import Search
 from autotune.space import Space
 from autotune.tuning.finals import Finals, shortlist
 from autotune.tuning.lab import Lab
 from autotune.tuning.settings import Budget, Settings
+from autotune.tuning.stopping import EarlyStop
+
+# With this many compiled and waiting, it is the device that sets the pace.
+_READY = 4
 
 
 @dataclass(frozen=True)
@@ -57,9 +61,12 @@ class Tuner:
         self._lab, self._problem, self._settings, self._sink = lab, problem, settings, sink
         self._budget = budget
         lab.begin(subject, problem, settings.seed)
-        self._search = Search(spaces, settings.sampler, settings.seed)
+        self._spaces = spaces
+        self._floor_us = lab.device.floor_us(problem.dtype.name, *subject.operation.work(problem))
+        self._pending: dict[Future[bytes], Variant] = {}
+        self._unreported: list[Trial] = []
         self._trials: dict[str, Trial] = {}
-        self.legal = self._search.remaining
+        self.legal = sum(len(space.configs) for space in spaces)
         self.measured = 0
         self.optional_seconds = 0.0
         """The time that the search took beyond the one variant that it must measure."""
@@ -72,6 +79,8 @@ class Tuner:
 
     def run(self, history: History) -> None:
         """Ctrl-C ends the search, or the finals, and sets `interrupted`."""
+        settings = self._settings
+        self._search = Search(self._spaces, settings.sampler, settings.seed, history.priors)
         self._resume(history)
         for phase in (self._explore, lambda: self._conclude(history)):
             try:
@@ -83,9 +92,10 @@ class Tuner:
         toolchain = self._lab.pool.toolchain.name
         settled = {t.variant.identity for t in history.finalists if t.toolchain == toolchain}
         unsettled = any(trial.variant.identity not in settled for trial in shortlist(self.trials))
-        if unsettled or self._settings.sanitize:
+        weigh = self._settings.objective == "energy"
+        if unsettled or self._settings.sanitize or weigh:
             finals = Finals(self._lab, self.trials, self._demote)
-            self._sink.finals(finals.hold(history.winner, self._settings.sanitize))
+            self._sink.finals(finals.hold(history.winner, self._settings.sanitize, weigh))
 
     def _resume(self, history: History) -> None:
         outdated = []
@@ -108,37 +118,65 @@ class Tuner:
         return found and make_variant(found[0], self._problem, found[1], self._lab.device)
 
     def _explore(self) -> None:
-        # Enough to keep every compiler busy; more would only blind the search to recent results.
-        lookahead = self._lab.pool.size * 3 // 2 + 1
+        """While the device measures one variant, the last one is stored and the next are chosen."""
         goal = min(self._budget.trials, self._search.remaining)
         if self._budget.share == 0:
             goal = min(goal, 1)  # The most promising variant, not the quickest to compile.
+        is_open_ended = not (self._settings.trials or self._settings.sampler == "exhaustive")
+        stop = EarlyStop(self._floor_us if is_open_ended else None, self._leader_is_ahead)
         obliged_until = None
-        pending: dict[Future[bytes], Variant] = {}
+        self._unproposed = goal
+        self._lab.while_waiting = self._catch_up
         try:
-            while self.measured < goal and (left := self._seconds_left()) > 0:
-                started = time.monotonic()
-                while len(pending) < min(lookahead, goal - self.measured):
-                    variant = self._propose()
-                    pending[self._lab.compile(variant)] = variant
-                proposing = time.monotonic() - started
+            while self.measured < goal and (left := self._seconds_left()) > 0 and not stop.is_due():
+                if not any(future.done() for future in self._pending):
+                    self._catch_up()
                 self._lab.make_ready()
-                done = wait(pending, min(left, 1.0), FIRST_COMPLETED).done
-                if binary := next((future for future in pending if future in done), None):
-                    started = time.monotonic()
-                    trial = self._lab.measure(pending.pop(binary), binary, self._search.best_us)
-                    self._sink.trial(trial)
-                    self._learn(trial)
-                    self.measured += 1
+                done = wait(self._pending, min(left, 1.0), FIRST_COMPLETED).done
+                if binary := next((future for future in self._pending if future in done), None):
+                    stop.observe(self._measure(binary).time_us)
                     obliged_until = obliged_until or time.monotonic()
-                    if trial.status is Status.OK:
-                        self._budget.busy_seconds += proposing + time.monotonic() - started
                 fraction = max(self.measured / goal, self._budget.fraction_spent())
                 self._sink.progress(fraction, self._search.best_us)
         finally:
-            for future in pending:
+            self._lab.while_waiting = lambda: None
+            for future in self._pending:
                 future.cancel()
+            self._report()
         self.optional_seconds = time.monotonic() - obliged_until if obliged_until else 0.0
+
+    def _measure(self, binary: Future[bytes]) -> Trial:
+        started = time.monotonic()
+        trial = self._lab.measure(self._pending.pop(binary), binary, self._search.best_us)
+        self._unreported.append(trial)
+        self._learn(trial)
+        self.measured += 1
+        if trial.status is Status.OK:
+            self._budget.busy_seconds += time.monotonic() - started
+        return trial
+
+    def _catch_up(self) -> None:
+        self._report()
+        # Enough to keep every compiler busy; more would only blind the search to recent results.
+        lookahead = self._lab.pool.size * 3 // 2 + 1
+        while self._unproposed and len(self._pending) < lookahead:
+            if sum(binary.done() for binary in self._pending) >= _READY:
+                break
+            variant = self._propose()
+            self._unproposed -= 1
+            self._pending[self._lab.compile(variant)] = variant
+
+    def _report(self) -> None:
+        while self._unreported:
+            self._sink.trial(self._unreported[0])
+            self._unreported.pop(0)
+
+    def _leader_is_ahead(self) -> bool:
+        try:
+            race = self._lab.race([shortlist(self.trials)[0].variant], brief=True)
+        except VariantError:  # The finals will deal with it.
+            return False
+        return race.timings[0].time_us < (race.peer_us or math.inf)
 
     def _propose(self) -> Variant:
         proposal = self._search.ask()

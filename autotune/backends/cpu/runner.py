@@ -20,6 +20,7 @@ import numpy as np
 from autotune.backends.base import Action, Dim3, FaultError, Kernel, MisalignedError, Region
 from autotune.backends.cpu.compiler import HostCompiler
 from autotune.compiling.cache import Cache
+from autotune.errors import AutotuneError
 from autotune.model.device import H100, Device
 from autotune.model.plan import TensorMap
 from autotune.model.symbolic import cdiv
@@ -131,6 +132,9 @@ class CpuRunner:
 
     def count_other_processes(self) -> int:
         return 0  # Its times make no claim that they could spoil.
+
+    def read_joules(self) -> float:
+        raise AutotuneError("--objective energy needs a GPU: it reads the card's own counter")
 
     def translating_faults(self) -> AbstractContextManager[None]:
         return contextlib.nullcontext()

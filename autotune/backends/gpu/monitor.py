@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+from functools import cache
 
 import pynvml
 
+from autotune.errors import AutotuneError
 from autotune.model.device import Device
 
 
@@ -25,9 +27,21 @@ def largest_card() -> Device | None:
 
 def count_other_processes(bus_id: str) -> int:
     with contextlib.suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()
-        card = pynvml.nvmlDeviceGetHandleByPciBusId(bus_id)
+        card = _card(bus_id)
         users = [process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(card)]
         # One of them is this worker, though in a container under another id. Its parent only waits.
         return max(0, len(users) - 1 - (os.getppid() in users))
     return 0
+
+
+def read_joules(bus_id: str) -> float:
+    try:
+        return float(pynvml.nvmlDeviceGetTotalEnergyConsumption(_card(bus_id))) / 1e3
+    except pynvml.NVMLError as error:
+        raise AutotuneError(f"cannot read the card's energy counter: {error}") from None
+
+
+@cache
+def _card(bus_id: str) -> object:
+    pynvml.nvmlInit()
+    return pynvml.nvmlDeviceGetHandleByPciBusId(bus_id)

@@ -9,13 +9,15 @@ from autotune.backends.gpu.compiler import FLAGS, compile_target
 from autotune.errors import AutotuneError
 
 _INSTALL = "pip install cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-crt"
+# Without this, some versions take a generic lambda in a kernel for host code.
+_LAMBDAS_ON_DEVICE = "--device-as-default-execution-space"
 
 
 @dataclass(frozen=True)
 class Nvrtc:
     name: str
     target: str
-    include_dirs: tuple[str, ...]
+    flags: tuple[str, ...]
 
     @staticmethod
     def find(arch: str) -> "Nvrtc":
@@ -27,10 +29,18 @@ class Nvrtc:
         except (ImportError, RuntimeError):
             raise AutotuneError(f"NVRTC was not found: {_INSTALL}") from None
         folders = dict.fromkeys(map(find_nvidia_header_directory, ("cudart", "cccl")))
-        return Nvrtc(f"nvrtc {major}.{minor}", compile_target(arch), tuple(filter(None, folders)))
+        # To keep a cache of its own it would start CUDA, in each process of the pool.
+        uncached = ["--no-cache"] if (major, minor) >= (12, 9) else []
+        flags = (
+            *FLAGS,
+            _LAMBDAS_ON_DEVICE,
+            *uncached,
+            *(f"-I{folder}" for folder in folders if folder),
+        )
+        return Nvrtc(f"nvrtc {major}.{minor}", compile_target(arch), flags)
 
     def cache_key(self, source: str, entries: Sequence[str]) -> str:
-        return repr((self, FLAGS, source))
+        return repr((self, source))
 
     def compile(self, source: str, entries: Sequence[str]) -> bytes:
         from cuda.bindings import nvrtc
@@ -40,7 +50,7 @@ class Nvrtc:
             getattr(nvrtc, f"nvrtcGet{part}")(program, data)
             return data
 
-        flags = [f"-arch={self.target}", *FLAGS, *(f"-I{folder}" for folder in self.include_dirs)]
+        flags = [f"-arch={self.target}", *self.flags]
         program: Any = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])[1]
         try:
             if nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])[0]:

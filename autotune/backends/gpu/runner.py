@@ -94,6 +94,9 @@ class GpuRunner:
     def count_other_processes(self) -> int:
         return monitor.count_other_processes(self._bus_id)
 
+    def read_joules(self) -> float:
+        return monitor.read_joules(self._bus_id)
+
     @contextmanager
     def translating_faults(self) -> Iterator[None]:
         try:

@@ -1,0 +1,27 @@
+"""Child processes that start before they are needed.
+
+CUDA takes as long to start as this process takes to import its libraries, so the two overlap.
+"""
+
+from collections import defaultdict
+
+from autotune.child import Child, Deferred
+
+_WORKER = Deferred("autotune.measuring.worker", "Worker")
+_started: defaultdict[str, list[Child]] = defaultdict(list)
+
+
+def start_worker(device: str) -> None:
+    """For the next `take_worker`. One that nobody takes dies with this process."""
+    _started[device].append(_opening(device))
+
+
+def take_worker(device: str) -> Child:
+    """It has been asked to open the device; `answer()` gives that."""
+    return _started[device].pop() if _started[device] else _opening(device)
+
+
+def _opening(device: str) -> Child:
+    worker = Child(_WORKER)
+    worker.ask("open", device)
+    return worker

@@ -1,0 +1,77 @@
+"""Whether searches agree: with each other, and a short warm one with a long cold one.
+
+python benchmarks/repeatability.py [runs] [nearby]
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from nearest_loss import race
+
+from autotune.catalog import load_subject
+from autotune.model.trial import format_config
+from autotune.tuning.lab import Lab
+
+RUNS, REPEATED = 10, "16x4096x4096"
+# A tuned shape, and a new one near it.
+NEIGHBOURS = [("16x4096x4096", "24x5120x4096"), ("1024x1024x1024", "1280x1536x1024")]
+WARM_SECONDS = 2.5
+
+
+def run(shape, db, *options):
+    """The winner, and the seconds that the whole process took."""
+    command = [sys.executable, "-m", "autotune", "run", "matmul", shape, "--dtype", "bfloat16"]
+    started = time.perf_counter()
+    printed = subprocess.run(
+        [*command, "--db", db, "--json", *map(str, options)],
+        capture_output=True,
+        check=True,
+        cwd=db.parent,
+    )
+    [winner] = json.loads(printed.stdout)
+    return winner, time.perf_counter() - started
+
+
+def retime(shape, winners):
+    subject = load_subject("matmul")
+    with Lab("cuda:0") as lab:
+        return race(lab, subject, subject.operation.problem(shape, "bfloat16"), winners)[:-1]
+
+
+def independent_runs(folder):
+    runs = [run(REPEATED, folder / f"{seed}.db", "--seed", seed) for seed in range(RUNS)]
+    times = retime(REPEATED, [winner for winner, _ in runs])
+    for (winner, seconds), us in zip(runs, times, strict=True):
+        kernel = f"{winner['family']} {format_config(winner['config'])}"
+        print(f"{us:.2f} us, found in {seconds:.1f} s: {kernel}")
+    print(
+        f"The slowest of {RUNS} winners takes {max(times) / min(times):.3f} of the fastest's time."
+    )
+
+
+def nearby_shapes(folder):
+    for index, (tuned, new) in enumerate(NEIGHBOURS):
+        warm, cold = folder / f"warm-{index}.db", folder / f"cold-{index}.db"
+        if (earlier := folder / "0.db").exists() and tuned == REPEATED:
+            shutil.copy(earlier, warm)
+        else:
+            run(tuned, warm)
+        quick, quick_seconds = run(new, warm, "--seconds", WARM_SECONDS)
+        slow, slow_seconds = run(new, cold, "--seconds", 30)
+        quick_us, slow_us = retime(new, [quick, slow])
+        print(
+            f"{new} after {tuned}: {quick_us:.2f} us in {quick_seconds:.1f} s, against "
+            f"{slow_us:.2f} us in {slow_seconds:.1f} s: {quick_us / slow_us:.3f}"
+        )
+
+
+if __name__ == "__main__":
+    parts = {"runs": independent_runs, "nearby": nearby_shapes}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in sys.argv[1:] or parts:
+            parts[name](Path(scratch))

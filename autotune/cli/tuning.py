@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from autotune.cli import display, options
+from autotune.cluster.placement import DEFAULT_WAIT_SECONDS, Placement
 from autotune.kernel_files.options import KernelOptions
 from autotune.model.trial import Status
 from autotune.tuning.settings import COMPILERS, OBJECTIVES, SAMPLERS, Settings
@@ -55,8 +56,16 @@ def run(
         bool, Option("--sanitize", help="Run the winner under a sanitizer.")
     ] = False,
     compiler: Annotated[str, Option(help="nvcc, or nvrtc, which is quicker.")] = COMPILERS[0],
-    objective: Annotated[str, Option(help="What ranks the finalists: time or energy.")] = OBJECTIVES[0],
-    device: options.Device = "auto",
+    objective: Annotated[
+        str, Option(help="What ranks the finalists: time or energy.")
+    ] = OBJECTIVES[0],
+    device: Annotated[str, Option(help="auto, cpu, cuda:N, or several: cuda:0,cuda:1.")] = "auto",
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Tune on this Dask scheduler's workers.")
+    ] = None,
+    wait: Annotated[
+        float, Option(help="Seconds to wait for the scheduler, or for a worker.")
+    ] = DEFAULT_WAIT_SECONDS,
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
@@ -72,19 +81,20 @@ def run(
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs or ())
     request = Request(operation, shapes or (), dtype, layout, batch, epilogue, chosen, fixed, file)
     bar = display.ProgressBar()
-    jobs = list_jobs(request, workload, bar, None if dry_run else device)
+    placement = Placement(device, scheduler, wait)
+    jobs = list_jobs(request, workload, bar, None if dry_run else placement.local_device())
     if dry_run:
         records = [describe_job(job) for job in jobs]
         print(json.dumps(records, indent=2) if as_json else "\n".join(str(j.problem) for j in jobs))
         return
 
-    from autotune.commands.run import require_winners, tune_jobs, winners_of
+    from autotune.commands.run import in_order, require_winners, tune_jobs, winners_of
     from autotune.store.tables import to_json
 
     out, outcomes = display.console(stderr=as_json), []
     try:
         with bar:
-            for outcome in tune_jobs(jobs, settings, device, db, bar, began):
+            for outcome in tune_jobs(jobs, settings, placement, db, bar, began):
                 outcomes.append(outcome)
                 bar.hide()
                 if workload:
@@ -92,6 +102,7 @@ def run(
                 else:
                     display.show_outcome(out, outcome, winners_of([outcome]))
     finally:
+        outcomes = in_order(outcomes, jobs)
         if as_json and outcomes:
             sys.stdout.write(to_json(winners_of(outcomes)))
         elif workload and outcomes:

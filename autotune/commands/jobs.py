@@ -25,7 +25,7 @@ def list_jobs(
     if not request.op:
         raise AutotuneError("give an operation and a shape, or --workload FILE")
     subject, problems = request.resolve(observer, device)
-    return [Job(subject, problem) for problem in problems]
+    return [Job(subject, problem, request=request) for problem in problems]
 
 
 def describe_job(job: Job) -> dict[str, object]:
@@ -94,7 +94,7 @@ def _family_jobs(
             continue
         if op not in narrowed:
             narrowed[op] = own.narrowed(subjects[op], problem, observer)
-        jobs.append(Job(narrowed[op], problem, workload.place(line)))
+        jobs.append(Job(narrowed[op], problem, workload.place(line), own))
     return jobs
 
 
@@ -128,5 +128,5 @@ def _kernel_jobs(
         if kind not in bound:
             with blaming(workload.place(line)):
                 bound[kind] = request.narrowed(subjects[problem.op.lower()], problem, observer)
-        jobs.append(Job(bound[kind], problem, workload.place(line)))
+        jobs.append(Job(bound[kind], problem, workload.place(line), request))
     return jobs

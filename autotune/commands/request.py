@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from autotune.backends.selection import resolve_device, upper_bound
-from autotune.catalog import Subject, load_subject
+from autotune.catalog import Subject, is_family_file, load_subject
 from autotune.commands.observer import Observer
 from autotune.errors import AutotuneError
 from autotune.kernel_files.options import KernelOptions
@@ -27,6 +28,8 @@ class Job:
     problem: Problem
     place: str = ""
     """The file and line that asked for it, if one did."""
+    request: "Request | None" = None
+    """What narrowed the subject, so that a worker can do so again."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,15 @@ class Request:
         else:
             families = narrow(subject.families, self.families, self.listed_values)
         return replace(subject, families=tuple(families))
+
+    def portable(self) -> "Request":
+        """As plain data, which means the same in any working directory."""
+        op = str(Path(self.op).resolve()) if is_family_file(self.op) else self.op
+        file = self.kernel.file and Path(self.kernel.file).resolve()
+        folders = [Path(folder).resolve() for folder in self.kernel.include_dirs]
+        kernel = replace(self.kernel, file=file, include_dirs=folders)
+        families, values = list(self.families), self.listed_values
+        return replace(self, op=op, shapes=(), families=families, values=values, kernel=kernel)
 
     @cached_property
     def listed_values(self) -> dict[str, list[Scalar]]:

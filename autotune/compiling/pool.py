@@ -34,7 +34,18 @@ class CompilePool:
         done.set_result(binary)
         return done
 
+    def resize(self, size: int) -> None:
+        """For sharing the cores with other pools. Whatever is compiling may be dropped."""
+        if size != self.size:
+            self._stop()
+            self.size, self._threads = size, ThreadPoolExecutor(size)
+            self._children, self._closed = {}, False
+
     def close(self) -> None:
+        self._stop()
+        self._cache.trim()
+
+    def _stop(self) -> None:
         with self._lock:
             self._closed = True
         for child in self._children.values():
@@ -42,7 +53,6 @@ class CompilePool:
         self._threads.shutdown(cancel_futures=True)
         for child in self._children.values():
             child.close()
-        self._cache.trim()
 
     def _compile(self, key: str, source: str, entries: Sequence[str], timeout: float) -> bytes:
         # Configs that differ only in their launch share a source, which may be done by now.

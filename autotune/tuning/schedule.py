@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from autotune.model.device import H100, Device
@@ -45,23 +45,30 @@ def room_to_gain(
 class Schedule:
     """Each share comes from the time that is really left, so savings and overruns pass on."""
 
-    def __init__(self, deadline: float, claims: Sequence[Claim]) -> None:
-        """`deadline` is on the monotonic clock; `claims` are in the order of tuning."""
+    def __init__(self, deadline: float, claims: Sequence[Claim] = ()) -> None:
+        """`deadline` is on the monotonic clock; `claims` are in one card's order of tuning."""
         self._deadline = deadline
         self._claims = deque(claims)
         self._least_seconds = [_FIRST_GUESS_SECONDS]
 
     def next_share(self) -> float:
+        return self.share(self._claims.popleft(), self._claims)
+
+    def share(
+        self, claim: Claim, waiting: Iterable[Claim], other_cards: Iterable[float] = ()
+    ) -> float:
         """What the new problems must spend is set aside; the rest goes by room to gain.
 
-        A share that would not pay for one variant and its finals is 0.
+        `other_cards` are the times at which they will be free for the waiting problems. A share
+        that would not pay for one variant and its finals is 0.
         """
+        claims, now = [claim, *waiting], time.monotonic()
         least = statistics.median_low(self._least_seconds)
-        owed = least * sum(claim.is_new for claim in self._claims)
-        spare = self._deadline - time.monotonic() - owed
-        rooms = sum(claim.room for claim in self._claims)
-        claim = self._claims.popleft()
-        share = least * claim.is_new + spare * claim.room / rooms
+        owed = least * sum(each.is_new for each in claims)
+        left = self._deadline - now
+        spare = left + sum(max(0, self._deadline - max(now, free)) for free in other_cards) - owed
+        rooms = sum(each.room for each in claims)
+        share = min(left, least * claim.is_new + spare * claim.room / rooms)
         return share if share >= least else 0.0
 
     def learn(self, least_seconds: float) -> None:

@@ -1,0 +1,94 @@
+"""What a run and its stations tell each other, as a stream of pickles each way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from autotune.cluster.files import Parcel
+from autotune.commands.request import Request
+from autotune.commands.searching import Findings, Turn
+from autotune.model.device import Device
+from autotune.model.problem import Problem
+from autotune.model.trial import Finalist, Trial, Variant
+from autotune.tuning.settings import Settings
+
+
+@dataclass(frozen=True)
+class Briefing:
+    settings: Settings
+    subjects: Sequence[tuple[Request, Problem]]
+    """Each subject as it was asked for, with the problem that it was first bound to."""
+    parcel: Parcel
+
+
+@dataclass(frozen=True)
+class Order:
+    subject: int
+    problem: Problem
+    turn: Turn
+    seconds_left: float
+    """Of the whole run."""
+    compilers: int
+
+
+@dataclass(frozen=True)
+class Interrupt:
+    """Ctrl-C."""
+
+
+@dataclass(frozen=True)
+class Occupied:
+    """Another station has the card. `Ready` follows once it lets go."""
+
+
+@dataclass(frozen=True)
+class Ready:
+    device: Device
+    host: str
+    cores: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Measured:
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Moved:
+    variant: Variant
+
+
+@dataclass(frozen=True)
+class Decided:
+    finalists: Sequence[Finalist]
+
+
+@dataclass(frozen=True)
+class Advanced:
+    fraction: float
+    best_us: float | None
+
+
+@dataclass(frozen=True)
+class Finished:
+    findings: Findings | None
+    """None if it was interrupted before its search began."""
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The problem is at fault, and would fail on any card."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Gone:
+    """The last word from a station, or about it."""
+
+    reason: str
+
+
+Report: TypeAlias = (
+    Occupied | Ready | Measured | Moved | Decided | Advanced | Finished | Failed | Gone
+)

@@ -1,0 +1,68 @@
+"""A station's copy of the user's files. Each lies at its own absolute path, below one folder."""
+
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from autotune.catalog import Subject, is_family_file, load_subject
+from autotune.cluster.files import Parcel
+from autotune.commands.observer import Observer
+from autotune.commands.request import Request
+from autotune.model.family import Family
+from autotune.model.problem import Problem
+from autotune.model.trial import Trial, Variant
+from autotune.rendering import TEMPLATES
+
+
+class Mirror:
+    def __init__(self, root: Path) -> None:
+        self._root = root.resolve()
+
+    def unpack(self, parcel: Parcel) -> None:
+        for path in (*parcel.contents, *parcel.links):
+            self._copy_of(path).parent.mkdir(parents=True, exist_ok=True)
+        for path, content in parcel.contents.items():
+            self._copy_of(path).write_bytes(content)
+        for path, target in parcel.links.items():
+            self._copy_of(path).symlink_to(self._copy_of(target))
+        sys.path += [str(self._copy_of(folder)) for folder in parcel.import_path]
+
+    def subject(self, request: Request, problem: Problem) -> Subject:
+        """What the request made of the problem's operation on the user's machine."""
+        subject = None
+        if is_family_file(request.op):
+            subject = load_subject(str(self._copy_of(request.op)))
+        if subject is None or subject.operation.name != problem.op:
+            subject = load_subject(problem.op)
+        if file := request.kernel.file:
+            folders = [self._copy_of(folder) for folder in request.kernel.include_dirs]
+            for folder in folders:
+                folder.mkdir(parents=True, exist_ok=True)
+            kernel = replace(request.kernel, file=self._copy_of(file), include_dirs=folders)
+            request = replace(request, kernel=kernel)
+        subject = request.narrowed(subject, problem, Observer())
+        return replace(subject, families=tuple(map(self._with_copied_template, subject.families)))
+
+    def original_text(self, text: str) -> str:
+        """With its paths as they are on the user's machine."""
+        return text.replace(str(self._root), "")
+
+    def original_variant(self, variant: Variant) -> Variant:
+        template = self.original_text(variant.recipe.template)
+        folders = [self.original_text(folder) or "/" for folder in variant.recipe.include_dirs]
+        recipe = replace(variant.recipe, template=template, include_dirs=folders)
+        return replace(variant, recipe=recipe)
+
+    def original_trial(self, trial: Trial) -> Trial:
+        return replace(trial, variant=self.original_variant(trial.variant))
+
+    def _with_copied_template(self, family: Family) -> Family:
+        """A family file may give its template's whole path."""
+        template = (TEMPLATES / family.template).resolve()
+        if template.is_relative_to(TEMPLATES) or template.is_relative_to(self._root):
+            return family
+        return replace(family, template=self._copy_of(family.template))
+
+    def _copy_of(self, path: str | os.PathLike[str]) -> Path:
+        return self._root / Path(path).relative_to("/")

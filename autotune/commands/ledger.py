@@ -1,0 +1,94 @@
+"""The database's side of a run: what a problem starts from, and where its results go."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from autotune.commands.history import read_history
+from autotune.commands.observer import Observer
+from autotune.commands.request import Job
+from autotune.commands.searching import Findings
+from autotune.model.device import Device
+from autotune.model.problem import Problem
+from autotune.model.trial import Finalist, Trial, Variant
+from autotune.store.database import Database
+from autotune.store.ranking import PROBLEM_KEY
+from autotune.store.results import Results, Selection
+from autotune.tuning.schedule import Claim, room_to_gain
+
+
+@dataclass(frozen=True)
+class Outcome:
+    problem: Problem
+    winner: pd.DataFrame
+    """One flat record, or none: the best within the requested families and values."""
+    trials: Sequence[Trial]
+    measured: int
+    legal: int
+    """How many configs the search chose from: in a workload, perhaps only a sample."""
+
+
+class Ledger:
+    def __init__(self, database: Database, *, with_shipped: bool, objective: str) -> None:
+        self._database, self._with_shipped = database, with_shipped
+        self._results = Results(database, with_shipped=with_shipped, objective=objective)
+
+    def open(self, job: Job, device: Device, observer: Observer) -> "Account":
+        return Account(self._database, self._results, job, device, observer)
+
+    def claims(self, jobs: Sequence[Job], device: Device) -> list[Claim]:
+        known = self._fresh_winners(device, with_shipped=self._with_shipped)
+        measured_here = self._fresh_winners(device, with_shipped=False)
+        claims = []
+        for job in jobs:
+            selection = Selection.of(job.problem, device)
+            times = known.get(selection, ())
+            room = room_to_gain(job.subject.operation, job.problem, device, *times)
+            claims.append(Claim(room, is_new=selection not in measured_here))
+        return claims
+
+    def _fresh_winners(
+        self, device: Device, *, with_shipped: bool
+    ) -> dict[Selection, tuple[float, float | None]]:
+        """Each problem's best time, and its baseline's."""
+        results = Results(self._database, with_shipped=with_shipped)
+        winners = results.winners(Selection(device=device.name))
+        return {
+            Selection(**{key: row[key] for key in PROBLEM_KEY}): (
+                row["time_us"],
+                row["peer_us"] if pd.notna(row["peer_us"]) else None,
+            )
+            for row in winners[~winners["stale"]].to_dict("records")
+        }
+
+
+class Account:
+    """One problem on one device. As the tuner's sink, it commits a result before anyone is told."""
+
+    def __init__(
+        self, database: Database, results: Results, job: Job, device: Device, observer: Observer
+    ) -> None:
+        self._database, self._results, self._observer = database, results, observer
+        self._problem, self._selection = job.problem, Selection.of(job.problem, device)
+        self._problem_id = database.add_problem(device, job.subject, job.problem)
+        self._known_finalists = database.latest_finalist()
+        self.history = read_history(database, results, self._problem_id, job, device)
+
+    def trial(self, trial: Trial) -> None:
+        self._database.add_trial(self._problem_id, trial)
+        self._observer.measured(trial)
+
+    def moved(self, variant: Variant) -> None:
+        self._database.update_recipe(self._problem_id, variant)
+
+    def finals(self, finalists: Sequence[Finalist]) -> None:
+        self._database.add_finals(self._problem_id, finalists, self._known_finalists)
+
+    def progress(self, fraction: float, best_us: float | None) -> None:
+        self._observer.advanced(fraction, best_us)
+
+    def outcome(self, findings: Findings) -> Outcome:
+        variants = [trial.variant for trial in findings.trials]
+        winner = self._results.winner_among(self._selection, variants)
+        return Outcome(self._problem, winner, findings.trials, findings.measured, findings.legal)

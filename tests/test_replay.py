@@ -61,6 +61,7 @@ SPELLINGS = {
     "padded": CSV.replace(",", " , "),
     "titled": "Timings, May\n\n" + CSV.replace("time_ms", "Time (ms)") + ",,,\n# the end\n",
     "repeated": CSV + CSV,
+    "units": CSV.replace("time_ms\n", "time_ms\nthreads,,,[ms]\n"),
     "data frame": ",tile,mode,fixed,time_ms\n0,8.0,row,True,2.5\n1,16.0,row,True,1.25\n"
     "2,16.0,col,True,NaN\n",
     "reordered": "time_us,fixed,mode,tile\nfailed,1,col,16\n1250,1,row,16\n2.5e3,1,row,8",

@@ -65,11 +65,7 @@ def csv_records(text: str) -> Iterator[tuple[str, dict[str, str]]]:
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if (
-                not any(cells)
-                or cells[0].startswith("#")
-                or _names(cells[:1]) == header[:1] != [""]
-            ):
+            if not any(cells) or _is_remark(cells, header):
                 continue
             if len(cells) < width or any(cells[len(header) :]):
                 raise csv.Error(f"the header has {width} cells, but this row {len(cells)}")
@@ -77,6 +73,14 @@ def csv_records(text: str) -> Iterator[tuple[str, dict[str, str]]]:
             yield f"line {above + reader.line_num}", named
     except csv.Error as error:
         raise AutotuneError(f"line {above + reader.line_num}: {error}") from None
+
+
+def _is_remark(cells: list[str], header: list[str]) -> bool:
+    """A comment, the header again, or a row of units."""
+    if cells[0].startswith("#") and (cells[0].startswith("# ") or not any(cells[1:])):
+        return True
+    time = next((c for name, c in zip(header, cells, strict=False) if name in TIME_COLUMNS), "")
+    return bool(re.fullmatch(r"(time)?[\W_]*[muµ]s\W*", time, re.IGNORECASE))
 
 
 def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str]]:

@@ -7,7 +7,6 @@ from importlib.util import find_spec
 
 from autotune.backends.base import Runner, Toolchain
 from autotune.backends.cpu.compiler import HostCompiler
-from autotune.backends.cpu.runner import CpuRunner, describe_cpu
 from autotune.backends.gpu.compiler import Nvcc
 from autotune.backends.gpu.nvrtc import Nvrtc
 from autotune.errors import AutotuneError
@@ -54,6 +53,8 @@ def parse_device(choice: str) -> str:
 def upper_bound(resolved: str) -> Device | None:
     """A device at least as large as the chosen one, found without the second that CUDA takes."""
     if resolved == "cpu":
+        from autotune.backends.cpu.runner import describe_cpu
+
         return describe_cpu()
     from autotune.backends.gpu.monitor import largest_card
 
@@ -62,6 +63,8 @@ def upper_bound(resolved: str) -> Device | None:
 
 def open_runner(resolved: str) -> Runner:
     if resolved == "cpu":
+        from autotune.backends.cpu.runner import CpuRunner
+
         return CpuRunner()
     from autotune.backends.gpu.runner import GpuRunner
 

@@ -71,6 +71,11 @@ def run(
 ) -> None:
     """Tune an operation for one or more shapes, or a workload. Running again resumes."""
     began = time.monotonic() if workload else None
+    placement = Placement(device, scheduler, wait)
+    if not (dry_run or placement.is_spread):
+        from autotune.tuning.head_start import start_worker
+
+        start_worker(device)
 
     from autotune.commands.jobs import describe_job, list_jobs
     from autotune.commands.request import Request
@@ -81,7 +86,6 @@ def run(
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs or ())
     request = Request(operation, shapes or (), dtype, layout, batch, epilogue, chosen, fixed, file)
     bar = display.ProgressBar()
-    placement = Placement(device, scheduler, wait)
     jobs = list_jobs(request, workload, bar, None if dry_run else placement.local_device())
     if dry_run:
         records = [describe_job(job) for job in jobs]

@@ -8,6 +8,7 @@ from importlib import metadata
 
 from autotune.backends.cpu.compiler import HostCompiler
 from autotune.backends.gpu.compiler import Nvcc
+from autotune.backends.gpu.nvrtc import Nvrtc
 from autotune.backends.selection import INSTALL_GPU_EXTRA, has_driver, resolve_device
 from autotune.compiling.cache import cache_directory
 from autotune.errors import AutotuneError
@@ -31,11 +32,13 @@ def examine(device: str, db: str | os.PathLike[str] | None) -> list[Finding]:
         "C++ compiler": lambda: HostCompiler.find().name,
         "NVIDIA driver": _driver,
         "nvcc": lambda: Nvcc.find("").name,
+        "NVRTC": lambda: Nvrtc.find("").name,
         "PyCUDA": lambda: _version("pycuda", INSTALL_GPU_EXTRA),
         "cuda-bindings": lambda: _version("cuda-bindings", INSTALL_GPU_EXTRA),
         "nvidia-ml-py": lambda: _version("nvidia-ml-py", INSTALL_GPU_EXTRA),
         "compute-sanitizer": find_compute_sanitizer,
         "cuBLASLt": _cublaslt,
+        "Dask": lambda: _version("distributed", "pip install distributed, for several GPUs"),
         "compile cache": lambda: str(cache_directory()),
         "database": lambda: _database(db),
         "device": lambda: _device(device),

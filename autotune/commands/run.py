@@ -51,6 +51,7 @@ def tune_jobs(
         yield from spread_jobs(jobs, settings, placement, db, observer, workload_began)
         return
     with open_lab(placement.device, settings.timeout, observer, settings.compiler) as lab:
+        lab.get_ahead()
         check_lab(lab, settings)
         # Whatever is wrong with the last problem is said before the first one is tuned.
         for job in jobs:

@@ -5,15 +5,17 @@ CUDA takes as long to start as this process takes to import its libraries, so th
 
 from collections import defaultdict
 
+from autotune.backends.selection import resolve_device
 from autotune.child import Child, Deferred
 
 _WORKER = Deferred("autotune.measuring.worker", "Worker")
 _started: defaultdict[str, list[Child]] = defaultdict(list)
 
 
-def start_worker(device: str) -> None:
-    """For the next `take_worker`. One that nobody takes dies with this process."""
-    _started[device].append(_opening(device))
+def start_worker(choice: str) -> None:
+    """For the next `take_worker`, on a GPU. One that nobody takes dies with this process."""
+    if (device := resolve_device(choice)) != "cpu":
+        _started[device].append(_opening(device))
 
 
 def take_worker(device: str) -> Child:

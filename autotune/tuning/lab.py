@@ -40,6 +40,7 @@ class Lab:
         self._timeout = timeout
         self._worker = take_worker(device)
         self._prepared = self._is_loading_peers = False
+        self._tools: Future[bytes] | None = None
         self.while_waiting: Callable[[], None] = lambda: None
         """Work for this process while the device is busy."""
         try:
@@ -56,6 +57,10 @@ class Lab:
         self._worker.close()
         self.pool.close()
 
+    def get_ahead(self) -> None:
+        """Starts to compile what the first `begin` needs, while its configs are being listed."""
+        self._tools = self._compile_tools()
+
     def begin(self, subject: Subject, problem: Problem, seed: int) -> None:
         """Turns to a problem. What verifies it compiles alongside the first variants."""
         operation, on_gpu = subject.operation, not self.device.is_cpu
@@ -64,7 +69,7 @@ class Lab:
         crawl = _GPU_CRAWL if on_gpu else _CPU_CRAWL
         self._generous_seconds = _BASE_SECONDS + sum(operation.work(problem)) / crawl
 
-        tools = self.pool.submit(inspector.SOURCE.read_text(), inspector.ENTRIES, _SETUP_SECONDS)
+        tools, self._tools = self._tools or self._compile_tools(), None
         reference = None
         if on_gpu and operation.reference_kernel:
             reference = self._helper(
@@ -192,6 +197,9 @@ class Lab:
             if isinstance(failure, FaultError) or self.device.is_cpu:
                 self._worker.kill()
             raise
+
+    def _compile_tools(self) -> Future[bytes]:
+        return self.pool.submit(inspector.SOURCE.read_text(), inspector.ENTRIES, _SETUP_SECONDS)
 
     def _finish_loading_peers(self) -> None:
         was_loading, self._is_loading_peers = self._is_loading_peers, False

@@ -14,6 +14,7 @@ from typing import Any
 
 from autotune.errors import AutotuneError
 from autotune.runtime.invocation import invoke
+from autotune.runtime.torch_routes import DIRECT, TRANSFORMED, route_of
 
 
 def matmul(
@@ -30,7 +31,7 @@ def matmul(
         from autotune.pytorch import operators
 
         _refuse(out, stream)
-        return operators.matmul(a, b, dtype, _text(db))
+        return operators.matmul(a, b, _text(dtype), _text(db))
     return invoke(_operands().describe_matmul, (dtype, db), (a, b, out), stream, _NO_NUMBERS)
 
 
@@ -49,7 +50,7 @@ def linear(
         from autotune.pytorch import operators
 
         _refuse(None, stream)
-        return operators.linear(x, weight, bias, activation, dtype, _text(db))
+        return operators.linear(x, weight, bias, activation, _text(dtype), _text(db))
     options = (activation, dtype, db)
     return invoke(
         _operands().describe_linear, options, (x, weight, bias, None), stream, _NO_NUMBERS
@@ -60,7 +61,7 @@ def transpose(
     x: Any, out: Any = None, *, stream: Any = None, db: str | os.PathLike[str] | None = None
 ) -> Any:
     """A row-major copy of `x` with its last two axes exchanged."""
-    if _is_watched_by_torch(x, out, None):
+    if _is_watched_by_torch(x, out):
         from autotune.pytorch import operators
 
         _refuse(out, stream)
@@ -131,24 +132,22 @@ def _operands() -> ModuleType:
     return import_module("autotune.runtime.operands")
 
 
-def _is_watched_by_torch(first: Any, second: Any, third: Any) -> bool:
-    """Whether autograd or the compiler must see the call."""
+def _is_watched_by_torch(*arrays: Any) -> bool:
     torch = sys.modules.get("torch")
-    if torch is None or not isinstance(first, torch.Tensor):
+    if torch is None or not isinstance(arrays[0], torch.Tensor):
         return False
-    if torch.compiler.is_compiling():
-        return True
-    return torch.is_grad_enabled() and (
-        first.requires_grad
-        or getattr(second, "requires_grad", False)
-        or getattr(third, "requires_grad", False)
-    )
+    route = route_of(torch, arrays)
+    if route == TRANSFORMED and torch.autograd.forward_ad._current_level >= 0:
+        raise AutotuneError("tuned kernels have no forward-mode derivatives")
+    return route != DIRECT
 
 
-def _text(db: str | os.PathLike[str] | None) -> str | None:
-    return None if db is None else str(db)
+def _text(option: object) -> str | None:
+    return None if option is None else str(option)
 
 
 def _refuse(out: Any, stream: Any) -> None:
     if out is not None or stream is not None:
-        raise AutotuneError("out and stream cannot be used with gradients or under torch.compile")
+        raise AutotuneError(
+            "out and stream cannot be used with gradients, tracing or torch.compile"
+        )

@@ -93,7 +93,11 @@ class FamilyFile:
             return allowed
 
         functions = {name: getattr(operation, name) for name in _OPERATION_FUNCTIONS}
-        functions |= {"tensors": tensors, "tolerance": tolerance}
+        functions |= {
+            "coefficients": operation.coefficients,
+            "tensors": tensors,
+            "tolerance": tolerance,
+        }
         return replace(operation, **{name: self._wrap(f) for name, f in functions.items()})
 
     def definition_of(self, operation: Operation) -> str:

@@ -28,4 +28,5 @@ SHUFFLE = at.Family(
     template="reduction.cu.j2",
     plan=plan,
     space={"block": [64, 128, 256, 512, 1024], "items": [1, 4, 16, 64]},
+    any_shape=True,
 )

@@ -32,4 +32,4 @@ def plan(problem: at.Problem, config: at.Config, device: at.Device) -> at.Plan:
 
 
 SPACE = {"width": [32, 64, 128, 256], "height": [1, 2, 4, 8], "strip": [1, 2, 4, 8]}
-STRIPS = at.Family("strips", "stencil", "stencil.cu.j2", plan, SPACE)
+STRIPS = at.Family("strips", "stencil", "stencil.cu.j2", plan, SPACE, any_shape=True)

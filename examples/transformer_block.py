@@ -62,13 +62,14 @@ def compare(original: nn.Module, tokens: int) -> None:
     autotune.tune(
         "matmul", *shapes, dtype="bfloat16", layout="nt", epilogue="bias", seconds=SECONDS_PER_SHAPE
     )
-    tuned = copy.deepcopy(original)
+    tuned, for_graphs = copy.deepcopy(original), copy.deepcopy(original)
     autotune.replace_linears(tuned)
+    print("Replaced:", autotune.replace_linears(for_graphs, graphs=True))
 
     x = torch.randn(tokens, WIDTH, device="cuda", dtype=torch.bfloat16)
-    difference = (tuned(x) - original(x)).abs().max().item()
+    difference = (for_graphs(x) - original(x)).abs().max().item()
     eager = time_in_turns([lambda: original(x), lambda: tuned(x)])
-    graphs = time_in_turns([captured(original, x), captured(tuned, x)])
+    graphs = time_in_turns([captured(original, x), captured(for_graphs, x)])
     for mode, (before, after) in (("eager", eager), ("graph", graphs)):
         print(
             f"{tokens} tokens, {mode}: {before:.1f} us before, {after:.1f} us after "

@@ -196,6 +196,40 @@ def test_a_users_operation_is_loaded_by_name_or_through_its_file(library):
         autotune.load("sum", "1234", db="t.db")
 
 
+EVENS = """
+import math, autotune as at
+OP = at.Operation("evens", ("n",), ("float32",),
+    lambda p: [at.Tensor("x", p.shape, p.dtype), at.Tensor("y", (HALF,), p.dtype, "out")],
+    lambda p, x: {"y": 1.5 * x[::2]}, lambda p: at.Tolerance(absolute=1e-5),
+    coefficients=lambda p: {"gain": 1.5})
+def plan(p, config, device):
+    launch = at.Launch("evens", (p.shape[0] // 20,), (10,), ("x", "y", "gain"))
+    return at.Plan([at.Memset("y"), launch])
+FAMILY = at.Family("f", "evens", "evens.cu.j2", plan, any_shape=ANY_SHAPE)
+"""
+
+
+@pytest.mark.parametrize(
+    ("half", "any_shape"), [("math.ceil(p.shape[0] / 2)", True), ("p.shape[0] // 2", False)]
+)
+def test_a_family_that_cannot_or_does_not_offer_it_serves_only_tuned_shapes(half, any_shape):
+    Path("evens.py").write_text(EVENS.replace("HALF", half).replace("ANY_SHAPE", str(any_shape)))
+    Path("evens.cu.j2").write_text("""__global__ void evens(const float* x, float* y, float gain) {
+        int i = blockIdx.x * 10 + threadIdx.x; y[i] = gain * x[2 * i]; }""")
+    autotune.tune("evens.py", "40", "80", db="t.db")
+    for op in ("evens.py", "evens"):
+        x = integers(80)
+        assert np.array_equal(autotune.load(op, "80", db="t.db")(x, gain=2), 2 * x[::2])
+        with pytest.raises(NoResultError):
+            autotune.load(op, "50", db="t.db")
+        header = autotune.export(op, format="cuda", db="t.db")
+        assert all(f"set_bytes(y, 0, {nbytes})" in header for nbytes in (80, 160))
+
+
+def test_a_librarys_own_dtype_is_understood():
+    assert np.array_equal(autotune.matmul(SQUARE, SQUARE, dtype=np.float32), SQUARE @ SQUARE)
+
+
 def test_a_kernel_file_serves_only_its_own_shape():
     autotune.tune(
         *("matmul", "16x16x16"),

@@ -12,9 +12,13 @@ from helpers import ROOT, store_winner, subject_and_problem
 
 import autotune
 from autotune.backends.gpu.compiler import find_tool
+from autotune.dispatch.choices import Choice
+from autotune.header import builtins
 from autotune.header.names import identifiers, plain
+from autotune.header.sources import Sources
 from autotune.model.device import H100
-from autotune.model.trial import format_config
+from autotune.model.plan import Plan
+from autotune.model.trial import Recipe, format_config
 from autotune.runtime.shelf import Shelf
 
 HOPPER = "-gencode=arch=compute_90a,code=sm_90a"
@@ -115,6 +119,31 @@ def test_users_kernels_and_operations_compile_beside_each_other(device):
         }""")
     nvcc(HOPPER, "main.cu", "-o", "main")
     subprocess.run(["./main", *(["run"] if device != "cpu" else [])], check=True)
+
+
+def test_a_users_overload_does_not_hide_cudas_own():
+    source = """__device__ short min(short a, short b) { return a < b ? a : b; }
+        static_assert(sizeof(min(1, 2)) == sizeof(int));
+        #define KERNEL(name) __global__ void name(int* x) { \\
+          *x = min(*x, 2); }
+        KERNEL(one)
+        __global__ void other() { }"""
+    choice = Choice("mine", {}, Recipe("/mine.cu", {}), Plan([]), stored_source=source)
+    embedded = Sources("GUARD").embed(choice, guarded=True)
+    assert embedded.count("#if GUARD") == 1
+    every_builtin = "".join(f"using ::{name};\n" for name in builtins._BUILTINS)
+    Path("main.cu").write_text(f"""#include <cstdio>
+        #define GUARD 1
+        namespace mine {{\n{embedded}\n}}
+        namespace every {{ {every_builtin} }}""")
+    nvcc("-c", "main.cu")
+
+
+def test_one_family_still_gets_a_portable_kernel():
+    header = autotune.export(
+        "matmul", "4096x4096x4096", family="wgmma", dtype="half", format="cuda"
+    )
+    assert "(portable)" in header
 
 
 def test_a_header_is_for_one_device():

@@ -66,6 +66,27 @@ def test_pytorchs_own_checks_of_an_operator_pass(random):
     assert set(torch.library.opcheck(operators.linear, arguments).values()) == {"SUCCESS"}
 
 
+def test_tracers_and_transforms_see_the_call(random):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    a, b, batch = (random(*shape).detach() for shape in ((5, 8), (8, 4), (3, 5, 8)))
+    for mode in ("real", "fake"):
+        traced = make_fx(lambda a, b: autotune.matmul(a, b), tracing_mode=mode)(a, b)
+        torch.testing.assert_close(traced(-a, b), -a @ b)
+    torch.testing.assert_close(torch.vmap(lambda a: autotune.matmul(a, b))(batch), batch @ b)
+    with pytest.raises(autotune.AutotuneError, match="forward-mode"):
+        torch.func.jvp(autotune.matmul, (a, b), (a, b))
+
+
+def test_a_replaced_layer_follows_pytorchs_choice_of_tf32():
+    from autotune.pytorch import layers
+
+    settings = torch.backends.cuda.matmul
+    before, settings.fp32_precision = settings.fp32_precision, "tf32"
+    rounded, settings.fp32_precision = layers._dtype(torch.float32), before
+    assert (rounded, layers._dtype(torch.float32)) == ("tf32", "torch.float32")
+
+
 def test_an_output_cannot_be_given_where_gradients_are_wanted(random):
     with pytest.raises(autotune.AutotuneError, match="gradients"):
         autotune.matmul(random(4, 4), random(4, 4), random(4, 4).detach())

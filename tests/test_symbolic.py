@@ -65,5 +65,10 @@ def test_branching_on_a_dimension_is_refused():
         bool(Expr("m") > 4)
 
 
+def test_a_fraction_cannot_be_traced_since_cpp_would_truncate_it():
+    with pytest.raises(UntraceableError, match=r"0\.5"):
+        Expr("m") * 0.5
+
+
 def test_plain_arithmetic_prints_plainly():
     assert to_cpp(cdiv(Expr("m"), 128) * 2) == "(((m + 127) / 128) * 2)"

@@ -50,6 +50,8 @@ def _answers(
         if decision := library.dispatcher(kind).choose((*shape, batch), {}):
             choice, winner = decision.choice, decision.choice.winner
             of_kind = replace(asked, shape=None, batch=None, dtype=kind.dtype, layout=kind.layout)
+            if asked.family not in (None, choice.family):
+                continue
             if winner is None and results.winners(of_kind).empty:
                 continue  # Nothing of this kind has ever won, so there is no match.
             record = {

@@ -1,5 +1,6 @@
 """One problem's turn in a lab, here or on a worker. It needs no database."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -78,7 +79,10 @@ def _sample(settings: Settings, turn: Turn) -> Sample | None:
     measured = [(trial.variant.family, trial.variant.config) for trial in turn.history.trials]
     # Each resumed run draws other configs.
     seed = settings.seed + len(measured)
-    known = [*measured, *turn.history.hints]
+    lent = [
+        min(p.times, key=lambda t: t[2] or math.inf)[:2] for p in turn.history.priors if p.times
+    ]
+    known = [*measured, *turn.history.hints, *lent]
     return Sample(max(_LEAST_DRAWS, min(sizes)), seed, known, settings.trials or 1)
 
 

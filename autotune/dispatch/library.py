@@ -40,15 +40,20 @@ class Library:
 
     def signature(self, kind: Kind) -> Signature:
         """With open dimensions, if the operation is at hand and its tensors can be traced."""
-        if self.operation:
-            try:
-                return self.operation.signature(choices.open_problem(self.operation, kind))
-            except AutotuneError:
-                pass
+        if opened := self._open_signature(kind):
+            return opened
         for key in self.keys:
             if key.kind == kind:
                 return self.stored_signature(key)
         raise NoResultError(f"no stored result for {kind}; `autotune run` tunes a problem")
+
+    def _open_signature(self, kind: Kind) -> Signature | None:
+        if self.operation is None:
+            return None
+        try:
+            return self.operation.signature(choices.open_problem(self.operation, kind))
+        except AutotuneError:
+            return None
 
     def stored_signature(self, key: ProblemKey) -> Signature:
         if self.operation:
@@ -56,11 +61,6 @@ class Library:
         if signature := self._results.signature(key):
             return signature
         raise AutotuneError(f"give the family file of {self.op}: its tensors were not stored")
-
-    def coefficients(self, kind: Kind) -> Mapping[str, float]:
-        """Their names, with values of the right type."""
-        operation = self.operation
-        return operation.coefficients(choices.open_problem(operation, kind)) if operation else {}
 
     def dispatcher(self, kind: Kind) -> Dispatcher:
         axes = axes_of(self.signature(kind))
@@ -78,13 +78,12 @@ class Library:
 
     def fallbacks(self, kind: Kind, device: Device) -> list[Choice]:
         """From the most demanding to the one that serves every shape."""
-        if self.operation is None:
+        if self.operation is None or not self._open_signature(kind):
             return []
         problem = choices.open_problem(self.operation, kind)
         traced = [
             choices.trace(family, config, problem, device)
             for family in self._families
-            if self._pool.family in (None, family.name)
             for config in family.fallbacks
         ]
         return [self._aligned(c, kind) for c in traced if c and not self._has_failed(c)]
@@ -97,7 +96,7 @@ class Library:
             if choice := self._choice(kind, site, winner):
                 found[site] = self._aligned(choice, kind)
         # A kernel that has a coefficient's test value baked in is of no use to a program.
-        needed = self.coefficients(kind).keys()
+        needed = self.signature(kind).coefficients.keys()
         return {site: choice for site, choice in found.items() if needed <= choice.plan.names}
 
     def _choice(self, kind: Kind, site: Site, winner: Record) -> Choice | None:
@@ -117,15 +116,15 @@ class Library:
         return choices.as_stored(winner, source).guarded(choices.only_for(sizes))
 
     def _traced(self, kind: Kind, winner: Record, sizes: Mapping[str, int]) -> Choice | None:
-        """A built-in family generates its winner anew. A user's must be as it was verified."""
+        """A built-in family generates its winner anew. A user's must offer to, and be unchanged."""
         family = choices.family_of(winner, self._families)
-        if family is None or self.operation is None:
+        if family is None or self.operation is None or not self._open_signature(kind):
             return None
         problem = choices.open_problem(self.operation, kind)
         choice = choices.trace(family, json.loads(winner["config"]), problem, self.device)
         if choice and not choice.is_built_in:
             same_kind = ProblemKey.of(winner).kind == kind
-            if not (same_kind and choices.repeats(choice.plan, winner, sizes)):
+            if not (family.any_shape and same_kind and choices.repeats(choice.plan, winner, sizes)):
                 return None
         return choice and replace(choice, winner=winner)
 

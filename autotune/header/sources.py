@@ -4,13 +4,16 @@ import re
 from dataclasses import dataclass, field
 
 from autotune.dispatch.choices import Choice
+from autotune.header.builtins import builtins_in
 from autotune.includes import read_source, without_line_markers
 from autotune.rendering import SHARED_HEADERS, fill
 
 _OWN_INCLUDE = re.compile(r'(?m)^#include "(.+)"\n')
 _ANY_INCLUDE = re.compile(r'(?m)^[ \t]*#[ \t]*include[ \t]*(["<][^">\n]+[">]).*\n?')
 _DEFINE = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)")
-_NOT_CODE = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|//.*|/\*[\s\S]*?\*/""")
+_NOT_CODE = re.compile(
+    r"""#[ \t]*define(?:\\\n|.)*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|//.*|/\*[\s\S]*?\*/"""
+)
 
 
 @dataclass
@@ -34,6 +37,9 @@ class Sources:
         if guarded:
             text = text.replace("__cluster_dims__(", f"{self.guard}_CLUSTER_DIMS(")
             text = _guard_bodies(text, self.guard)
+        text = (
+            "".join(f"using ::{name};\n" for name in ([] if is_ours else builtins_in(text))) + text
+        )
         macros = dict.fromkeys(_DEFINE.findall(text))
         saved = "".join(f'#pragma push_macro("{name}")\n#undef {name}\n' for name in macros)
         return saved + text + "".join(f'\n#pragma pop_macro("{name}")' for name in macros)
@@ -47,7 +53,10 @@ class Sources:
 
 
 def _guard_bodies(text: str, guard: str) -> str:
-    """CUDA wants the same kernels declared for every architecture, so only bodies may differ."""
+    """CUDA wants the same kernels declared for every architecture, so only bodies may differ.
+
+    A body that macros or conditionals make hard to delimit stays as it is.
+    """
     code = _NOT_CODE.sub(lambda found: " " * len(found[0]), text)
     for kernel in reversed(list(re.finditer(r"\b__global__\b[^;{]*\{", code))):
         depth = 0
@@ -55,8 +64,18 @@ def _guard_bodies(text: str, guard: str) -> str:
             depth += 1 if brace[0] == "{" else -1
             if depth == 0:
                 body = text[kernel.end() : brace.start()].strip("\n")
-                text = (
-                    f"{text[: kernel.end()]}\n#if {guard}\n{body}\n#endif\n{text[brace.start() :]}"
-                )
+                if _is_self_contained(body):
+                    guarded = f"\n#if {guard}\n{body}\n#endif\n"
+                    text = text[: kernel.end()] + guarded + text[brace.start() :]
                 break
     return text
+
+
+def _is_self_contained(body: str) -> bool:
+    """Whether every conditional that it touches begins and ends within it."""
+    depth = 0
+    for directive in re.findall(r"(?m)^[ \t]*#[ \t]*(if|el|endif)", body):
+        if directive != "if" and depth == 0:
+            return False
+        depth += {"if": 1, "el": 0, "endif": -1}[directive]
+    return depth == 0

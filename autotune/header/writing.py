@@ -17,6 +17,7 @@ from autotune.header.sources import Sources
 from autotune.model.device import ALIGNMENT, MAX_STATIC_SHARED, Device
 from autotune.model.problem import MAX_DIMENSION, Kind
 from autotune.model.trial import digest, format_config, hash_source
+from autotune.store.results import ProblemKey
 
 # The oldest architecture that CUDA 13 compiles for.
 PORTABLE = Device("any GPU", "sm_75", 1, MAX_STATIC_SHARED, l2_bytes=0, memory_bytes=0)
@@ -69,17 +70,20 @@ def write_header(kinds: Sequence[tuple[Library, Kind]], device: Device) -> str:
 def _function(
     library: Library, kind: Kind, name: str, kernels: dict[str, _Kernel]
 ) -> dict[str, Any]:
-    signature, coefficients = library.signature(kind), library.coefficients(kind)
+    signature = library.signature(kind)
+    coefficients = signature.coefficients
     dispatcher, tensors = library.dispatcher(kind), signature.tensors
     sizes = [axis.name for axis in dispatcher.axes]
     names = identifiers([*(tensor.name for tensor in tensors), *sizes, *coefficients])
     plans: dict[tuple[str, ...], dict[str, Any]] = {}
 
     def entry(choice: Choice, *, is_portable: bool = False) -> Mapping[str, str]:
+        winner = choice.winner if choice.stored_source else None
+        own = library.stored_signature(ProblemKey.of(winner)) if winner else signature
         fresh = _Kernel(f"kernel_{len(kernels) + 1}", choice, False)
         kernel = kernels.setdefault(hash_source(choice.source), fresh)
         kernel.is_portable |= is_portable
-        body = tuple(print_plan(choice.plan, names, tensors, kernel.namespace))
+        body = tuple(print_plan(choice.plan, names, own.tensors, kernel.namespace))
         plan = plans.setdefault(body, {"name": f"plan_{len(plans) + 1}", "body": body})
         return {"plan": plan["name"], "title": _title(choice)}
 

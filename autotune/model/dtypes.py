@@ -76,7 +76,8 @@ _ALIASES = {
 
 
 def parse_dtype(text: str) -> DType:
-    """Reads `bfloat16`, `BF16` or `torch.bfloat16` alike."""
+    """Reads `bfloat16`, `BF16` or `torch.bfloat16` alike, as text or as a library's own object."""
+    text = str(getattr(text, "__name__", text))
     spelling = text.strip().lower().rpartition(".")[2]
     name = _ALIASES.get(spelling, spelling)
     if name not in DTYPES:

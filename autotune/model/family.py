@@ -27,6 +27,9 @@ class Family:
     """Its rung on the ladder from naive to fastest. Higher rungs are tried sooner."""
     least_us: Callable[[Problem, Config, Device], float] | None = None
     """A time that a config cannot beat. The search leaves those that cannot win until last."""
+    any_shape: bool = False
+    """Whether its kernels are right for every shape that `plan()` accepts, so that a winner may
+    serve shapes that it was not verified on. The built-in families' are."""
     fallbacks: Sequence[Config] = ()
     """Configs that may serve, in this order, a shape for which no winner is legal."""
 

@@ -61,19 +61,26 @@ class Signature:
 
     dims: Sequence[str]
     tensors: Sequence[Tensor]
+    coefficients: Mapping[str, float]
+    """Their names, with values of the right type."""
 
     def to_json(self) -> str:
         tensors = [
             {"name": t.name, "shape": t.extents, "dtype": t.dtype.name, "role": t.role}
             for t in self.tensors
         ]
-        return json.dumps({"dims": list(self.dims), "tensors": tensors}, default=int)
+        parts = {
+            "dims": list(self.dims),
+            "tensors": tensors,
+            "coefficients": dict(self.coefficients),
+        }
+        return json.dumps(parts, default=int)
 
     @staticmethod
     def from_json(text: str) -> Signature:
         stored = json.loads(text)
         tensors = [Tensor(**t | {"dtype": DTYPES[t["dtype"]]}) for t in stored["tensors"]]
-        return Signature(stored["dims"], tensors)
+        return Signature(stored["dims"], tensors, dict(stored["coefficients"]))
 
 
 class PeerUnavailableError(Exception):
@@ -171,7 +178,7 @@ class Operation:
         return {name: evaluate(size, {}) for name, size in (sizes | batch).items()}
 
     def signature(self, problem: Problem) -> Signature:
-        return Signature(self.dims, self.tensors(problem))
+        return Signature(self.dims, self.tensors(problem), self.coefficients(problem))
 
     def resized(self, problem: Problem, sizes: Mapping[str, Size]) -> Problem:
         batch = sizes["batch"] if problem.is_batched else 1

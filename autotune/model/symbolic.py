@@ -33,12 +33,18 @@ class UntraceableError(TypeError):
     """Python needed the value of a dimension that is only known at run time."""
 
 
+def _whole(operand: Size) -> Size:
+    if not (isinstance(operand, Expr) or hasattr(operand, "__index__")):
+        raise UntraceableError(f"a run-time value goes only with integers, not with {operand!r}")
+    return operand
+
+
 def _binary(op: str) -> Callable[[Expr, Size], Expr]:
-    return lambda self, other: Expr(op, (self, other))
+    return lambda self, other: Expr(op, (self, _whole(other)))
 
 
 def _reflected(op: str) -> Callable[[Expr, Size], Expr]:
-    return lambda self, other: Expr(op, (other, self))
+    return lambda self, other: Expr(op, (_whole(other), self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +84,7 @@ def cdiv(dividend: Size, divisor: Size) -> Size:
 def select(condition: bool | Expr, chosen: Size, otherwise: Size) -> Size:
     """`chosen if condition else otherwise`, for conditions on dimensions."""
     if isinstance(condition, Expr):
-        return Expr("select", (condition, chosen, otherwise))
+        return Expr("select", (condition, _whole(chosen), _whole(otherwise)))
     return chosen if condition else otherwise
 
 

@@ -9,9 +9,11 @@ from autotune.catalog import built_in_operations
 from autotune.errors import AutotuneError
 from autotune.model.problem import Kind
 from autotune.runtime.shelf import Shelf, on_forgetting, shared_shelves
+from autotune.runtime.torch_routes import DIRECT, OPERATOR
 
-HOST_US = {"graph": 0.0, "direct": 0.0, "operator": 50.0}
+HOST_US = {DIRECT: 3.0, OPERATOR: 50.0}
 """What a call costs the host beyond PyTorch's own, by how it is made. A kernel must save more."""
+FURTHER_LAUNCH_US = 7.0
 EXACT_MARGIN = 1.03
 NEAR, NEAR_MARGIN = 4.0, 1.2
 """A winner this near stands for a shape that was not tuned, if it won by this much."""
@@ -43,6 +45,8 @@ def gains(shelf: Shelf, kind: Kind, shape: tuple[int, int, int], host_us: float)
     winner = decision.choice.winner
     if winner is None or winner["stale"] or winner["device"] != shelf.device.name:
         return False
+    if host_us:  # In a graph, nothing costs the host anything.
+        host_us += FURTHER_LAUNCH_US * (len(decision.choice.plan.steps) - 1)
     margin = EXACT_MARGIN if decision.distance == 1 else NEAR_MARGIN
     if decision.distance > NEAR or math.isnan(winner["peer_us"]):
         return False

@@ -13,15 +13,24 @@ from autotune.pytorch.judging import HOST_US, is_worthwhile
 from autotune.runtime import operands
 from autotune.runtime.invocation import invoke
 from autotune.runtime.shelf import shared_shelves
+from autotune.runtime.torch_routes import OPERATOR, TRANSFORMED, route_of
 
 _NO_NUMBERS: dict[str, float] = {}
 
 
-def _verdict(*problem: Any) -> bool:
-    return is_worthwhile(*problem)
+def _winning_dtype(device: torch.device, stored: torch.dtype, *problem: Any) -> str:
+    """The dtype of a tuned kernel that is worth taking, or else nothing."""
+    dtype = _dtype(stored)
+    return dtype if is_worthwhile(device, dtype, *problem) else ""
 
 
-_verdict_while_compiling = torch.compiler.assume_constant_result(_verdict)
+def _dtype(stored: torch.dtype) -> str:
+    """Where PyTorch may round float32 to tf32, so may we; otherwise we would be the slower."""
+    rounds = stored is torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return "tf32" if rounds else str(stored)
+
+
+torch.compiler.assume_constant_result(_winning_dtype)
 
 
 class TunedLinear(nn.Linear):  # type: ignore[misc]
@@ -31,37 +40,24 @@ class TunedLinear(nn.Linear):  # type: ignore[misc]
     db: str | None
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias, compiling = self.weight, self.bias, torch.compiler.is_compiling()
-        (n, k), elements = weight.shape, x.numel()
-        is_plain = x.dtype == weight.dtype and x.is_contiguous() and weight.is_contiguous()
-        if (
-            is_plain
-            and not torch.is_autocast_enabled()
-            and (not compiling or has_static_value(elements))
-        ):
-            watched = compiling or (
-                torch.is_grad_enabled()
-                and (
-                    x.requires_grad or weight.requires_grad or getattr(bias, "requires_grad", False)
-                )
-            )
-            route = "graph" if self.graphs else "operator" if watched else "direct"
-            dtype = _dtype(weight)
-            problem = (dtype, "nt", "" if bias is None else "bias", elements // k, n, k)
-            judge = _verdict_while_compiling if compiling else is_worthwhile
-            if judge(x.device, *problem, HOST_US[route], self.db):
-                if watched:
+        weight, bias = self.weight, self.bias
+        route = route_of(torch, (x, weight, bias))
+        if route != TRANSFORMED and _is_plain(x, weight):
+            (n, k), host_us = weight.shape, 0.0 if self.graphs else HOST_US[route]
+            problem = ("nt", "" if bias is None else "bias", x.numel() // k, n, k)
+            if dtype := _winning_dtype(x.device, x.dtype, *problem, host_us, self.db):
+                if route == OPERATOR:
                     return operators.linear(x, weight, bias, None, dtype, self.db)
                 arrays, options = (x, weight, bias, None), (None, dtype, self.db)
                 return invoke(operands.describe_linear, options, arrays, None, _NO_NUMBERS)
         return nn.functional.linear(x, weight, bias)
 
 
-def _dtype(weight: Tensor) -> str:
-    """Where PyTorch may round float32 to tf32, so may we; otherwise we would be the slower."""
-    if weight.dtype == torch.float32 and torch._C._get_cublas_allow_tf32():
-        return "tf32"
-    return str(weight.dtype)
+def _is_plain(x: Tensor, weight: Tensor) -> bool:
+    if torch.compiler.is_compiling() and not has_static_value(x.numel()):
+        return False
+    is_dense = x.is_contiguous() and weight.is_contiguous()
+    return bool(is_dense and x.dtype == weight.dtype and not torch.is_autocast_enabled())
 
 
 def replace_in(model: Any, graphs: bool, db: str | None) -> list[str]:
@@ -84,6 +80,6 @@ def _may_gain(layer: nn.Linear, db: str | None) -> bool:
     if not weight.is_cuda or type(weight) is not nn.Parameter:
         return False
     shelf = shared_shelves("matmul", db).at((weight.device.index, 0))
-    kind = (_dtype(weight), "nt", "" if layer.bias is None else "bias")
+    kind = (_dtype(weight.dtype), "nt", "" if layer.bias is None else "bias")
     rows = {parse_shape(key.shape)[0] for key in shelf.stored_problems()}
     return any(is_worthwhile(weight.device, *kind, m, *weight.shape, 0.0, db) for m in rows)

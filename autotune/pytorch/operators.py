@@ -8,6 +8,7 @@ from torch import Tensor
 from autotune.pytorch.judging import HOST_US, is_worthwhile
 from autotune.runtime import operands
 from autotune.runtime.invocation import invoke
+from autotune.runtime.torch_routes import OPERATOR
 
 
 def _matmul(a: Tensor, b: Tensor, dtype: str | None, db: str | None) -> Tensor:
@@ -57,7 +58,7 @@ def _faster_product(a: Tensor, b: Tensor, dtype: str | None, db: str | None) -> 
         )
         (m, k, n), element = sizes, dtype or str(a.dtype)
         problem = (element, layout, "", m, n, k)
-        if "?" not in layout and is_worthwhile(a.device, *problem, HOST_US["operator"], db):
+        if "?" not in layout and is_worthwhile(a.device, *problem, HOST_US[OPERATOR], db):
             return matmul(a, b, dtype, db)
     return a @ b
 

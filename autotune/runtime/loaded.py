@@ -26,7 +26,7 @@ class Loaded:
         tensors = shelf.tensors(problem.kind, self._sizes)
         self._tensors = sorted(tensors, key=lambda tensor: not tensor.is_read)
         self._names = [tensor.name for tensor in self._tensors]
-        self._coefficients = shelf.stock(problem.kind).coefficients
+        self._coefficients = shelf.stock(problem.kind).signature.coefficients
 
     def __repr__(self) -> str:
         kernel = f"{self._choice.family} {format_config(self._choice.config)}".strip()

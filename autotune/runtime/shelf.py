@@ -46,7 +46,6 @@ class _Stock:
     choices: Sequence[Choice]
     signature: Signature
     stored_signatures: Mapping[tuple[int, ...], Signature]
-    coefficients: Mapping[str, float]
 
 
 class Shelf:
@@ -105,7 +104,9 @@ class Shelf:
         tensors = [by_name[name] for name in addresses]
         plan = choice.plan.substituted(values, {})
         try:
-            return machine.launcher(plan, self._binaries[choice], tensors, stock.coefficients)
+            return machine.launcher(
+                plan, self._binaries[choice], tensors, stock.signature.coefficients
+            )
         except VariantError as failure:
             raise AutotuneError(f"cannot launch {choice.family}: {failure}") from None
 
@@ -143,7 +144,6 @@ def _read_stock(library: Library, kind: Kind) -> _Stock:
         [*(choice for _, choice in winners), *dispatcher.fallbacks()],
         library.signature(kind),
         {s.sizes: library.stored_signature(s.key) for s, choice in winners if choice.stored_source},
-        library.coefficients(kind),
     )
 
 

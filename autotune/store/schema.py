@@ -62,7 +62,7 @@ _VERSION_1 = (
 _VERSION_2 = (
     """CREATE TABLE signatures (  -- They let a program call a user's operation without its file.
         problem INTEGER PRIMARY KEY REFERENCES problems,
-        signature TEXT NOT NULL  -- JSON: the dimensions' names, and the tensors
+        signature TEXT NOT NULL  -- JSON: the dimensions' names, the tensors and coefficients
     )""",
     """CREATE TABLE energies (  -- From a problem's last finals for energy; others leave them be.
         trial INTEGER PRIMARY KEY REFERENCES trials,

@@ -10,11 +10,11 @@ from typing import Protocol
 from autotune.catalog import Subject
 from autotune.model.plan import Config
 from autotune.model.problem import Problem
-from autotune.model.trial import Finalist, Prior, Status, Trial, Variant, VariantError
+from autotune.model.trial import Finalist, Prior, Status, Trial, Variant
 from autotune.rendering import make_variant
 from autotune.search import Search
 from autotune.space import Space
-from autotune.tuning.finals import Finals, shortlist
+from autotune.tuning.finals import Finals, race, shortlist
 from autotune.tuning.lab import Lab
 from autotune.tuning.settings import Budget, Settings
 from autotune.tuning.stopping import EarlyStop
@@ -172,11 +172,9 @@ class Tuner:
             self._unreported.pop(0)
 
     def _leader_is_ahead(self) -> bool:
-        try:
-            race = self._lab.race([shortlist(self.trials)[0].variant], brief=True)
-        except VariantError:  # The finals will deal with it.
-            return False
-        return race.timings[0].time_us < (race.peer_us or math.inf)
+        self._report()  # A failure must come after the pass that it replaces.
+        raced = race(self._lab, shortlist(self.trials)[:1], self._demote, brief=True)
+        return any(leader.time_us < (leader.peer_us or math.inf) for leader in raced)
 
     def _propose(self) -> Variant:
         proposal = self._search.ask()

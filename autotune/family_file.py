@@ -72,6 +72,7 @@ class FamilyFile:
             return bound
 
         functions = {"plan": self._wrap(plan), "least_us": self._wrap(least_us)}
+        functions["estimate"] = family.estimate and self._wrap(family.estimate)
         return replace(family, template=template, space=space, **functions)
 
     def adopt_operation(self, operation: Operation) -> Operation:

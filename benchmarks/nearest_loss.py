@@ -1,6 +1,8 @@
 """What is lost by borrowing a winner: tunes a grid, and asks for shapes between its points.
 
-python benchmarks/nearest_loss.py > results/nearest-h100.csv
+python benchmarks/nearest_loss.py FOLDER > results/nearest-h100.csv
+
+The databases stay in FOLDER, and shapes that they hold are not tuned again.
 """
 
 import csv
@@ -9,7 +11,6 @@ import math
 import random
 import statistics
 import sys
-import tempfile
 from pathlib import Path
 
 import autotune
@@ -29,17 +30,19 @@ GRIDS = [
     ),
     ("transpose", {"dtype": "float32", "layout": "nn"}, ["vectorized"], ([512, 2048, 8192],) * 2),
 ]
-PROBES, TRIALS = {"matmul": 16, "transpose": 6}, 20
+# How many shapes to ask for, by what their rows' lengths are a multiple of.
+PROBES, TRIALS = {"matmul": {64: 12, 8: 12}, "transpose": {8: 6}}, 50
 
 
-def between(grid, count):
-    """Log-uniform within the grid, in multiples of 8."""
-    rng = random.Random(0)
+def between(grid, unit, count):
+    """Log-uniform within the grid. The first dimension is a multiple of 8, and others of `unit`."""
+    rng = random.Random(unit)
 
-    def size(points):
-        return 8 * round(math.exp(rng.uniform(math.log(points[0]), math.log(points[-1]))) / 8)
+    def size(points, step):
+        drawn = math.exp(rng.uniform(math.log(points[0]), math.log(points[-1])))
+        return step * round(drawn / step)
 
-    return [tuple(map(size, grid)) for _ in range(count)]
+    return [tuple(map(size, grid, (8, unit, unit))) for _ in range(count)]
 
 
 def race(lab, subject, problem, records):
@@ -56,11 +59,18 @@ def race(lab, subject, problem, records):
     return [*(timing.time_us for timing in result.timings), result.peer_us]
 
 
+def tune(op, shapes, manner, families, db):
+    known = set(autotune.query(op, db=db)["shape"])
+    if new := [shape for shape in shapes if shape not in known]:
+        autotune.tune(op, *new, family=families, trials=TRIALS, **manner, db=db)
+    return autotune.query(op, db=db).to_dict("records")
+
+
 def measure(op, manner, families, grid, folder):
-    probes, subject = between(grid, PROBES[op]), load_subject(op)
-    search = {"family": families, "trials": TRIALS, **manner}
-    autotune.tune(op, *itertools.product(*grid), **search, db=folder / "grid.db")
-    own = autotune.tune(op, *probes, **search, db=folder / "probes.db").to_dict("records")
+    subject = load_subject(op)
+    tune(op, list(itertools.product(*grid)), manner, families, folder / "grid.db")
+    units = {s: unit for unit, count in PROBES[op].items() for s in between(grid, unit, count)}
+    own = tune(op, list(units), manner, families, folder / "probes.db")
     with Lab("cuda:0") as lab:
         for winner in own:
             [nearest] = autotune.query(op, winner["shape"], db=folder / "grid.db").to_dict(
@@ -70,21 +80,19 @@ def measure(op, manner, families, grid, folder):
             problem = subject.operation.problem(winner["shape"], **manner)
             borrowed_us, own_us, peer_us = race(lab, subject, problem, [nearest, winner])
             shapes = map(format_shape, (winner["shape"], nearest["from_shape"]))
-            yield (
-                op,
-                manner["dtype"],
-                *shapes,
-                *(round(t, 2) for t in (borrowed_us, own_us, peer_us)),
-            )
+            times = (round(us, 2) for us in (borrowed_us, own_us, peer_us))
+            yield (op, manner["dtype"], units[winner["shape"]], *shapes, *times)
 
 
 if __name__ == "__main__":
     table = csv.writer(sys.stdout, lineterminator="\n")
-    table.writerow(("op", "dtype", "shape", "from_shape", "nearest_us", "own_us", "peer_us"))
+    table.writerow(
+        ["op", "dtype", "unit", "shape", "from_shape", "nearest_us", "own_us", "peer_us"]
+    )
     for op, *details in GRIDS:
-        with tempfile.TemporaryDirectory() as scratch:
-            rows = list(measure(op, *details, Path(scratch)))
+        rows = list(measure(op, *details, Path(sys.argv[1])))
         table.writerows(rows)
-        ratios = [row[4] / row[5] for row in rows]
-        summary = f"geomean {statistics.geometric_mean(ratios):.3f}, worst {max(ratios):.3f}"
-        print(f"{op}: nearest over own time: {summary}", file=sys.stderr)
+        for unit in PROBES[op]:
+            ratios = [row[5] / row[6] for row in rows if row[2] == unit]
+            summary = f"geomean {statistics.geometric_mean(ratios):.3f}, worst {max(ratios):.3f}"
+            print(f"{op}, multiples of {unit}: nearest over own time: {summary}", file=sys.stderr)

@@ -1,6 +1,7 @@
 """`export --format cuda`, compiled with nvcc."""
 
 import ctypes
+import itertools
 import random
 import shutil
 import subprocess
@@ -40,6 +41,9 @@ def test_two_translation_units_link_and_choose_as_query_does():
     manner = {"dtype": "bfloat16", "layout": "nt", "db": "t.db"}
     store_winner("matmul", "512x512x512", "wgmma", {**WGMMA, "group": 8}, **manner)
     store_winner("matmul", "64x64x4096", "wgmma_split_k", {**WGMMA, "team": 2}, **manner)
+    for m, n in itertools.product([16, 64, 256, 1024, 4096, 8192], repeat=2):
+        tiles = {"block_m": min(m, 64), "block_n": 128 if n > 256 else 64, "group": 1 + n // 512}
+        store_winner("matmul", (m, n, 256), "wgmma", {**WGMMA, "cluster": 1, **tiles}, **manner)
     store_winner("matmul", "32x32x32", "tiled", TILED, **manner)
     store_winner("matmul", "33x9x17", "linear", {"block": 64}, **manner | {"layout": "nn"})
     autotune.export("matmul", layout="nt", output="tuned.cuh", db="t.db")

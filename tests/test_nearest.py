@@ -56,6 +56,15 @@ def test_a_winner_that_is_illegal_gives_way_to_the_next_and_then_to_a_fallback()
     assert answer("65x65x65")["from_shape"] == (1000, 1000, 1000)
 
 
+def test_a_near_winner_whose_tiles_would_need_a_second_wave_gives_way():
+    ring = {"consumers": 2, "stages": 4, "cluster": 1, "resident": 1, "group": 8}
+    for shape, block_n in (("1024x2048x1024", 128), ("1024x4096x1024", 256)):
+        config = {"block_m": 128, "block_n": block_n, **ring}
+        store_winner("matmul", shape, "wgmma", config, db=DB, dtype="bfloat16")
+    assert answer("1000x2048x1024")["from_shape"] == (1024, 2048, 1024)
+    assert answer("1024x2304x1024")["from_shape"] == (1024, 4096, 1024)
+
+
 def test_an_aligned_shape_prefers_an_aligned_winner():
     tiled("127x127x127", 7)
     tiled("256x256x256", 8)

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,9 +12,9 @@ from autotune.errors import AutotuneError
 from autotune.model.device import ALIGNMENT, Device
 from autotune.model.family import Family, make_plan
 from autotune.model.operation import Operation, Signature
-from autotune.model.plan import Config, Guard, IllegalConfigError, Plan, address
+from autotune.model.plan import Config, Guard, IllegalConfigError, Plan, address, collecting_guards
 from autotune.model.problem import Kind, Problem, describe_manner
-from autotune.model.symbolic import Expr
+from autotune.model.symbolic import Expr, Size
 from autotune.model.trial import Recipe
 from autotune.rendering import TEMPLATES, make_recipe, render
 
@@ -32,6 +32,7 @@ class Choice:
     winner: Record | None = None
     """What it was tuned for. A fallback has nothing."""
     stored_source: str | None = None
+    estimate: Size | None = None
 
     @cached_property
     def source(self) -> str:
@@ -69,10 +70,15 @@ def open_problem(operation: Operation, kind: Kind) -> Problem:
 
 def trace(family: Family, config: Config, problem: Problem, device: Device) -> Choice | None:
     """For a problem whose dimensions are open. None if the config serves no such problem."""
-    plan = _unless_refused(lambda: make_plan(family, problem, config, device))
-    if plan is None or any(isinstance(value, Expr) for value in plan.constants.values()):
+    try:
+        plan = make_plan(family, problem, config, device)
+        with collecting_guards():  # The plan has them already.
+            estimate = family.estimate(problem, config, device) if family.estimate else None
+    except (IllegalConfigError, AutotuneError):  # The second: a user's plan cannot be traced.
         return None
-    return Choice(family.name, config, make_recipe(family, config, plan), plan)
+    if any(isinstance(value, Expr) for value in plan.constants.values()):
+        return None
+    return Choice(family.name, config, make_recipe(family, config, plan), plan, estimate=estimate)
 
 
 def repeats(traced: Plan, winner: Record, sizes: Mapping[str, int]) -> bool:
@@ -102,10 +108,3 @@ def aligned_as_verified(signature: Signature) -> list[Guard]:
         )
         for tensor in signature.tensors
     ]
-
-
-def _unless_refused(plan: Callable[[], Plan]) -> Plan | None:
-    try:
-        return plan()
-    except (IllegalConfigError, AutotuneError):  # The second: a user's plan cannot be traced.
-        return None

@@ -1,15 +1,17 @@
-"""The rule that picks a kernel: the nearest winner that is legal, or else a fallback."""
+"""The rule that picks a kernel: a near winner that is legal, or else a fallback."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from autotune.dispatch.choices import Choice
-from autotune.dispatch.nearness import Axis, distance
+from autotune.dispatch.nearness import RIVALS, Axis, distance, handicap
 from autotune.model.plan import address
+from autotune.model.symbolic import evaluate
 from autotune.store.results import ProblemKey
 
-_FIRST_FETCH = 8
+_FIRST_FETCH = RIVALS + 8
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,21 @@ class Dispatcher:
         """`sizes` end with the batch. A buffer without an address is taken to be aligned."""
         values = self.values(sizes, addresses)
         distances = {s: distance(self.axes, sizes, s.sizes, s.kinship) for s in self._sites}
-        for site, choice in self._choices(sorted(distances, key=distances.__getitem__)):
-            if choice.plan.holds_for(values):
-                return Decision(choice, distances[site])
+        winners = (
+            Decision(choice, distances[site])
+            for site, choice in self._choices(sorted(distances, key=distances.__getitem__))
+            if choice.plan.holds_for(values)
+        )
+        if nearest := next(winners, None):
+            if nearest.distance == 1 or nearest.choice.estimate is None:
+                return nearest
+            rivals = [nearest, *itertools.islice(winners, RIVALS - 1)]
+            costs = {
+                index: evaluate(rival.choice.estimate, values) * handicap(rival.distance)
+                for index, rival in enumerate(rivals)
+                if rival.choice.estimate is not None
+            }
+            return rivals[min(costs, key=costs.__getitem__)]
         legal = (choice for choice in self.fallbacks() if choice.plan.holds_for(values))
         return next((Decision(choice, float("inf")) for choice in legal), None)
 

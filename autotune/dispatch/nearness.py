@@ -3,6 +3,7 @@
 Distances are products of ratios, so C++ finds the same doubles and breaks ties the same way.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ ALIGNED_ROW_BYTES = 16
 OTHER_ALIGNMENT = 16
 """Kernels for aligned rows and for unaligned ones have little in common."""
 OTHER_TRAIT = 2
+RIVALS = 24
+"""How many of the nearest legal winners have their estimated times compared."""
 
 
 @dataclass(frozen=True)
@@ -56,3 +59,10 @@ def distance(axes: Sequence[Axis], asked: Sequence[int], tuned: Sequence[int], s
         if (ours % axis.aligned_every == 0) != (theirs % axis.aligned_every == 0):
             product *= OTHER_ALIGNMENT
     return product
+
+
+def handicap(distance: float) -> float:
+    """What a winner's estimated time is multiplied by: the 64th root, 1% for each doubling."""
+    for _ in range(6):
+        distance = math.sqrt(distance)
+    return distance

@@ -9,13 +9,12 @@ import re
 _MATH = """
     acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh cospi erf erfc erfinv exp
     exp10 exp2 expm1 fabs fdim floor fma fmax fmin fmod frexp hypot ldexp lgamma llrint llround log
-    log10 log1p log2 logb lrint lround modf nearbyint nextafter norm normcdf pow rcbrt remainder
-    rhypot rint rnorm round rsqrt scalbn sin sincos sincospi sinh sinpi sqrt tan tanh tgamma trunc
+    log10 log1p log2 logb lrint lround modf nearbyint nextafter normcdf pow rcbrt remainder
+    rint round rsqrt scalbn sin sincos sincospi sinh sinpi sqrt tan tanh tgamma trunc
 """
 _OTHERS = """
-    abs labs llabs min max umin umax llmin llmax ullmin ullmax isfinite isinf isnan signbit fdividef
-    memcpy memset printf __ldg __ldca __ldcg __ldcs __stcg __stcs __stwt __expf __logf __powf __sinf
-    __cosf __fdividef __saturatef __popc __clz __ffs __brev __shfl_sync __shfl_up_sync
+    abs labs llabs min max umin umax llmin llmax ullmin ullmax isfinite isinf isnan signbit memcpy
+    memset printf __ldg __ldca __ldcg __ldcs __stcg __stcs __stwt __shfl_sync __shfl_up_sync
     __shfl_down_sync __shfl_xor_sync
 """
 _ATOMICS = "Add Sub Exch Min Max Inc Dec CAS And Or Xor"

@@ -1,10 +1,9 @@
 """A plan's expressions as C++ that people can read: what is used twice gets a name."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from autotune.model.symbolic import Expr, Size, to_cpp, to_data
+from autotune.model.symbolic import Expr, Size, to_cpp
 
 _NEUTRAL = {"*": 1, "//": 1, "+": 0, "-": 0}
 _SHORTEST_NAMED = 12
@@ -59,7 +58,7 @@ class Formulas:
 
 
 def _key(size: Size) -> str:
-    return json.dumps(to_data(size), default=int)
+    return size.digest if isinstance(size, Expr) else str(size)
 
 
 def _simplified(size: Size) -> Size:

@@ -1,5 +1,6 @@
 """A plan as the body of a C++ function: the third reader of a plan, beside the two runners."""
 
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,18 +14,23 @@ _LINE_LENGTH = 96
 
 
 def print_plan(
-    plan: Plan, names: Mapping[str, str], tensors: Sequence[Tensor], namespace: str
+    plan: Plan,
+    estimate: Size | None,
+    names: Mapping[str, str],
+    tensors: Sequence[Tensor],
+    namespace: str,
 ) -> list[str]:
     """`names` spells the tensors, dimensions and coefficients; `namespace` holds the kernels."""
     spelled = identifiers([*names, *plan.workspaces])
     symbols = {address(name).op: "0" for name in plan.workspaces}  # We align those ourselves.
     symbols |= {address(t.name).op: f"address({spelled[t.name]})" for t in tensors}
-    formulas = Formulas(_sizes(plan), symbols | spelled)
+    formulas = Formulas([*_sizes(plan), 0 if estimate is None else estimate], symbols | spelled)
     nbytes = {tensor.name: _bytes(tensor) for tensor in tensors} | dict(plan.workspaces)
     lines: list[str] = []
 
     def add(*statement: str) -> None:
-        lines.extend([*formulas.take_definitions(), *statement])
+        lines.extend(line for text in formulas.take_definitions() for line in _folded(text))
+        lines.extend(statement)
 
     def argument(value: Argument) -> str:
         match value:
@@ -60,6 +66,8 @@ def print_plan(
         add(f"void* {spelled[name]} = steps.reserve({formulas.text(size)});")
     for item in plan.steps:
         add(*step(item))
+    if estimate is not None:
+        add(*_folded(f"steps.estimate = {formulas.text(estimate)};"))
     return [*lines, "return true;"]
 
 
@@ -77,6 +85,10 @@ def _sizes(plan: Plan) -> Iterator[Any]:
         yield from (*step.grid, *step.block, step.shared)
         for member in (member for argument in step.args for member in members(argument)):
             yield from member.shape if isinstance(member, TensorMap) else [member]
+
+
+def _folded(statement: str) -> list[str]:
+    return textwrap.wrap(statement, _LINE_LENGTH, subsequent_indent="    ", break_on_hyphens=False)
 
 
 def _wrapped(opening: str, arguments: Sequence[str]) -> list[str]:

@@ -10,7 +10,7 @@ import jinja2
 from autotune.backends.gpu.compiler import compile_target
 from autotune.dispatch.choices import Choice
 from autotune.dispatch.library import Library
-from autotune.dispatch.nearness import OTHER_ALIGNMENT
+from autotune.dispatch.nearness import OTHER_ALIGNMENT, RIVALS
 from autotune.header.names import function_words, identifiers, plain
 from autotune.header.plans import print_plan
 from autotune.header.sources import Sources
@@ -60,7 +60,12 @@ def write_header(kinds: Sequence[tuple[Library, Kind]], device: Device) -> str:
         functions=functions,
         kernels=embedded,
         sources=sources,
-        limits={"dimension": MAX_DIMENSION, "alignment": ALIGNMENT, "other": OTHER_ALIGNMENT},
+        limits={
+            "dimension": MAX_DIMENSION,
+            "alignment": ALIGNMENT,
+            "other": OTHER_ALIGNMENT,
+            "rivals": RIVALS,
+        },
     )
     # Named after its content, so that one file can include two different headers.
     own = f"TUNED_{digest(text)[:8].upper()}"
@@ -83,7 +88,7 @@ def _function(
         fresh = _Kernel(f"kernel_{len(kernels) + 1}", choice, False)
         kernel = kernels.setdefault(hash_source(choice.source), fresh)
         kernel.is_portable |= is_portable
-        body = tuple(print_plan(choice.plan, names, own.tensors, kernel.namespace))
+        body = tuple(print_plan(choice.plan, choice.estimate, names, own.tensors, kernel.namespace))
         plan = plans.setdefault(body, {"name": f"plan_{len(plans) + 1}", "body": body})
         return {"plan": plan["name"], "title": _title(choice)}
 

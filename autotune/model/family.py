@@ -7,6 +7,7 @@ from pathlib import Path
 from autotune.model.device import Device
 from autotune.model.plan import Config, Plan, Scalar, collecting_guards
 from autotune.model.problem import Problem
+from autotune.model.symbolic import Size
 from autotune.model.trial import Recipe
 
 
@@ -27,6 +28,8 @@ class Family:
     """Its rung on the ladder from naive to fastest. Higher rungs are tried sooner."""
     least_us: Callable[[Problem, Config, Device], float] | None = None
     """A time that a config cannot beat. The search leaves those that cannot win until last."""
+    estimate: Callable[[Problem, Config, Device], Size] | None = None
+    """A rough time in picoseconds, written like `plan`. It ranks winners on untuned shapes."""
     any_shape: bool = False
     """Whether its kernels are right for every shape that `plan()` accepts, so that a winner may
     serve shapes that it was not verified on. The built-in families' are."""

@@ -6,12 +6,12 @@ arithmetic builds an `Expr`, so that one plan can describe every shape that a ke
 
 from __future__ import annotations
 
+import hashlib
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias, overload
-
-Size: TypeAlias = "int | Expr"
 
 _OPERATORS: dict[str, Callable[..., int]] = {
     "+": operator.add,
@@ -62,6 +62,12 @@ class Expr:
     __lt__, __le__, __gt__, __ge__ = _binary("<"), _binary("<="), _binary(">"), _binary(">=")
     __eq__, __ne__ = _binary("=="), _binary("!=")  # type: ignore[assignment]
 
+    @cached_property
+    def digest(self) -> str:
+        """Equal for equal expressions."""
+        parts = [o.digest if isinstance(o, Expr) else str(o) for o in self.operands]
+        return hashlib.sha256(f"{self.op}({','.join(parts)})".encode()).hexdigest()
+
     def __neg__(self) -> Expr:
         return 0 - self
 
@@ -70,6 +76,9 @@ class Expr:
 
     def __str__(self) -> str:
         return to_cpp(self)
+
+
+Size: TypeAlias = int | Expr
 
 
 @overload
@@ -94,11 +103,19 @@ def minimum(first: Size, second: Size) -> Size:
 
 
 def evaluate(size: Size, values: Mapping[str, int]) -> int:
-    if not isinstance(size, Expr):
-        return size
+    return _evaluate(size, values, {}) if isinstance(size, Expr) else size
+
+
+def _evaluate(size: Expr, values: Mapping[str, int], known: dict[int, int]) -> int:
+    """A part that is used many times is worked out once."""
     if not size.operands:
         return values[size.op]
-    return int(_OPERATORS[size.op](*(evaluate(operand, values) for operand in size.operands)))
+    if id(size) not in known:
+        operands = [
+            _evaluate(o, values, known) if isinstance(o, Expr) else o for o in size.operands
+        ]
+        known[id(size)] = int(_OPERATORS[size.op](*operands))
+    return known[id(size)]
 
 
 def symbols_in(*sizes: Size) -> set[str]:
@@ -128,8 +145,13 @@ def to_cpp(size: Size, spell: Callable[[Expr], str | None] = lambda part: None) 
 
 
 def _may_be_negative(size: Size) -> bool:
-    if isinstance(size, Expr):
-        return size.op == "-" or any(map(_may_be_negative, size.operands))
+    match size:
+        case Expr("//", (Expr("+", (dividend, Expr("-", (divisor, int(1))))), same)) if (
+            same is divisor
+        ):
+            return _may_be_negative(dividend)  # This is cdiv(), whose divisor is positive.
+        case Expr():
+            return size.op == "-" or any(map(_may_be_negative, size.operands))
     return size < 0
 
 

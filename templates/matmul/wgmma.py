@@ -4,9 +4,11 @@ from autotune.model.device import Device
 from autotune.model.family import Family
 from autotune.model.plan import Config, Plan
 from autotune.model.problem import Problem
+from autotune.model.symbolic import Size
 
 from ..tiling import configs, template_beside
 from .operands import like_c, matrices, require_aligned
+from .wgmma_estimate import estimate
 from .wgmma_output import plan_product
 from .wgmma_pipeline import pipeline_bound, plan_pipeline
 
@@ -17,6 +19,10 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     require_aligned(a, b, *like_c(problem))
     launch, constants = plan_product(pipeline, a, b, c_is_aligned=True)
     return Plan([launch], constants)
+
+
+def expected(problem: Problem, config: Config, device: Device) -> Size:
+    return estimate(plan_pipeline(problem, config, device, writes_c=True))
 
 
 SPACE = {
@@ -64,6 +70,7 @@ WGMMA = Family(
         (8, 64, 1, 12, 1, 1, 1),
     ),
     level=4,
+    estimate=expected,
     least_us=pipeline_bound,
     fallbacks=configs(SPACE, (128, 128, 2, 6, 1, 1, 8)),
 )

@@ -13,6 +13,7 @@ from autotune.model.symbolic import Size, cdiv
 
 from ..tiling import WORDS, configs, count_tiles, template_beside
 from .operands import like_c, matrices, require_aligned
+from .wgmma_estimate import estimate
 from .wgmma_output import plan_product
 from .wgmma_pipeline import ROW_BYTES, pipeline_bound, plan_pipeline
 
@@ -74,6 +75,11 @@ def _repack(pairs: Sequence[tuple[Tensor, Tensor]]) -> Launch:
     return Launch("repack", (sum(blocks),), (REPACK_THREADS,), arguments, starts_early=True)
 
 
+def expected(problem: Problem, config: Config, device: Device) -> Size:
+    pipeline = plan_pipeline(problem, {**config, "resident": 1}, device, writes_c=True)
+    return estimate(pipeline, is_repacked=True)
+
+
 TILING = {
     "block_m": [16, 64, 128, 256],
     "block_n": [64, 128, 192, 256],
@@ -105,6 +111,7 @@ WGMMA_REPACKED = Family(
         )
     ],
     level=4,
+    estimate=expected,
     least_us=pipeline_bound,
     fallbacks=[
         {**tiling, "unaligned": unaligned}

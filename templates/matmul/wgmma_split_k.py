@@ -6,20 +6,25 @@ from autotune.model.device import Device
 from autotune.model.family import Family
 from autotune.model.plan import Config, Plan, require
 from autotune.model.problem import Problem
+from autotune.model.symbolic import Size
 
 from ..tiling import configs, template_beside
 from .operands import like_c, matrices, require_aligned
-from .slices import ADD_THREADS, cut_k
-from .wgmma_pipeline import ROW_BYTES, pipeline_bound, plan_pipeline
+from .slices import ADD_THREADS, Slices, cut_k
+from .wgmma_estimate import estimate
+from .wgmma_pipeline import ROW_BYTES, Pipeline, pipeline_bound, plan_pipeline
 
 
-def plan(problem: Problem, config: Config, device: Device) -> Plan:
+def _sliced(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Slices]:
     pipeline = plan_pipeline(problem, config, device, writes_c=False)
     require(ADD_THREADS % config["team"] == 0, "team must divide 256")
     block_k = ROW_BYTES // problem.dtype.size
-    slices = cut_k(
-        problem, device, pipeline.tiles, pipeline.resident_clusters, block_k, 4, config["team"]
-    )
+    room = pipeline.resident_clusters
+    return pipeline, cut_k(problem, device, pipeline.tiles, room, block_k, 4, config["team"])
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    pipeline, slices = _sliced(problem, config, device)
     a, b, _ = matrices(problem)
     require_aligned(a, b)
     require_aligned(*like_c(problem), run=4)
@@ -27,6 +32,11 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     multiply = pipeline.launch("matmul_slices", a, b, *arguments, slices=slices.count)
     constants = {**pipeline.constants, **slices.constants, "run": pipeline.run}
     return Plan([multiply, slices.add], constants, slices.workspaces)
+
+
+def expected(problem: Problem, config: Config, device: Device) -> Size:
+    pipeline, slices = _sliced(problem, config, device)
+    return estimate(pipeline, slices=slices.count)
 
 
 SPACE = {
@@ -61,5 +71,6 @@ WGMMA_SPLIT_K = Family(
         (128, 192, 3, 5, 1, 1, 1),
     ),
     level=4,
+    estimate=expected,
     least_us=partial(pipeline_bound, split=True),
 )

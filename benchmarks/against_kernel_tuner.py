@@ -84,7 +84,7 @@ def main():
         "autotune, NVRTC": ([*ours, "--compiler", "nvrtc"], ROUNDS),
         "Kernel Tuner, NVRTC": ([__file__, "NVCUDA"], ROUNDS),
         "autotune, nvcc": (ours, 1),
-        "Kernel Tuner, PyCUDA": ([__file__, "CUDA"], 1),
+        "Kernel Tuner, PyCUDA": ([__file__, "PYCUDA"], 1),
     }
     times = {name: [] for name in runs}
     for turn in range(ROUNDS):

@@ -204,6 +204,8 @@ def test_the_header_computes_what_python_does(shape, dtype, layout, batch, epilo
         )
         for t in subject.operation.tensors(problem)
     }
+    for scale in arrays.keys() & {"a_scale", "b_scale"}:
+        arrays[scale].fill_(0.5)
     numbers = dict.fromkeys(subject.operation.coefficients(problem), -2.0)
     wanted = autotune.load(op, shape, **manner)(
         **{n: a.clone() for n, a in arrays.items()}, **numbers

@@ -113,6 +113,18 @@ def test_pytorchs_kernel_stays_unless_ours_is_known_to_be_faster(peer_us, shape,
     assert judging.gains(Shelf("matmul", "t.db", H100), kind, shape, host_us) is gains
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_replaced_layer_falls_back_and_remembers_that(compiled):
+    from autotune.pytorch.layers import TunedLinear
+
+    layer, x = TunedLinear(8, 4), torch.randn(3, 8)
+    layer.graphs, layer.db, layer.hopeless = False, None, set()
+    model = torch.compile(layer, fullgraph=True, backend="eager") if compiled else layer
+    with torch.no_grad():
+        assert all(torch.equal(model(x), F.linear(x, layer.weight, layer.bias)) for _ in range(2))
+    assert layer.hopeless == (set() if compiled else {24})
+
+
 def test_a_model_on_the_cpu_is_left_alone():
     assert autotune.replace_linears(nn.Sequential(nn.Linear(4, 4))) == []
 

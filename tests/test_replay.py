@@ -13,6 +13,7 @@ from autotune.commands.replay import replay_table
 from autotune.errors import AutotuneError
 from autotune.model.trial import Status
 from autotune.replay import files
+from autotune.replay.formats import read_timings
 from autotune.replay.table import read_table
 from autotune.tuning.settings import SAMPLERS, Settings
 
@@ -168,3 +169,17 @@ def test_the_benchmark_prints_cold_and_warm_curves():
     rows = [line.split() for line in subprocess.check_output(command, text=True).splitlines()]
     assert [row[0] for row in rows] == ["cold", "a", "b", "mean", "warm", "a", "b", "mean"]
     assert rows[-1][-1] == "1.000"
+
+
+@pytest.mark.parametrize("end", ["", ",", ',\n"3": {"x": 3, "ti'])
+def test_a_cache_for_another_objective_may_end_anywhere(end):
+    text = """{"tune_params_keys": ["x"], "cache": {
+        "1": {"x": 1, "time": 2.0, "GFLOP/s": 9},
+        "2": {"x": 2, "GFLOP/s": "CompilationFailedConfig"}"""
+    assert [timing.time_us for timing in read_timings(text + end)] == [2000, None]
+
+
+def test_a_t4_measurement_has_its_own_unit_and_must_be_correct():
+    time = {"measurements": [{"name": "time", "value": 100, "unit": "us"}], "invalidity": "correct"}
+    results = [{**time, "configuration": {"x": right}, "correctness": right} for right in (1, 0)]
+    assert [t.time_us for t in read_timings(json.dumps({"results": results}))] == [100, None]

@@ -44,8 +44,12 @@ def test_what_was_measured_here_overrides_a_shipped_winner(status):
         problem_id = database.add_problem(H100, subject, problem)
         database.add_trial(problem_id, replace(trial, status=status))
         database.add_finals(problem_id, [Finalist(trial, 999.0, 0.0, "cublas", 100.0)], 0)
-    times = autotune.query(**HEADLINE, layout="nn")["time_us"].tolist()
-    assert times == ([999.0] if status is Status.OK else [])
+    [record] = autotune.query(**HEADLINE, layout="nn").to_dict("records")
+    if status is Status.OK:
+        assert record["time_us"] == 999.0
+    else:
+        assert not record["exact"]
+        assert record["config"] != shipped["config"]
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path):

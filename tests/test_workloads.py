@@ -260,3 +260,39 @@ def test_seconds_are_the_total(cli):
     winners = cli.json("run", "--workload", path, "--seconds", 8, "--device", "cpu")
     assert time.monotonic() - started < 6 * 8 / 2
     assert [winner["status"] for winner in winners] == ["ok"] * 6
+
+
+def test_when_time_is_short_the_stored_problems_with_most_room_get_it():
+    claims = [Claim(room, is_new=False) for room in range(40, 0, -1)]
+    shares = Schedule(time.monotonic() + 10, claims)
+    assert shares.share(claims[0], claims[1:]) > 1
+    assert shares.share(claims[-1], claims[:-1]) == 0
+
+
+def test_a_stored_problem_that_gets_no_time_keeps_its_winner_without_a_turn(monkeypatch):
+    Path("w.csv").write_text("op,m,n\ntranspose,8,9\n")
+    options = {"workload": "w.csv", "family": "naive", "device": "cpu", "db": "t.db"}
+    first = autotune.tune(trials=1, **options)
+    monkeypatch.setattr("autotune.commands.run.take_turn", None)
+    again = autotune.tune(seconds=0.01, **options)
+    assert again["variant_hash"].tolist() == first["variant_hash"].tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,m,n,k\nmlp;128;128;128\n",
+        "op,m,n,k\nmatmul;8;8;8\n",
+        "op,m,n,k,dtype\n32,32,32,fp32\n",
+    ],
+)
+def test_a_row_whose_cells_have_slipped_is_refused(text):
+    Path("w.csv").write_text(text)
+    with pytest.raises(autotune.AutotuneError, match=r"line 2: .*separator"):
+        autotune.tune(workload="w.csv", dry_run=True)
+
+
+def test_python_is_told_of_ignored_columns():
+    Path("w.csv").write_text("name,M,N,K,type,batch_size\n#3,64,64,64,bf16,8\n")
+    with pytest.warns(UserWarning, match="ignoring 'name', 'type'"):
+        assert autotune.tune(workload="w.csv", dry_run=True)["batch"].tolist() == [8]

@@ -68,7 +68,7 @@ def _workload_jobs(
         raise AutotuneError("; ".join([f"{path} has no problem to tune", *workload.notices()[:3]]))
     check_sizes(jobs, device)
     if workload.ignored_columns:
-        observer.explain(f"{path}: ignoring {', '.join(map(repr, workload.ignored_columns))}")
+        observer.notice(f"{path}: ignoring {', '.join(map(repr, workload.ignored_columns))}")
     for notice in workload.notices():
         observer.notice(notice)
     return jobs

@@ -1,5 +1,6 @@
 """The database's side of a run: what a problem starts from, and where its results go."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,12 +10,13 @@ from autotune.commands.history import read_history
 from autotune.commands.observer import Observer
 from autotune.commands.request import Job
 from autotune.commands.searching import Findings
+from autotune.dispatch.choices import Record, family_of
 from autotune.model.device import Device
 from autotune.model.problem import Problem
 from autotune.model.trial import Finalist, Trial, Variant
-from autotune.store.database import Database
-from autotune.store.ranking import PROBLEM_KEY
-from autotune.store.results import Results, Selection
+from autotune.store.database import Database, problem_key
+from autotune.store.results import ProblemKey, Results, Selection
+from autotune.store.tables import conform, to_dicts
 from autotune.tuning.schedule import Claim, room_to_gain
 
 
@@ -33,34 +35,39 @@ class Ledger:
     def __init__(self, database: Database, *, with_shipped: bool, objective: str) -> None:
         self._database, self._with_shipped = database, with_shipped
         self._results = Results(database, with_shipped=with_shipped, objective=objective)
+        self._objective, self._standing = objective, dict[ProblemKey, Record]()
 
     def open(self, job: Job, device: Device, observer: Observer) -> "Account":
         return Account(self._database, self._results, job, device, observer)
 
     def claims(self, jobs: Sequence[Job], device: Device) -> list[Claim]:
         known = self._fresh_winners(device, with_shipped=self._with_shipped)
-        measured_here = self._fresh_winners(device, with_shipped=False)
+        self._standing |= self._fresh_winners(device, with_shipped=False)
+        trials = self._results.count_trials(Selection(device=device.name))
         claims = []
         for job in jobs:
-            selection = Selection.of(job.problem, device)
-            times = known.get(selection, ())
-            room = room_to_gain(job.subject.operation, job.problem, device, *times)
-            claims.append(Claim(room, is_new=selection not in measured_here))
+            key = ProblemKey(**problem_key(job.problem, device))
+            best_us, peer_us = (known.get(key, {}).get(column) for column in ("time_us", "peer_us"))
+            room = room_to_gain(
+                job.subject.operation, job.problem, device, best_us, peer_us, trials.get(key, 0)
+            )
+            claims.append(Claim(room, is_new=key not in self._standing))
         return claims
 
-    def _fresh_winners(
-        self, device: Device, *, with_shipped: bool
-    ) -> dict[Selection, tuple[float, float | None]]:
-        """Each problem's best time, and its baseline's."""
+    def as_it_stands(self, job: Job, device: Device) -> Outcome | None:
+        """For a problem that was claimed for but gets no time: its winner, if that will do."""
+        winner = self._standing.get(ProblemKey(**problem_key(job.problem, device)))
+        if winner is None or winner["provisional"] or self._objective != "time":
+            return None
+        family, config = family_of(winner, job.subject.families), json.loads(winner["config"])
+        if not (family and all(value in family.space[name] for name, value in config.items())):
+            return None
+        return Outcome(job.problem, conform(pd.DataFrame([winner])), (), 0, 0)
+
+    def _fresh_winners(self, device: Device, *, with_shipped: bool) -> dict[ProblemKey, Record]:
         results = Results(self._database, with_shipped=with_shipped)
         winners = results.winners(Selection(device=device.name))
-        return {
-            Selection(**{key: row[key] for key in PROBLEM_KEY}): (
-                row["time_us"],
-                row["peer_us"] if pd.notna(row["peer_us"]) else None,
-            )
-            for row in winners[~winners["stale"]].to_dict("records")
-        }
+        return {ProblemKey.of(row): row for row in to_dicts(winners[~winners["stale"]])}
 
 
 class Account:

@@ -64,9 +64,12 @@ def tune_jobs(
                 schedule = Schedule(workload_began + settings.seconds, claims)
                 warm_up(lab, jobs[0], settings)
             for job in jobs:
+                share = schedule.next_share() if schedule else None
+                if share == 0 and (standing := ledger.as_it_stands(job, lab.device)):
+                    yield standing
+                    continue
                 observer.started(job.problem)
                 account = ledger.open(job, lab.device, observer)
-                share = schedule.next_share() if schedule else None
                 turn = Turn(account.history, bool(workload_began), share)
                 findings = take_turn(lab, job, settings, turn, account)
                 yield account.outcome(findings)

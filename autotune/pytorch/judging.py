@@ -11,7 +11,7 @@ from autotune.model.problem import Kind
 from autotune.runtime.shelf import Shelf, on_forgetting, shared_shelves
 from autotune.runtime.torch_routes import DIRECT, OPERATOR
 
-HOST_US = {DIRECT: 3.0, OPERATOR: 50.0}
+HOST_US = {DIRECT: 12.0, OPERATOR: 50.0}
 """What a call costs the host beyond PyTorch's own, by how it is made. A kernel must save more."""
 FURTHER_LAUNCH_US = 7.0
 EXACT_MARGIN = 1.03

@@ -13,7 +13,7 @@ from autotune.pytorch.judging import HOST_US, is_worthwhile
 from autotune.runtime import operands
 from autotune.runtime.invocation import invoke
 from autotune.runtime.shelf import shared_shelves
-from autotune.runtime.torch_routes import OPERATOR, TRANSFORMED, route_of
+from autotune.runtime.torch_routes import DIRECT, OPERATOR, TRANSFORMED, route_of
 
 _NO_NUMBERS: dict[str, float] = {}
 
@@ -38,9 +38,13 @@ class TunedLinear(nn.Linear):  # type: ignore[misc]
 
     graphs: bool
     db: str | None
+    hopeless: set[int]
+    """The sizes of input for which PyTorch's kernel has been chosen: asking takes microseconds."""
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.weight, self.bias
+        if not torch.compiler.is_compiling() and x.numel() in self.hopeless:
+            return nn.functional.linear(x, weight, bias)
         route = route_of(torch, (x, weight, bias))
         if route != TRANSFORMED and _is_plain(x, weight):
             (n, k), host_us = weight.shape, 0.0 if self.graphs else HOST_US[route]
@@ -50,6 +54,8 @@ class TunedLinear(nn.Linear):  # type: ignore[misc]
                     return operators.linear(x, weight, bias, None, dtype, self.db)
                 arrays, options = (x, weight, bias, None), (None, dtype, self.db)
                 return invoke(operands.describe_linear, options, arrays, None, _NO_NUMBERS)
+            if route == DIRECT:
+                self.hopeless.add(x.numel())
         return nn.functional.linear(x, weight, bias)
 
 
@@ -67,14 +73,16 @@ def replace_in(model: Any, graphs: bool, db: str | None) -> list[str]:
         )
     replaced = []
     for name, layer in model.named_modules():
-        if type(layer) in (nn.Linear, TunedLinear) and _may_gain(layer, db):
+        if type(layer) in (nn.Linear, TunedLinear) and _may_gain(
+            layer, 0.0 if graphs else HOST_US[DIRECT], db
+        ):
             layer.__class__ = TunedLinear  # This keeps its hooks, and every reference to it.
-            layer.graphs, layer.db = graphs, db
+            layer.graphs, layer.db, layer.hopeless = graphs, db, set()
             replaced.append(name)
     return replaced
 
 
-def _may_gain(layer: nn.Linear, db: str | None) -> bool:
+def _may_gain(layer: nn.Linear, host_us: float, db: str | None) -> bool:
     """For any number of rows that has been tuned. Other layers are spared even the asking."""
     weight = layer.weight
     if not weight.is_cuda or type(weight) is not nn.Parameter:
@@ -82,4 +90,4 @@ def _may_gain(layer: nn.Linear, db: str | None) -> bool:
     shelf = shared_shelves("matmul", db).at((weight.device.index, 0))
     kind = (_dtype(weight.dtype), "nt", "" if layer.bias is None else "bias")
     rows = {parse_shape(key.shape)[0] for key in shelf.stored_problems()}
-    return any(is_worthwhile(weight.device, *kind, m, *weight.shape, 0.0, db) for m in rows)
+    return any(is_worthwhile(weight.device, *kind, m, *weight.shape, host_us, db) for m in rows)

@@ -1,5 +1,6 @@
 """Opens a table of timings, gzipped or not, and finds its records with their places."""
 
+import contextlib
 import csv
 import gzip
 import io
@@ -45,11 +46,14 @@ def is_json(text: str) -> bool:
 
 
 def parse_json(text: str) -> Any:
-    """An interrupted Kernel Tuner leaves its cache open: after a comma, and two braces short."""
-    text = text.rstrip()
+    """An interrupted Kernel Tuner leaves its cache two braces short, perhaps in mid-line."""
     try:
-        return json.loads(text[:-1] + "}}" if text.endswith(",") else text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
+        for whole in (text.rstrip(), text.rstrip().rpartition("\n")[0].rstrip()):
+            with contextlib.suppress(ValueError, RecursionError):
+                if "tune_params_keys" in (cache := json.loads(whole.removesuffix(",") + "}}")):
+                    return cache
         raise AutotuneError(f"it is not valid JSON: {error}") from None
 
 

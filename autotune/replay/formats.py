@@ -17,6 +17,8 @@ from autotune.workloads.rows import blaming
 _ONLY_FAMILY = "kernel"
 # Published T4 files spell it with one l.
 _T4_UNITS = {"seconds": 1e6, "milliseconds": 1e3, "miliseconds": 1e3, "microseconds": 1.0}
+_T4_UNITS |= {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+_INVALID = "InvalidConfig"
 _FAILED_TIME = 1e20  # What older versions of Kernel Tuner record for a failure.
 _NUMBER = re.compile(r"[+-]?(\d{1,30}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,2})?")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
@@ -94,10 +96,15 @@ def _from_row(row: Mapping[str, Any]) -> Timing:
 
 
 def _from_cache(entry: Mapping[str, Any], names: Iterable[str]) -> Timing | None:
-    if entry["time"] == "InvalidConfig":
+    # A failure is recorded under the objective's name, which need not be the time.
+    failures = [
+        value for value in entry.values() if str(value).endswith(("FailedConfig", _INVALID))
+    ]
+    time = failures[0] if failures else entry["time"]
+    if time == _INVALID:
         return None
     config = _config({name: entry[name] for name in names})
-    return Timing(_ONLY_FAMILY, config, _time(entry["time"], TIME_COLUMNS["time_ms"]))
+    return Timing(_ONLY_FAMILY, config, _time(time, TIME_COLUMNS["time_ms"]))
 
 
 def _t4_unit(document: Mapping[Any, Any]) -> float:
@@ -113,9 +120,9 @@ def _from_t4(result: Mapping[str, Any], unit_us: float) -> Timing | None:
     if result["invalidity"] == "constraints":
         return None
     time_us = None
-    if result["invalidity"] == "correct":
-        measured = {entry["name"]: entry["value"] for entry in result["measurements"]}
-        time_us = _time(measured["time"], unit_us)
+    if result["invalidity"] == "correct" and result.get("correctness") != 0:
+        time = {entry["name"]: entry for entry in result["measurements"]}["time"]
+        time_us = _time(time["value"], _T4_UNITS.get(time.get("unit"), unit_us))
     config = _config(result["configuration"])
     family = str(config.pop("family")) if "family" in result else _ONLY_FAMILY
     problem = _problem(result.get("problem", {}))

@@ -116,6 +116,11 @@ class Results:
         shipped = _rows(_matching(self._shipped, replace(selection, family=None)), PROBLEM_KEY)
         return sorted({*self._problem_ids(selection), *(ProblemKey(*row) for row in shipped)})
 
+    def count_trials(self, selection: Selection) -> dict[ProblemKey, int]:
+        counting = "SELECT problem, count(*) FROM trials GROUP BY problem"
+        counts = dict(self._database.select(counting)[1])
+        return {key: counts.get(id, 0) for key, id in self._problem_ids(selection).items()}
+
     def signature(self, key: ProblemKey) -> Signature | None:
         where, values = _where(Selection(*key))
         find = f"SELECT signature FROM problems JOIN signatures ON problem = id WHERE {where}"

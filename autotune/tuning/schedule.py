@@ -14,6 +14,7 @@ from autotune.model.problem import Problem
 # The part of a winner's time that more tuning might save: at least this, since a floor is only an
 # estimate, and at least the other where the device has no floor.
 _LEAST_GAIN, _UNKNOWN_GAIN = 0.02, 0.25
+_TRIALS_TO_HALVE = 10
 _FIRST_GUESS_SECONDS = 1.0
 
 
@@ -30,6 +31,7 @@ def room_to_gain(
     device: Device,
     best_us: float | None = None,
     peer_us: float | None = None,
+    trials: int = 0,
 ) -> float:
     """A weight: the square root of the time that might be saved, since a search's returns fall."""
     work = (problem.dtype.name, *operation.work(problem))
@@ -38,6 +40,7 @@ def room_to_gain(
     if best_us:
         target_us = min(floor_us or best_us, peer_us or best_us)
         gain = max(1 - target_us / best_us, _LEAST_GAIN if floor_us else _UNKNOWN_GAIN)
+    gain /= 1 + trials / _TRIALS_TO_HALVE
     # Any device's floors serve to compare the sizes of problems.
     return math.sqrt(gain * (floor_us or H100.floor_us(*work) or 1.0))
 
@@ -67,8 +70,17 @@ class Schedule:
         owed = least * sum(each.is_new for each in claims)
         left = self._deadline - now
         spare = left + sum(max(0, self._deadline - max(now, free)) for free in other_cards) - owed
-        rooms = sum(each.room for each in claims)
-        share = min(left, least * claim.is_new + spare * claim.room / rooms)
+        if left < least:
+            return 0.0
+        rooms = sum(each.room for each in claims if each.is_new)
+        is_funded = claim.is_new
+        # Too many small shares would all be worthless, so the stored problems with least room go.
+        for stored in sorted((c for c in claims if not c.is_new), key=lambda c: -c.room):
+            if spare * stored.room / (rooms + stored.room) < least:
+                break
+            rooms += stored.room
+            is_funded |= stored is claim
+        share = min(left, least * claim.is_new + spare * claim.room / rooms) if is_funded else 0.0
         return share if share >= least else 0.0
 
     def learn(self, least_seconds: float) -> None:

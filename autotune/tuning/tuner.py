@@ -21,6 +21,7 @@ from autotune.tuning.stopping import EarlyStop
 
 # With this many compiled and waiting, it is the device that sets the pace.
 _READY = 4
+_OBLIGED_TRIES = 4
 
 
 @dataclass(frozen=True)
@@ -120,8 +121,6 @@ class Tuner:
     def _explore(self) -> None:
         """While the device measures one variant, the last one is stored and the next are chosen."""
         goal = min(self._budget.trials, self._search.remaining)
-        if self._budget.share == 0:
-            goal = min(goal, 1)  # The most promising variant, not the quickest to compile.
         is_open_ended = not (self._settings.trials or self._settings.sampler == "exhaustive")
         stop = EarlyStop(self._floor_us if is_open_ended else None, self._leader_is_ahead)
         obliged_until = None
@@ -159,6 +158,8 @@ class Tuner:
         self._report()
         # Enough to keep every compiler busy; more would only blind the search to recent results.
         lookahead = self._lab.pool.size * 3 // 2 + 1
+        if self._budget.share == 0:
+            lookahead = 1  # The most promising variant, not the quickest to compile.
         while self._unproposed and len(self._pending) < lookahead:
             if sum(binary.done() for binary in self._pending) >= _READY:
                 break
@@ -182,9 +183,11 @@ class Tuner:
         return make_variant(proposal[0], self._problem, proposal[1], self._lab.device)
 
     def _seconds_left(self) -> float:
-        """One variant is always measured; where a workload has no time, a stored one counts."""
-        best_us = self._search.best_us
-        if self.measured or (self._budget.share == 0 and best_us):
+        """One variant is always measured. A workload wants one that passes, stored or new."""
+        best_us, share = self._search.best_us, self._budget.share
+        if share is not None and not best_us and self.measured < _OBLIGED_TRIES:
+            return math.inf
+        if self.measured or (share == 0 and best_us):
             return self._budget.seconds_left(best_us)
         return math.inf
 

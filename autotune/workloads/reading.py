@@ -20,7 +20,7 @@ MAX_FILE_BYTES, MAX_PROBLEMS = 4 * 2**20, 10_000
 _SEPARATORS = ",;\t| "
 _MAX_TITLE_ROWS = 100
 _LINES_SHOWN = 10
-_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # Unlike a spreadsheet's #REF!.
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]|\d+$)")  # Unlike a spreadsheet's #REF!, or a #3.
 
 
 @dataclass

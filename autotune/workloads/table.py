@@ -14,9 +14,16 @@ from autotune.workloads.rows import Cells, Row, UnsupportedError
 # These stand for the dimensions of any operation, in order.
 _POSITIONS = ("m", "n", "k")
 _COLUMNS = ("op", "shape", "dtype", "layout", "batch", "epilogue", "bias")
-_SYNONYMS = {"operation": "op", "operator": "op", "datatype": "dtype", "columns": "cols"}
+_SYNONYMS = {
+    "operation": "op",
+    "operator": "op",
+    "datatype": "dtype",
+    "columns": "cols",
+    "batchsize": "batch",
+}
 _BLANKS = ("", "-", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n")
 _YES, _NO = ("1", "1.0", "true", "yes", "y"), ("0", "0.0", "false", "no", "n")
+_SIZES = re.compile(r"\d[,;|\s]+\d")
 # Tells a type that we lack from a slip of the hand, or a cell in the wrong column.
 _REAL_DTYPE = re.compile(
     r"((q?u?int|[usi]|(mx|nv)?fp|float|n?f|complex|c)(1|2|4|6|8|16|32|64|128)(_\w+)?"
@@ -56,6 +63,8 @@ class Header:
             )
         known = (pair for pair in zip(self._names, cells, strict=False) if pair[0] in self._known)
         filled = {name: cell for name, cell in known if not _is_blank(name, cell)}
+        if not filled and any(map(_SIZES.search, cells)):
+            raise AutotuneError("its sizes are in a column that is ignored; check its separator")
         return Row(filled) if filled else None
 
 
@@ -99,6 +108,8 @@ def _is_blank(column: str, cell: str) -> bool:
 def _operation(cells: Cells, operations: Mapping[str, Operation], default: str) -> Operation:
     if name := cells.get("op", default):
         if name.lower() not in operations:
+            if name[0].isdigit() or _SIZES.search(name):
+                raise AutotuneError(f"op is {name[:40]!r}; check its columns and its separator")
             raise UnsupportedError(
                 f"there is no operation {name[:40]!r}{suggestion(name[:40], operations)}"
             )

@@ -41,7 +41,7 @@ PACKED = Family(
     space={**TILING, **WIDTHS},
     starts=[
         {**tiling, **widths}
-        for widths in configs(WIDTHS, (4, 4), (8, 2), (4, 2), (2, 2), (4, 1), (1, 4))
+        for widths in configs(WIDTHS, (4, 4), (8, 2), (4, 2), (2, 2), (4, 1), (1, 4), (1, 1))
         for tiling in configs(TILING, (64, 64, 512), (64, 32, 256))
     ],
     level=2,

@@ -85,7 +85,7 @@ def load(
     That takes the inputs in order or by name, any outputs to write into, and coefficients by name.
     It returns the output, or a tuple of several. Raises `NoResultError` if no kernel serves.
     """
-    from autotune.runtime.preparing import load_problem
+    from autotune.commands.loading import load_problem
 
     return load_problem(os.fspath(op), shape, dtype, layout, batch, epilogue or "", device, db)
 
@@ -105,7 +105,7 @@ def warmup(
     It covers the kinds of problem that are stored for the device, and any other that the keywords
     spell out. Returns the number of kernels.
     """
-    from autotune.runtime.preparing import warm_up
+    from autotune.commands.loading import warm_up
 
     return warm_up(op, dtype, layout, batched, epilogue, device, db)
 

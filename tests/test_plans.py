@@ -1,10 +1,11 @@
 import contextlib
+import csv
 import itertools
 import json
 import random
 
 import pytest
-from helpers import family_of, subject_and_problem
+from helpers import ROOT, family_of, subject_and_problem
 
 from autotune.catalog import built_in_operations, load_subject
 from autotune.errors import AutotuneError
@@ -12,6 +13,7 @@ from autotune.model.device import H100
 from autotune.model.family import make_plan
 from autotune.model.plan import IllegalConfigError, Plan
 from autotune.model.symbolic import evaluate, from_data
+from autotune.model.trial import config_key
 from autotune.space import legal_spaces, narrow
 
 BUILT_IN = [(op, f.name) for op in built_in_operations() for f in load_subject(op).families]
@@ -115,3 +117,12 @@ def test_listing_skips_only_what_is_illegal(name, dtype):
             make_plan(family, problem, config := dict(zip(family.space, values, strict=True)), H100)
             one_by_one.append(config)
     assert legal_spaces([family], problem, H100)[0].configs == one_by_one
+
+
+def test_the_recorded_space_is_exactly_the_legal_one_and_all_of_it_ran():
+    rows = list(csv.DictReader((ROOT / "results/space-wgmma-h100.csv").read_text().splitlines()))
+    assert all(row.pop("time_ms") for row in rows)
+    _, problem = subject_and_problem("matmul", "1536x2304x768", "bfloat16", "nt")
+    [space] = legal_spaces([family_of("matmul", "wgmma")], problem, H100)
+    recorded = {config_key({name: int(value) for name, value in row.items()}) for row in rows}
+    assert recorded == set(map(config_key, space.configs))

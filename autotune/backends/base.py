@@ -30,7 +30,7 @@ def compile_error(diagnostics: str) -> VariantError:
     if "No space left on device" in diagnostics:  # No fault of the variant's.
         raise AutotuneError("the compiler has no space left for its files; TMPDIR moves them")
     lines = [line for line in diagnostics.splitlines() if line.strip()]
-    first = next((index for index, line in enumerate(lines) if "error" in line), 0)
+    first = next((i for i, line in enumerate(lines) if "error" in line or "fatal" in line), 0)
     quoted = lines[first : first + _MAX_DIAGNOSTIC_LINES]
     return VariantError(Status.COMPILE_ERROR, "\n".join(quoted) or "the compiler failed silently")
 

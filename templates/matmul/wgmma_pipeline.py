@@ -96,6 +96,7 @@ def plan_pipeline(
     bands = left // (BAND * consumers)
     registers = (bands + promotes) * right // 2 + 16 * bands * through_registers
     require(registers <= (192 if consumers < 3 else 128), "the sums would spill registers")
+    require(consumers < 3 or right <= 192, "one instruction would need too many registers")
     few_registers = resident == 2 and consumers == 1 and registers <= 80
     require(resident == 1 or few_registers, "only two small blocks can share an SM's registers")
 

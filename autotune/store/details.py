@@ -16,11 +16,6 @@ from autotune.model.trial import Recipe
 from autotune.store.database import Database
 from autotune.store.tables import EXPORTED, to_dicts
 
-# Every row has `bytes`, so with that last, a row of a CSV that is short has been cut off.
-DETAILS = (
-    *("first_trial", "device_description", "definition", "current_definition", "signature"),
-    *("exact_source", "flops", "bytes"),
-)
 STALE_MARK = " (stale)"
 """Ends the definition of an imported trial whose changed file is on another machine."""
 
@@ -34,7 +29,7 @@ _STORED = """SELECT f.id IS NOT NULL, t.time_us, t.toolchain, t.measured_at, des
 def with_details(
     flat: pd.DataFrame, database: Database, source_of: Callable[[str, str], str | None]
 ) -> pd.DataFrame:
-    """The exported columns and DETAILS. What any installation can work out again is left empty."""
+    """The exported columns and more. What any installation can work out again is left empty."""
     built_in = built_in_operations()
     assumed = {json.dumps(asdict(device)) for device in KNOWN_DEVICES.values()}
     source_of = cache(source_of)
@@ -59,7 +54,7 @@ def with_details(
             "signature": None if row["op"] in built_in else signature,
             "exact_source": source,
             "flops": flops,
-            "bytes": moved,
+            "bytes": moved,  # Every row has it, so with it last, a short row has been cut off.
         }
 
     added = pd.DataFrame(map(details, to_dicts(flat)), index=flat.index, dtype=object)

@@ -32,7 +32,7 @@ def matmul(
 
         _refuse(out, stream)
         return operators.matmul(a, b, _text(dtype), _text(db))
-    return invoke(_operands().describe_matmul, (dtype, db), (a, b, out), stream, _NO_NUMBERS)
+    return invoke(_operands().describe_matmul, (dtype, db), (a, b, out), stream)
 
 
 def linear(
@@ -52,9 +52,7 @@ def linear(
         _refuse(None, stream)
         return operators.linear(x, weight, bias, activation, _text(dtype), _text(db))
     options = (activation, dtype, db)
-    return invoke(
-        _operands().describe_linear, options, (x, weight, bias, None), stream, _NO_NUMBERS
-    )
+    return invoke(_operands().describe_linear, options, (x, weight, bias, None), stream)
 
 
 def transpose(
@@ -66,7 +64,7 @@ def transpose(
 
         _refuse(out, stream)
         return operators.transpose(x, _text(db))
-    return invoke(_operands().describe_transpose, (db,), (x, out), stream, _NO_NUMBERS)
+    return invoke(_operands().describe_transpose, (db,), (x, out), stream)
 
 
 def load(
@@ -121,9 +119,6 @@ def replace_linears(
     from autotune.pytorch.layers import replace_in
 
     return replace_in(model, graphs, _text(db))
-
-
-_NO_NUMBERS: dict[str, float] = {}
 
 
 @cache

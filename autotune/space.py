@@ -109,7 +109,7 @@ def sampled_spaces(
     for family in families:
         known = [config for name, config in sample.known if name == family.name]
         combinations = _draw(family, sample.size, sample.seed, known)
-        if configs := list(_legal(family, combinations, problem, device, Counter())):
+        if configs := list(_legal(family, combinations, problem, device)):
             spaces.append(_space(family, configs, problem, device))
     if sum(len(space.configs) for space in spaces) < len(sample.known) + sample.least_new:
         return legal_spaces(families, problem, device)
@@ -120,7 +120,7 @@ def check_legal(families: Sequence[Family], problem: Problem, device: Device) ->
     """Raises as `legal_spaces` does, but stops at the first legal config."""
     for size in _GLANCES:
         for family in reversed(families):  # The simplest families refuse the least.
-            for _ in _legal(family, _draw(family, size, 0, ()), problem, device, Counter()):
+            for _ in _legal(family, _draw(family, size, 0, ()), problem, device):
                 return
     legal_spaces(families, problem, device)
 
@@ -166,21 +166,15 @@ def _every_legal(
 
 
 def _legal(
-    family: Family,
-    combinations: Iterable[Sequence[Scalar]],
-    problem: Problem,
-    device: Device,
-    reasons: Counter[str],
+    family: Family, combinations: Iterable[Sequence[Scalar]], problem: Problem, device: Device
 ) -> Iterator[Config]:
-    """Counts in `reasons` why the others were refused."""
     for combination in combinations:
         config = dict(zip(family.space, combination, strict=True))
         try:
             check_plan(family, problem, config, device)
-        except IllegalConfigError as reason:
-            reasons[str(reason)] += 1
-        else:
-            yield config
+        except IllegalConfigError:
+            continue
+        yield config
 
 
 def _space(family: Family, configs: Sequence[Config], problem: Problem, device: Device) -> Space:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from autotune.commands.observer import Observer
 from autotune.model.problem import Problem, describe_manner, format_shape
-from autotune.model.trial import Status, Trial, format_config
+from autotune.model.trial import Status, Trial, format_config, format_kernel
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -114,7 +114,7 @@ def _show_failures(out: Console, failures: Sequence[Trial]) -> None:
         f"Failures: {', '.join(f'{n} {cause}' for cause, n in causes.most_common()) or 'none'}"
     )
     for trial in failures[:_FAILURES_SHOWN]:
-        name = f"{trial.variant.family} {format_config(trial.variant.config)}".strip()
+        name = format_kernel(trial.variant.family, trial.variant.config)
         out.print(f"  {name}: {trial.status.value}: {_first_line(trial.message)}", soft_wrap=True)
     if len(failures) > _FAILURES_SHOWN:
         out.print(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from autotune.commands.lookup import Query
 from autotune.dispatch.library import Library
-from autotune.errors import AutotuneError, NoResultError
+from autotune.errors import AutotuneError
 from autotune.header.writing import write_header
 from autotune.store.database import Database, database_path
 from autotune.store.results import ProblemKey
@@ -28,8 +28,4 @@ def header_text(query: Query) -> str:
             op: Library(results, query.origin(selection) or op, device, selection)
             for op in {kind.op for kind in kinds}
         }
-        for kind in kinds:
-            dispatcher = libraries[kind.op].dispatcher(kind)
-            if not (dispatcher.winners() or dispatcher.fallbacks()):
-                raise NoResultError(f"the winners of {kind} are stale; `autotune run` renews them")
         return write_header([(libraries[kind.op], kind) for kind in kinds], device)

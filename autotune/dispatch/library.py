@@ -27,6 +27,7 @@ class Library:
         """
         self.device = device
         self.operation: Operation | None = None
+        self._open_signature = cache(self._trace_signature)
         self._results, self._families = results, list[Family]()
         if is_family_file(origin) or origin in built_in_operations():
             subject = load_subject(origin)
@@ -47,7 +48,7 @@ class Library:
                 return self.stored_signature(key)
         raise NoResultError(f"no stored result for {kind}; `autotune run` tunes a problem")
 
-    def _open_signature(self, kind: Kind) -> Signature | None:
+    def _trace_signature(self, kind: Kind) -> Signature | None:
         if self.operation is None:
             return None
         try:

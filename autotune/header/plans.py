@@ -1,5 +1,6 @@
 """A plan as the body of a C++ function: the third reader of a plan, beside the two runners."""
 
+import math
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -24,8 +25,14 @@ def print_plan(
     spelled = identifiers([*names, *plan.workspaces])
     symbols = {address(name).op: "0" for name in plan.workspaces}  # We align those ourselves.
     symbols |= {address(t.name).op: f"address({spelled[t.name]})" for t in tensors}
-    formulas = Formulas([*_sizes(plan), 0 if estimate is None else estimate], symbols | spelled)
-    nbytes = {tensor.name: _bytes(tensor) for tensor in tensors} | dict(plan.workspaces)
+    guards = {str(guard.condition): guard for guard in plan.guards}.values()
+    conditions = [guard.condition for guard in guards]
+    formulas = Formulas(
+        [*conditions, *_sizes(plan), 0 if estimate is None else estimate], symbols | spelled
+    )
+    nbytes = {t.name: math.prod(t.shape, start=t.dtype.size) for t in tensors} | dict(
+        plan.workspaces
+    )
     lines: list[str] = []
 
     def add(*statement: str) -> None:
@@ -60,7 +67,7 @@ def print_plan(
         parts = [f"{namespace}::{item.entry}", grid, block, formulas.text(item.shared), start]
         return _wrapped("steps.launch(", [*parts, *map(argument, item.args)])
 
-    for guard in {str(guard.condition): guard for guard in plan.guards}.values():
+    for guard in guards:
         add(f"if (!({formulas.text(guard.condition)})) return false;  // {plain(guard.reason)}")
     for name, size in plan.workspaces.items():
         add(f"void* {spelled[name]} = steps.reserve({formulas.text(size)});")
@@ -71,15 +78,7 @@ def print_plan(
     return [*lines, "return true;"]
 
 
-def _bytes(tensor: Tensor) -> Size:
-    product: Size = tensor.dtype.size
-    for size in tensor.shape:
-        product = product * size
-    return product
-
-
 def _sizes(plan: Plan) -> Iterator[Any]:
-    yield from {str(guard.condition): guard.condition for guard in plan.guards}.values()
     yield from plan.workspaces.values()
     for step in (step for step in plan.steps if isinstance(step, Launch)):
         yield from (*step.grid, *step.block, step.shared)

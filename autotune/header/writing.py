@@ -11,12 +11,13 @@ from autotune.backends.gpu.compiler import compile_target
 from autotune.dispatch.choices import Choice
 from autotune.dispatch.library import Library
 from autotune.dispatch.nearness import OTHER_ALIGNMENT, RIVALS
+from autotune.errors import NoResultError
 from autotune.header.names import function_words, identifiers, plain
 from autotune.header.plans import print_plan
 from autotune.header.sources import Sources
 from autotune.model.device import ALIGNMENT, MAX_STATIC_SHARED, Device
 from autotune.model.problem import MAX_DIMENSION, Kind
-from autotune.model.trial import digest, format_config, hash_source
+from autotune.model.trial import digest, format_kernel, hash_source
 from autotune.store.results import ProblemKey
 
 # The oldest architecture that CUDA 13 compiles for.
@@ -97,6 +98,8 @@ def _function(
         for site, choice in dispatcher.winners()
     ]
     fallbacks = [entry(choice) for choice in dispatcher.fallbacks()]
+    if not (winners or fallbacks):
+        raise NoResultError(f"the winners of {kind} are stale; `autotune run` renews them")
     portable = [entry(choice, is_portable=True) for choice in library.fallbacks(kind, PORTABLE)]
     pointers = [
         (f"{'' if tensor.is_written else 'const '}{tensor.dtype.ctype}*", names[tensor.name])
@@ -123,4 +126,4 @@ def _function(
 
 
 def _title(choice: Choice) -> str:
-    return plain(f"{choice.family} {format_config(choice.config)}".strip())
+    return plain(format_kernel(choice.family, choice.config))

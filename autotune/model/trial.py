@@ -44,6 +44,10 @@ def format_config(config: Config) -> str:
     return " ".join(f"{name}={value}" for name, value in sorted(config.items()))
 
 
+def format_kernel(family: str, config: Config) -> str:
+    return f"{family} {format_config(config)}".strip()
+
+
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
@@ -52,6 +56,11 @@ def hash_source(source: str) -> str:
     """Code that has only moved to other lines is the same code."""
     lines = source.splitlines()
     return digest("\n".join(line for line in lines if line and not line.startswith("#line ")))
+
+
+def hash_variant(family: str, config: str, source_hash: str, plan: str) -> str:
+    """From the columns that store it."""
+    return digest(json.dumps([family, config, source_hash, plan]))
 
 
 @dataclass(frozen=True)
@@ -91,8 +100,9 @@ class Variant:
     @cached_property
     def identity(self) -> str:
         """Equal for two variants exactly when a measurement of one holds for the other."""
-        parts = [self.family, config_key(self.config), self.source_hash, self.plan.to_json()]
-        return digest(json.dumps(parts))
+        return hash_variant(
+            self.family, config_key(self.config), self.source_hash, self.plan.to_json()
+        )
 
 
 @dataclass(frozen=True)

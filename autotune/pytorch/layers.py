@@ -15,8 +15,6 @@ from autotune.runtime.invocation import invoke
 from autotune.runtime.shelf import shared_shelves
 from autotune.runtime.torch_routes import DIRECT, OPERATOR, TRANSFORMED, route_of
 
-_NO_NUMBERS: dict[str, float] = {}
-
 
 def _winning_dtype(device: torch.device, stored: torch.dtype, *problem: Any) -> str:
     """The dtype of a tuned kernel that is worth taking, or else nothing."""
@@ -53,7 +51,7 @@ class TunedLinear(nn.Linear):  # type: ignore[misc]
                 if route == OPERATOR:
                     return operators.linear(x, weight, bias, None, dtype, self.db)
                 arrays, options = (x, weight, bias, None), (None, dtype, self.db)
-                return invoke(operands.describe_linear, options, arrays, None, _NO_NUMBERS)
+                return invoke(operands.describe_linear, options, arrays)
             if route == DIRECT:
                 self.hopeless.add(x.numel())
         return nn.functional.linear(x, weight, bias)

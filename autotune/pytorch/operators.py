@@ -12,7 +12,7 @@ from autotune.runtime.torch_routes import OPERATOR
 
 
 def _matmul(a: Tensor, b: Tensor, dtype: str | None, db: str | None) -> Tensor:
-    return invoke(operands.describe_matmul, (dtype, db), (a, b, None), None, {})
+    return invoke(operands.describe_matmul, (dtype, db), (a, b, None))
 
 
 def _linear(
@@ -24,11 +24,11 @@ def _linear(
     db: str | None,
 ) -> Tensor:
     options = (activation, dtype, db)
-    return invoke(operands.describe_linear, options, (x, weight, bias, None), None, {})
+    return invoke(operands.describe_linear, options, (x, weight, bias, None))
 
 
 def _transpose(x: Tensor, db: str | None) -> Tensor:
-    return invoke(operands.describe_transpose, (db,), (x, None), None, {})
+    return invoke(operands.describe_transpose, (db,), (x, None))
 
 
 matmul = torch.library.custom_op("autotune::matmul", _matmul, mutates_args=())

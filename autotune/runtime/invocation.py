@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from autotune.runtime.shelf import Launcher, Shelves
 
 _MOST_REMEMBERED = 4096
+_NO_NUMBERS: Mapping[str, float] = {}
 
 
 @dataclass(frozen=True)
@@ -129,8 +130,8 @@ def invoke(
     describe: Describe,
     options: tuple[Any, ...],
     arrays: Sequence[Any],
-    stream: Any,
-    numbers: Mapping[str, float],
+    stream: Any = None,
+    numbers: Mapping[str, float] = _NO_NUMBERS,
 ) -> Any:
     """Gives the arrays that were written: one, or a tuple."""
     try:

@@ -8,7 +8,7 @@ from typing import Any
 from autotune.errors import AutotuneError
 from autotune.model.problem import Problem
 from autotune.model.symbolic import evaluate
-from autotune.model.trial import format_config
+from autotune.model.trial import format_kernel
 from autotune.runtime.arrays import View
 from autotune.runtime.invocation import Operand, Request, invoke
 from autotune.runtime.shelf import Shelves
@@ -29,7 +29,7 @@ class Loaded:
         self._coefficients = shelf.stock(problem.kind).signature.coefficients
 
     def __repr__(self) -> str:
-        kernel = f"{self._choice.family} {format_config(self._choice.config)}".strip()
+        kernel = format_kernel(self._choice.family, self._choice.config)
         return f"<{self._problem} ({', '.join([*self._names, *self._coefficients])}): {kernel}>"
 
     def __call__(self, /, *arrays: Any, stream: Any = None, **named: Any) -> Any:

@@ -156,7 +156,10 @@ class Shelves:
 
     def at(self, place: Place) -> Shelf:
         device = machine_at(place).device
-        return self._by_device.setdefault(device.name, Shelf(self._origin, self._db, device))
+        known = self._by_device.get(device.name)
+        return known or self._by_device.setdefault(
+            device.name, Shelf(self._origin, self._db, device)
+        )
 
     def at_default(self, device: str) -> Shelf:
         return self.at(default_place(device))

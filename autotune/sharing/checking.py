@@ -15,10 +15,10 @@ from autotune.model.dtypes import parse_dtype
 from autotune.model.operation import Signature
 from autotune.model.plan import Plan
 from autotune.model.problem import check_batch, format_shape, parse_shape
-from autotune.model.trial import Recipe, Status, config_key, hash_source
+from autotune.model.trial import Recipe, Status, config_key, hash_source, hash_variant
 from autotune.rendering import render
 from autotune.sharing.fields import Fields
-from autotune.store.auditing import MISMATCH, hash_variant
+from autotune.store.auditing import MISMATCH
 from autotune.store.details import STALE_MARK
 from autotune.store.staging import Row
 from autotune.store.tables import EXPORTED

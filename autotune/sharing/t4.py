@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from autotune.model.trial import Status
+from autotune.store.merging import PROBLEM_COLUMNS
 
 # For each failure, T4's name for it and the word that Kernel Tuner puts in place of its time.
 _FAILURES = {
@@ -17,7 +18,6 @@ _FAILURES = {
     Status.TIMEOUT: ("timeout", "RuntimeFailedConfig"),
 }
 _UNITS = {"tflops": "TFLOP/s", "gb_per_s": "GB/s", "speedup": "", "joules": "J", "registers": ""}
-_PROBLEM = ("op", "shape", "dtype", "layout", "batch", "epilogue", "device")
 _OUR_OWN = ("family", "status", "message", "provisional", "stale", "toolchain", "variant_hash")
 
 
@@ -50,6 +50,6 @@ def _result(record: Mapping[str, Any]) -> dict[str, Any]:
         "correctness": int(passed),
         "measurements": [{"name": "time", "value": time, "unit": "ms" if passed else ""}, *others],
         "objectives": ["time"],
-        "problem": {name: record[name] for name in _PROBLEM},
+        "problem": {name: record[name] for name in PROBLEM_COLUMNS},
         **{name: record[name] for name in _OUR_OWN},
     }

@@ -9,7 +9,7 @@ from autotune.model.device import Device
 from autotune.model.dtypes import DTYPES
 from autotune.model.operation import Signature
 from autotune.model.problem import parse_shape
-from autotune.model.trial import Status, digest, hash_source
+from autotune.model.trial import Status, hash_source, hash_variant
 from autotune.store.database import Database
 
 MISMATCH = "variant_hash does not match the family, config, source and plan"
@@ -37,11 +37,6 @@ _RULES = {
     },
     "energies": {"typeof(joules) = 'real' AND joules > 0 AND joules < 9e999": "it has no energy"},
 }
-
-
-def hash_variant(family: str, config: str, source_hash: str, plan: str) -> str:
-    """`Variant.identity`, from the columns that store it."""
-    return digest(json.dumps([family, config, source_hash, plan]))
 
 
 def audit(database: Database) -> None:

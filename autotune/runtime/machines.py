@@ -1,7 +1,6 @@
 """Where a call runs: on the GPU that holds its arrays, or for host arrays wherever one can."""
 
 import ctypes
-import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Protocol
@@ -59,7 +58,6 @@ class _Cpu:
 
 class _CpuLauncher:
     scratch = 0
-    _scheduler = threading.Lock()  # It runs one grid at a time.
 
     def __init__(
         self, runner: CpuRunner, plan: Plan, binary: bytes, tensors: Sequence[Tensor]
@@ -77,9 +75,8 @@ class _CpuLauncher:
         for tensor, address in pairs:
             if tensor.is_read:
                 ctypes.memmove(copies[tensor.name], address, tensor.nbytes)
-        with self._scheduler:
-            program = Program(self._runner, self._plan.substituted({}, numbers), self._binary)
-            program.bind(copies, self._sizes)()
+        program = Program(self._runner, self._plan.substituted({}, numbers), self._binary)
+        program.bind(copies, self._sizes)()
         for tensor, address in pairs:
             if tensor.is_written:
                 ctypes.memmove(address, copies[tensor.name], tensor.nbytes)

@@ -8,11 +8,13 @@ import os
 import platform
 import signal
 import tempfile
+import threading
 import time
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from ctypes import byref, c_size_t, c_uint, c_void_p
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +32,8 @@ from autotune.model.trial import Status, VariantError
 FENCE_BYTES = 2**34
 # As in scheduler.h.
 _MAX_PARAMETERS, _PARAMETER_SLOT = 64, 256
+# Held to load the scheduler, and to use it: it runs one grid at a time.
+_SCHEDULER_LOCK = threading.Lock()
 
 
 class _Entry(ctypes.Structure):
@@ -52,8 +56,8 @@ class CpuRunner:
 
     def __init__(self) -> None:
         self.device = describe_cpu()
-        self._scheduler = _load_library(_scheduler_binary(), ctypes.RTLD_GLOBAL)
-        self._scheduler.static_shared_bytes.restype = c_size_t
+        with _SCHEDULER_LOCK:
+            self._scheduler = _load_scheduler()
         self._regions = weakref.WeakSet[Region]()
         self._backwards = False
 
@@ -97,7 +101,9 @@ class CpuRunner:
             # Naming the library here keeps it loaded for as long as the kernel is held.
             target = byref(_Entry.in_dll(library, name))
             run, order = self._scheduler.run_grid, self._backwards
-            if caught := run(target, geometry, c_size_t(shared), arguments, order, byref(address)):
+            with _SCHEDULER_LOCK:
+                caught = run(target, geometry, c_size_t(shared), arguments, order, byref(address))
+            if caught:
                 raise self._explain(signal.Signals(caught), address.value)
 
         sizes = entry.sizes[: entry.count]
@@ -140,15 +146,19 @@ class CpuRunner:
         return contextlib.nullcontext()
 
 
-def _scheduler_binary() -> bytes:
-    compiler, cache = HostCompiler.find(), Cache()
+@cache
+def _load_scheduler() -> ctypes.CDLL:
+    """Once for the process: every kernel's barriers link to the first copy that was loaded."""
+    compiler, binaries = HostCompiler.find(), Cache()
     source = Path(__file__).with_name("scheduler.cpp").read_text()
     key = compiler.cache_key(source, ())
-    binary = cache.get(key)
+    binary = binaries.get(key)
     if binary is None:
         binary = compiler.build(source)
-        cache.put(key, binary)
-    return binary
+        binaries.put(key, binary)
+    scheduler = _load_library(binary, ctypes.RTLD_GLOBAL)
+    scheduler.static_shared_bytes.restype = c_size_t
+    return scheduler
 
 
 def _load_library(binary: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:

@@ -31,6 +31,7 @@ enum class State { READY, WAITS_FOR_WARP, WAITS_FOR_BLOCK, FINISHED };
 
 struct Fiber {
   jmp_buf resume_point;
+  char* stack;
   uint3 index;
   State state;
 };
@@ -76,12 +77,13 @@ char* map_guarded(size_t bytes) {
 }
 
 __attribute__((noinline)) void start_fiber(unsigned number) {
+  running = &fibers[number];
+  if (!running->stack) running->stack = map_guarded(STACK_BYTES);
   ucontext_t context;
   getcontext(&context);
-  context.uc_stack.ss_sp = map_guarded(STACK_BYTES);
+  context.uc_stack.ss_sp = running->stack;
   context.uc_stack.ss_size = STACK_BYTES - number % 64 * 64;  // Staggered over the cache's sets.
   makecontext(&context, fiber_main, 0);
-  running = &fibers[number];
   if (!_setjmp(scheduler)) setcontext(&context);
 }
 
@@ -175,7 +177,7 @@ void cuda_on_cpu::wait_for_warp() { suspend(State::WAITS_FOR_WARP); }
 
 extern "C" size_t static_shared_bytes(const Entry* entry) { return find_static_shared(entry).bytes; }
 
-// Returns 0, or the signal that stopped the kernel; after one, nothing more may be launched.
+// Returns 0, or the signal that stopped the kernel.
 extern "C" int run_grid(const Entry* entry, const uint3 geometry[2], size_t dynamic_bytes,
                         const char* packed, int in_reverse, size_t* faulted_at) {
   kernel = entry;
@@ -193,7 +195,8 @@ extern "C" int run_grid(const Entry* entry, const uint3 geometry[2], size_t dyna
   for (int fault : FAULTS) sigaction(fault, &handler, &previous[fault]);
 
   const int caught = sigsetjmp(escape, 1);
-  if (!caught) run_blocks(dynamic_bytes);
+  if (caught) fibers_started = 0;  // They stopped in the middle of the kernel.
+  else run_blocks(dynamic_bytes);
 
   for (int fault : FAULTS) sigaction(fault, &previous[fault], nullptr);
   *faulted_at = fault_address;

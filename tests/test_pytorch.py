@@ -78,6 +78,20 @@ def test_tracers_and_transforms_see_the_call(random):
         torch.func.jvp(autotune.matmul, (a, b), (a, b))
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (4, 4)])
+def test_a_lazily_negated_tensor_keeps_its_sign(random, device, shape):
+    a, b = random(*shape).detach(), random(*shape).detach()
+    loaded = autotune.load("matmul", (shape[0],) * 3, dtype="float64", device=device)
+    for sign, view in ((1, a), (-1, torch._neg_view(a)), (-1, torch.complex(b, a).conj().imag)):
+        torch.testing.assert_close(autotune.matmul(view, b), sign * a @ b)
+        torch.testing.assert_close(autotune.matmul(b, view.T), sign * b @ a.T)
+        torch.testing.assert_close(autotune.linear(b, b, view[0]), b @ b.T + sign * a[0])
+        torch.testing.assert_close(autotune.transpose(view), sign * a.T)
+        torch.testing.assert_close(loaded(view, b), sign * a @ b)
+    with pytest.raises(autotune.AutotuneError, match="the output must be"):
+        autotune.matmul(a, b, out=torch._neg_view(torch.empty_like(a)))
+
+
 def test_a_replaced_layer_follows_pytorchs_choice_of_tf32():
     from autotune.pytorch import layers
 

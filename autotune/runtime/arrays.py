@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -25,9 +25,13 @@ class View:
     """Our name for it, or else its library's."""
     place: Place
     is_writable: bool = True
+    is_negated: bool = False
+    """PyTorch may flag a tensor as negated, and leave its memory as it was."""
 
     def is_dense(self) -> bool:
-        """Whether it is row-major with no gaps."""
+        """Whether its memory holds its values, row-major with no gaps."""
+        if self.is_negated:
+            return False
         dense = (math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
         steps = zip(self.shape, self.strides, dense, strict=True)
         return all(size == 1 or stride == wanted for size, stride, wanted in steps)
@@ -35,7 +39,7 @@ class View:
     def swapped(self) -> "View":
         """With its last two axes exchanged."""
         shape, strides = ((*part[:-2], part[-1], part[-2]) for part in (self.shape, self.strides))
-        return View(tuple(map(int, shape)), strides, self.dtype, self.place)
+        return replace(self, shape=tuple(map(int, shape)), strides=strides)
 
 
 class Arrays:
@@ -173,14 +177,17 @@ class _Torch(Arrays):
         self.address = torch.Tensor.data_ptr  # type: ignore[method-assign]
 
     def key(self, arrays: Sequence[Any]) -> Sequence[object]:
-        return [x is not None and (x.shape, x.stride(), x.dtype, x.device) for x in arrays]
+        return [
+            x is not None and (x.shape, x.stride(), x.dtype, x.device, x.is_neg()) for x in arrays
+        ]
 
     def view(self, array: Any) -> View:
         if array.device.type not in ("cpu", "cuda") or array.layout != self._torch.strided:
             raise AutotuneError("a tensor must be strided, and on the CPU or a CUDA device")
         name = str(array.dtype).removeprefix("torch.")
         place = (array.device.index, 0) if array.is_cuda else HOST
-        return View(tuple(array.shape), array.stride(), _NAMES.get(name, name), place)
+        dtype = _NAMES.get(name, name)
+        return View(tuple(array.shape), array.stride(), dtype, place, is_negated=array.is_neg())
 
     def stream(self, arrays: Sequence[Any], given: Any) -> int:
         ordinal = arrays[0].get_device()
@@ -196,7 +203,7 @@ class _Torch(Arrays):
         return like.new_empty(shape, dtype=dtype and getattr(self._torch, DTYPES[dtype].array_name))
 
     def dense(self, array: Any, shape: tuple[int, ...]) -> Any:
-        return array.expand(shape).contiguous()
+        return array.resolve_neg().expand(shape).contiguous()
 
     def borrow(self, like: Any, nbytes: int, stream: int) -> int:
         """As `caching_allocator_alloc` does it, in a third of the time that a tensor would take."""

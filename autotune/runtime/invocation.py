@@ -169,4 +169,4 @@ def _check_output(view: View, operand: Operand) -> None:
     if view.shape != operand.shape:
         raise AutotuneError(f"the output must have the shape {operand.shape}, not {view.shape}")
     if not (view.is_dense() and view.is_writable):
-        raise AutotuneError("the output must be writable, row-major and without gaps")
+        raise AutotuneError("the output must be writable, row-major, without gaps and not negated")

@@ -200,6 +200,15 @@ def test_two_devices_share_a_workloads_seconds_and_listen_only_on_loopback(cli):
     assert not any(winner["provisional"] for winner in winners)
 
 
+def test_a_stored_problem_that_gets_no_time_is_sent_to_no_card(pair, monkeypatch):
+    Path("w.csv").write_text("op,m,n\ntranspose,8,9\ntranspose,9,9\ntranspose,10,9\n")
+    options = {"workload": "w.csv", "family": "naive", "device": "cpu", "db": "t.db"}
+    first = autotune.tune(trials=1, **options)
+    monkeypatch.setattr("autotune.cluster.spreading.Turn", None)
+    again = autotune.tune(seconds=0.01, scheduler=pair.address, **options)
+    assert again["variant_hash"].tolist() == first["variant_hash"].tolist()
+
+
 def test_a_family_file_travels_and_is_stored_as_the_user_has_it(pair, home, cli):
     family = home / "mine/twice.py"
     options = {"params": {"flavour": [0, 1]}, "device": "cpu", "db": cli.db}

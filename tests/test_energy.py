@@ -6,7 +6,12 @@ import pytest
 from helpers import built_in_variant, subject_and_problem
 
 import autotune
+from autotune.commands.jobs import list_jobs
+from autotune.commands.ledger import Ledger
 from autotune.commands.merge import merge_files
+from autotune.commands.observer import Observer
+from autotune.commands.request import Request
+from autotune.kernel_files.options import KernelOptions
 from autotune.measuring.energy import steady_watts
 from autotune.model.device import H100
 from autotune.model.trial import Finalist, Status, Trial
@@ -47,6 +52,24 @@ def test_each_objective_keeps_its_own_winner():
     assert "tile=16" in autotune.export(format="cuda", objective="Energy", db="t.db")
     hold_finals((16, 1.0, None), status=Status.WRONG_RESULT)
     assert tiles("energy") == [8]
+
+
+def test_a_problem_that_gets_no_time_stands_only_on_a_winner_for_energy():
+    request = Request("matmul", (SHAPE,), "float32", "nn", 1, "", (), {}, KernelOptions())
+    [job] = list_jobs(request, None, Observer(), None)
+
+    def claim_and_outcome():
+        with Database(database_path("t.db"), create=True) as database:
+            ledger = Ledger(database, with_shipped=False, objective="energy")
+            return *ledger.claims([job], H100), ledger.as_it_stands(job, H100)
+
+    assert claim_and_outcome()[0].is_new
+    hold_finals((8, 1.0, None))
+    claim, outcome = claim_and_outcome()
+    assert (claim.is_new, outcome) == (True, None)
+    hold_finals((8, 1.0, 5.0), (16, 1.1, 4.0))
+    claim, outcome = claim_and_outcome()
+    assert (claim.is_new, outcome.winner["joules"].tolist()) == (False, [4.0])
 
 
 @pytest.mark.parametrize("file", ["t.db", "t.csv", "t.json"])

@@ -108,7 +108,7 @@ class _Dispatcher:
                 if outcome := self._handle(events.get(timeout=0.5)):
                     yield outcome
             if not self._ending and (self._has_begun or self._begin()):
-                self._assign()
+                yield from self._assign()
             self._show_oldest()
             if not self._ending and events.empty():
                 self._check_patience()
@@ -190,20 +190,29 @@ class _Dispatcher:
         self._has_begun = True
         return True
 
-    def _assign(self) -> None:
+    def _assign(self) -> Iterator[Outcome]:
+        """Gives each idle card a problem, and yields those that get no time and need none."""
         ready = self._fleet.ready
         devices = [station.device for station in ready.values()]
         for card, station in ready.items():
-            if card in self._running or not (task := self._backlog.take(station.device, devices)):
-                continue
-            account = self._ledger.open(task.job, station.device, Observer())
-            share, in_workload = self._share(task, card), bool(self._terms.workload_began)
-            turn = Turn(account.history, in_workload, share, task.spent_trials)
-            subject = self._terms.subject_numbers[id(task.job.subject)]
-            now = time.monotonic()
-            self._running[card] = _Tenancy(task, account, now + (share or 0), {})
-            left, compilers = self._terms.deadline - now, self._compilers(station)
-            self._fleet.send(card, messages.Order(subject, task.job.problem, turn, left, compilers))
+            device = station.device
+            while card not in self._running and (task := self._backlog.take(device, devices)):
+                share = self._share(task, card)
+                # What a lost card measured still needs its finals.
+                may_stand = share == 0 and not task.spent_trials
+                if may_stand and (standing := self._ledger.as_it_stands(task.job, device)):
+                    yield standing
+                else:
+                    self._send(task, share, card, station)
+
+    def _send(self, task: Task, share: float | None, card: Card, station: messages.Ready) -> None:
+        account = self._ledger.open(task.job, station.device, Observer())
+        turn = Turn(account.history, bool(self._terms.workload_began), share, task.spent_trials)
+        subject = self._terms.subject_numbers[id(task.job.subject)]
+        now = time.monotonic()
+        self._running[card] = _Tenancy(task, account, now + (share or 0), {})
+        left, compilers = self._terms.deadline - now, self._compilers(station)
+        self._fleet.send(card, messages.Order(subject, task.job.problem, turn, left, compilers))
 
     def _share(self, task: Task, card: Card) -> float | None:
         if self._terms.deadline == math.inf:

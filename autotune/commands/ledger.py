@@ -41,8 +41,8 @@ class Ledger:
         return Account(self._database, self._results, job, device, observer)
 
     def claims(self, jobs: Sequence[Job], device: Device) -> list[Claim]:
-        known = self._fresh_winners(device, with_shipped=self._with_shipped)
-        self._standing |= self._fresh_winners(device, with_shipped=False)
+        known = self._fresh_winners(device, "time", with_shipped=self._with_shipped)
+        self._standing |= self._fresh_winners(device, self._objective, with_shipped=False)
         trials = self._results.count_trials(Selection(device=device.name))
         claims = []
         for job in jobs:
@@ -57,15 +57,17 @@ class Ledger:
     def as_it_stands(self, job: Job, device: Device) -> Outcome | None:
         """For a problem that was claimed for but gets no time: its winner, if that will do."""
         winner = self._standing.get(ProblemKey(**problem_key(job.problem, device)))
-        if winner is None or winner["provisional"] or self._objective != "time":
+        if winner is None or winner["provisional"]:
             return None
         family, config = family_of(winner, job.subject.families), json.loads(winner["config"])
         if not (family and all(value in family.space[name] for name, value in config.items())):
             return None
         return Outcome(job.problem, conform(pd.DataFrame([winner])), (), 0, 0)
 
-    def _fresh_winners(self, device: Device, *, with_shipped: bool) -> dict[ProblemKey, Record]:
-        results = Results(self._database, with_shipped=with_shipped)
+    def _fresh_winners(
+        self, device: Device, objective: str, *, with_shipped: bool
+    ) -> dict[ProblemKey, Record]:
+        results = Results(self._database, with_shipped=with_shipped, objective=objective)
         winners = results.winners(Selection(device=device.name))
         return {ProblemKey.of(row): row for row in to_dicts(winners[~winners["stale"]])}
 

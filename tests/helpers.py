@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.catalog import load_subject
+from autotune.commands.jobs import list_jobs
+from autotune.commands.observer import Observer
+from autotune.commands.request import Request
+from autotune.kernel_files.options import KernelOptions
 from autotune.model.device import H100
 from autotune.model.plan import Launch, Plan
 from autotune.model.trial import Finalist, Recipe, Status, Trial, Variant
@@ -52,6 +56,11 @@ def built_in_variant(
 ):
     _, problem = subject_and_problem(op, shape, dtype, layout, **manner)
     return make_variant(family_of(op, family), problem, config, device)
+
+
+def jobs_for(op, *shapes, kernel=None):
+    request = Request(str(op), shapes, "float32", "nn", 1, "", (), {}, kernel or KernelOptions())
+    return list_jobs(request, None, Observer(), None)
 
 
 def handmade(source, grid, block, args, shared=0):

@@ -16,16 +16,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import ROOT, processes_marked, wait_until
+from helpers import ROOT, jobs_for, processes_marked, wait_until
 
 import autotune
 from autotune.cluster import placement
 from autotune.cluster.backlog import Backlog
 from autotune.cluster.files import pack
-from autotune.commands.jobs import list_jobs
-from autotune.commands.observer import Observer
-from autotune.commands.request import Request
-from autotune.kernel_files.options import KernelOptions
 from autotune.model.device import H100
 from autotune.tuning import schedule
 from autotune.tuning.schedule import Claim, Schedule
@@ -180,11 +176,6 @@ def finish(process, expect=0):
     assert process.returncode == expect, stdout + stderr
     assert "Traceback" not in stderr
     return stdout, stderr
-
-
-def jobs_for(op, *shapes, kernel=None):
-    request = Request(str(op), shapes, "float32", "nn", 1, "", (), {}, kernel or KernelOptions())
-    return list_jobs(request, None, Observer(), None)
 
 
 def test_two_devices_share_a_workloads_seconds_and_listen_only_on_loopback(cli):

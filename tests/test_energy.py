@@ -3,15 +3,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import built_in_variant, subject_and_problem
+from helpers import built_in_variant, jobs_for, subject_and_problem
 
 import autotune
-from autotune.commands.jobs import list_jobs
 from autotune.commands.ledger import Ledger
 from autotune.commands.merge import merge_files
-from autotune.commands.observer import Observer
-from autotune.commands.request import Request
-from autotune.kernel_files.options import KernelOptions
 from autotune.measuring.energy import steady_watts
 from autotune.model.device import H100
 from autotune.model.trial import Finalist, Status, Trial
@@ -55,8 +51,7 @@ def test_each_objective_keeps_its_own_winner():
 
 
 def test_a_problem_that_gets_no_time_stands_only_on_a_winner_for_energy():
-    request = Request("matmul", (SHAPE,), "float32", "nn", 1, "", (), {}, KernelOptions())
-    [job] = list_jobs(request, None, Observer(), None)
+    [job] = jobs_for("matmul", SHAPE)
 
     def claim_and_outcome():
         with Database(database_path("t.db"), create=True) as database:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
 from autotune.cli import display, options
 from autotune.cli.options import EXIT_BAD_INPUT
@@ -23,7 +23,7 @@ def query(
     family: options.AnyFamily = None,
     gpu: options.Gpu = None,
     every_trial: options.EveryTrial = False,
-    objective: Annotated[str, Option(help="Whose winners: time or energy.")] = "time",
+    objective: options.Objective = "time",
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:

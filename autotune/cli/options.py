@@ -47,6 +47,7 @@ AnyBatch = Annotated[int | None, Option("--batch", help="Only this batch size.")
 AnyEpilogue = Annotated[str | None, Option("--epilogue", help="Only this epilogue, or none.")]
 AnyFamily = Annotated[str | None, Option("--family", help="Only this family.")]
 Gpu = Annotated[str | None, Option(metavar="NAME", help="A stored device, by part of its name.")]
+Objective = Annotated[str, Option(help="Whose winners: time or energy.")]
 EveryTrial = Annotated[bool, Option("--all", help="Every trial, not just the winners.")]
 
 Db = Annotated[

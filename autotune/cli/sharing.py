@@ -25,7 +25,7 @@ def export(
     family: options.AnyFamily = None,
     gpu: options.Gpu = None,
     every_trial: options.EveryTrial = False,
-    objective: Annotated[str, Option(help="Whose winners: time or energy.")] = "time",
+    objective: options.Objective = "time",
     db: options.Db = None,
 ) -> None:
     """Write the stored winners to a file, or to stdout."""

@@ -2,10 +2,8 @@
 
 import itertools
 import math
-import operator
-import random
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from autotune.errors import AutotuneError, unknown
@@ -15,8 +13,6 @@ from autotune.model.plan import Config, IllegalConfigError, Scalar
 from autotune.model.problem import Problem
 
 MAX_COMBINATIONS = 1_000_000
-# How many combinations of each family to try, beyond its starts, before trying them all.
-_GLANCES = (0, 300)
 
 
 @dataclass(frozen=True)
@@ -27,17 +23,12 @@ class Space:
     configs: Sequence[Config]
     least_us: Sequence[float] = ()
     """For each config, a time that it cannot beat, if the family knows one."""
+    is_sample: bool = False
+    """Whether the family may have other legal configs too."""
 
 
-@dataclass(frozen=True)
-class Sample:
-    size: int
-    """How many combinations to draw from each family, beyond its starts."""
-    seed: int
-    known: Sequence[tuple[str, Config]]
-    """Configs by family that must stay in: the measured ones, and those that won elsewhere."""
-    least_new: int
-    """A sample that might leave fewer configs to measure gives way to the whole space."""
+def count_combinations(family: Family) -> int:
+    return math.prod(map(len, family.space.values()))
 
 
 def narrow(
@@ -58,7 +49,7 @@ def narrow(
     if not chosen:
         raise AutotuneError(f"no one family has all of {', '.join(values)}; name the families")
     narrowed = [_with_values(family, values) for family in chosen]
-    combinations = sum(math.prod(map(len, family.space.values())) for family in narrowed)
+    combinations = sum(map(count_combinations, narrowed))
     if combinations > MAX_COMBINATIONS:
         raise AutotuneError(
             f"the space has {combinations:,} combinations, and at most {MAX_COMBINATIONS:,} "
@@ -92,37 +83,13 @@ def legal_spaces(families: Sequence[Family], problem: Problem, device: Device) -
     spaces, refusals = [], []
     for family in families:
         reasons = Counter[str]()
-        if configs := list(_every_legal(family, problem, device, reasons)):
-            spaces.append(_space(family, configs, problem, device))
+        if configs := list(every_legal(family, problem, device, reasons)):
+            spaces.append(space_of(family, configs, problem, device))
         else:
             refusals.append(f"{family.name}: {reasons.most_common(1)[0][0]}")
     if not spaces:
         raise AutotuneError(f"no config is legal for {problem} ({'; '.join(refusals)})")
     return spaces
-
-
-def sampled_spaces(
-    families: Sequence[Family], problem: Problem, device: Device, sample: Sample
-) -> list[Space]:
-    """A part of `legal_spaces`, for a search too short to be worth listing them whole."""
-    spaces = []
-    for family in families:
-        known = [config for name, config in sample.known if name == family.name]
-        combinations = _draw(family, sample.size, sample.seed, known)
-        if configs := list(_legal(family, combinations, problem, device)):
-            spaces.append(_space(family, configs, problem, device))
-    if sum(len(space.configs) for space in spaces) < len(sample.known) + sample.least_new:
-        return legal_spaces(families, problem, device)
-    return spaces
-
-
-def check_legal(families: Sequence[Family], problem: Problem, device: Device) -> None:
-    """Raises as `legal_spaces` does, but stops at the first legal config."""
-    for size in _GLANCES:
-        for family in reversed(families):  # The simplest families refuse the least.
-            for _ in _legal(family, _draw(family, size, 0, ()), problem, device):
-                return
-    legal_spaces(families, problem, device)
 
 
 class _WatchedConfig(Mapping[str, Scalar]):
@@ -144,7 +111,7 @@ class _WatchedConfig(Mapping[str, Scalar]):
         return len(self._places)
 
 
-def _every_legal(
+def every_legal(
     family: Family, problem: Problem, device: Device, reasons: Counter[str]
 ) -> Iterator[Config]:
     """A refusal holds for every config that differs only in parameters that were not read."""
@@ -165,32 +132,6 @@ def _every_legal(
         number += passed
 
 
-def _legal(
-    family: Family, combinations: Iterable[Sequence[Scalar]], problem: Problem, device: Device
-) -> Iterator[Config]:
-    for combination in combinations:
-        config = dict(zip(family.space, combination, strict=True))
-        try:
-            check_plan(family, problem, config, device)
-        except IllegalConfigError:
-            continue
-        yield config
-
-
-def _space(family: Family, configs: Sequence[Config], problem: Problem, device: Device) -> Space:
+def space_of(family: Family, configs: Sequence[Config], problem: Problem, device: Device) -> Space:
     bound = family.least_us
     return Space(family, configs, [bound(problem, c, device) for c in configs] if bound else [])
-
-
-def _draw(family: Family, size: int, seed: int, known: Sequence[Config]) -> Iterator[list[Scalar]]:
-    """The starting and known combinations and `size` random ones, in the order of the space."""
-    axes = list(family.space.values())
-    strides = [math.prod(map(len, axes[axis + 1 :])) for axis in range(len(axes))]
-    total = math.prod(map(len, axes))
-    numbers = set(random.Random(seed).sample(range(total), min(size, total)))
-    for config in (*family.starts, *known):
-        if all(config.get(name) in values for name, values in family.space.items()):
-            ranks = [values.index(config[name]) for name, values in family.space.items()]
-            numbers.add(sum(map(operator.mul, ranks, strides)))
-    for number in sorted(numbers):
-        yield [values[number // by % len(values)] for values, by in zip(axes, strides, strict=True)]

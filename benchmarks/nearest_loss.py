@@ -9,8 +9,10 @@ import csv
 import itertools
 import math
 import random
+import shutil
 import statistics
 import sys
+from collections import namedtuple
 from pathlib import Path
 
 import autotune
@@ -20,18 +22,30 @@ from autotune.model.trial import Status
 from autotune.rendering import make_variant
 from autotune.tuning.lab import FINALIST_RUNS, Lab
 
-# Each is an operation, its dtype and layout, the families that suit them, and a grid.
+# Each is an operation, its dtype and layout, the families that suit them, and its grids by name.
+# Powers of two are won by tiles that are powers of two, so the second grid has other widths too.
+ROWS, TERMS = [16, 64, 256, 1024, 4096], [1024, 4096]
 GRIDS = [
     (
         "matmul",
         {"dtype": "bfloat16", "layout": "nt"},
         ["wgmma", "wgmma_split_k"],
-        ([16, 64, 256, 1024, 4096], [1024, 2048, 4096, 8192], [1024, 4096]),
+        {
+            "coarse": (ROWS, [1024, 2048, 4096, 8192], TERMS),
+            "fine": (ROWS, [1024, 1536, 2048, 3072, 4096, 6144, 8192], TERMS),
+        },
     ),
-    ("transpose", {"dtype": "float32", "layout": "nn"}, ["vectorized"], ([512, 2048, 8192],) * 2),
+    (
+        "transpose",
+        {"dtype": "float32", "layout": "nn"},
+        ["vectorized"],
+        {"coarse": ([512, 2048, 8192],) * 2},
+    ),
 ]
 # How many shapes to ask for, by what their rows' lengths are a multiple of.
-PROBES, TRIALS = {"matmul": {64: 12, 8: 12}, "transpose": {8: 6}}, 50
+PROBES, TRIALS = {"matmul": {64: 24, 8: 24}, "transpose": {8: 6}}, 50
+
+Row = namedtuple("Row", "op dtype grid unit shape from_shape nearest_us own_us peer_us")
 
 
 def between(grid, unit, count):
@@ -66,33 +80,42 @@ def tune(op, shapes, manner, families, db):
     return autotune.query(op, db=db).to_dict("records")
 
 
-def measure(op, manner, families, grid, folder):
-    subject = load_subject(op)
-    tune(op, list(itertools.product(*grid)), manner, families, folder / "grid.db")
+def measure(op, manner, families, grids, folder):
+    subject, databases = load_subject(op), {}
+    for name, grid in grids.items():
+        db = folder / f"{op}-{name}.db"
+        if databases and not db.exists():  # Each grid holds the one before it.
+            shutil.copy([*databases.values()][-1], db)
+        tune(op, list(itertools.product(*grid)), manner, families, db)
+        databases[name] = db
     units = {s: unit for unit, count in PROBES[op].items() for s in between(grid, unit, count)}
     own = tune(op, list(units), manner, families, folder / "probes.db")
     with Lab("cuda:0") as lab:
         for winner in own:
-            [nearest] = autotune.query(op, winner["shape"], db=folder / "grid.db").to_dict(
-                "records"
-            )
-            assert not nearest["exact"]
-            problem = subject.operation.problem(winner["shape"], **manner)
-            borrowed_us, own_us, peer_us = race(lab, subject, problem, [nearest, winner])
-            shapes = map(format_shape, (winner["shape"], nearest["from_shape"]))
-            times = (round(us, 2) for us in (borrowed_us, own_us, peer_us))
-            yield (op, manner["dtype"], units[winner["shape"]], *shapes, *times)
+            shape = winner["shape"]
+            lent = [autotune.query(op, shape, db=db).iloc[0] for db in databases.values()]
+            assert not any(nearest["exact"] for nearest in lent)
+            problem = subject.operation.problem(shape, **manner)
+            *lent_us, own_us, peer_us = race(lab, subject, problem, [*lent, winner])
+            for name, nearest, us in zip(grids, lent, lent_us, strict=True):
+                shapes = map(format_shape, (shape, nearest["from_shape"]))
+                times = (round(time_us, 2) for time_us in (us, own_us, peer_us))
+                yield Row(op, manner["dtype"], name, units[shape], *shapes, *times)
+
+
+def summarise(rows):
+    for grid, unit in itertools.product(dict.fromkeys(row.grid for row in rows), (64, 8, None)):
+        chosen = [row for row in rows if row.grid == grid and unit in (row.unit, None)]
+        if ratios := [row.nearest_us / row.own_us for row in chosen]:
+            summary = f"geomean {statistics.geometric_mean(ratios):.3f}, worst {max(ratios):.3f}"
+            shapes = f"multiples of {unit}" if unit else "all"
+            print(f"{rows[0].op}, {grid}, {shapes}: nearest over own: {summary}", file=sys.stderr)
 
 
 if __name__ == "__main__":
     table = csv.writer(sys.stdout, lineterminator="\n")
-    table.writerow(
-        ["op", "dtype", "unit", "shape", "from_shape", "nearest_us", "own_us", "peer_us"]
-    )
+    table.writerow(Row._fields)
     for op, *details in GRIDS:
         rows = list(measure(op, *details, Path(sys.argv[1])))
         table.writerows(rows)
-        for unit in PROBES[op]:
-            ratios = [row[5] / row[6] for row in rows if row[2] == unit]
-            summary = f"geomean {statistics.geometric_mean(ratios):.3f}, worst {max(ratios):.3f}"
-            print(f"{op}, multiples of {unit}: nearest over own time: {summary}", file=sys.stderr)
+        summarise(rows)

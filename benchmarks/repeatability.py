@@ -4,7 +4,7 @@ python benchmarks/repeatability.py [runs] [nearby]
 """
 
 import json
-import shutil
+import os
 import subprocess
 import sys
 import tempfile
@@ -19,12 +19,17 @@ from autotune.tuning.lab import Lab
 
 RUNS, REPEATED = 10, "16x4096x4096"
 # A tuned shape, and a new one near it.
-NEIGHBOURS = [("16x4096x4096", "24x5120x4096"), ("1024x1024x1024", "1280x1536x1024")]
-WARM_SECONDS = 2.5
+NEIGHBOURS = [
+    ("16x4096x4096", "24x5120x4096"),
+    ("1024x1024x1024", "1280x1536x1024"),
+    ("256x4096x4096", "320x3584x4096"),
+    ("2048x2048x2048", "1792x2560x2048"),
+]
+WARM_SECONDS = 3.7  # Start-up comes on top.
 
 
 def run(shape, db, *options):
-    """The winner, and the seconds that the whole process took."""
+    """The winner, and the seconds that the whole process took. Its cache is beside `db`."""
     command = [sys.executable, "-m", "autotune", "run", "matmul", shape, "--dtype", "bfloat16"]
     started = time.perf_counter()
     printed = subprocess.run(
@@ -32,6 +37,7 @@ def run(shape, db, *options):
         capture_output=True,
         check=True,
         cwd=db.parent,
+        env=os.environ | {"AUTOTUNE_CACHE": str(db.parent / "cache")},
     )
     [winner] = json.loads(printed.stdout)
     return winner, time.perf_counter() - started
@@ -55,12 +61,11 @@ def independent_runs(folder):
 
 
 def nearby_shapes(folder):
-    for index, (tuned, new) in enumerate(NEIGHBOURS):
-        warm, cold = folder / f"warm-{index}.db", folder / f"cold-{index}.db"
-        if (earlier := folder / "0.db").exists() and tuned == REPEATED:
-            shutil.copy(earlier, warm)
-        else:
-            run(tuned, warm)
+    """Only the neighbour's run warms the database and the cache."""
+    for tuned, new in NEIGHBOURS:
+        (folder / new).mkdir()
+        warm, cold = folder / new / "warm.db", folder / new / "cold.db"
+        run(tuned, warm)
         quick, quick_seconds = run(new, warm, "--seconds", WARM_SECONDS)
         slow, slow_seconds = run(new, cold, "--seconds", 30)
         quick_us, slow_us = retime(new, [quick, slow])

@@ -5,6 +5,8 @@ import random
 import pytest
 from helpers import assert_sample_passes, family_of, subject_and_problem
 
+from autotune.space import narrow
+
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("device", ["cuda:0"], indirect=True)]
 
 SHAPES = {
@@ -46,6 +48,19 @@ def test_every_type_and_layout(lab, name, dtype, layout):
 @pytest.mark.parametrize("name", SHAPES)
 def test_batches_and_epilogues(lab, name, dtype, layout, epilogue):
     check(lab, name, SHAPES[name][1], dtype, layout, 3, epilogue, count=3)
+
+
+@pytest.mark.parametrize("cluster", [1, 2])
+@pytest.mark.parametrize(("layout", "epilogue"), [("nt", ""), ("tn", "bias"), ("nt", "beta")])
+def test_tiles_that_overlap_at_the_edge_or_exceed_the_matrix(lab, cluster, layout, epilogue):
+    if lab.device.arch != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+    rng = random.Random(cluster)
+    for name in ("wgmma", "wgmma_split_k"):
+        [family] = narrow([family_of("matmul", name)], [name], {"cluster": [cluster]})
+        for shape in ("24x264x200", "264x24x200", "136x72x136"):
+            _, problem = subject_and_problem("matmul", shape, "bfloat16", layout, 2, epilogue)
+            assert_sample_passes(lab, rng, family, problem, 2)
 
 
 @pytest.mark.parametrize(

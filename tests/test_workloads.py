@@ -8,7 +8,8 @@ import autotune
 from autotune import AutotuneError
 from autotune.commands import run
 from autotune.model.device import H100
-from autotune.space import Sample, check_legal, legal_spaces, narrow, sampled_spaces
+from autotune.sampling import Sample, check_legal, sampled_spaces
+from autotune.space import legal_spaces, narrow
 from autotune.tuning import schedule
 from autotune.tuning.schedule import Claim, Schedule, room_to_gain
 from autotune.workloads import reading
@@ -202,7 +203,7 @@ def test_a_row_that_cannot_run_stops_everything(cli, last, message):
 
 def test_one_legal_config_is_found_without_listing_the_space(monkeypatch):
     subject, problem = subject_and_problem("matmul", "200x768x768", "bf16")
-    monkeypatch.setattr("autotune.space.legal_spaces", lambda *_: pytest.fail("listed them all"))
+    monkeypatch.setattr("autotune.sampling.legal_spaces", lambda *_: pytest.fail("listed them all"))
     check_legal(narrow(subject.families, ["wgmma"], {}), problem, H100)
 
 

@@ -79,9 +79,11 @@ class ProgressBar(Observer):
 
 
 def show_outcome(out: Console, outcome: Outcome, winner: pd.DataFrame) -> None:
+    assert outcome.listed, "only a workload's problems go without a search"
+    pool = "a sample of" if outcome.listed.is_sample else "the"
     out.print(
         f"{outcome.problem}: measured {outcome.measured} configs; "
-        f"{len(outcome.trials)} of the {outcome.legal} legal ones are known",
+        f"{len(outcome.trials)} of {pool} {outcome.listed.count} legal ones are known",
         style="bold",
     )
     passed = sorted((t for t in outcome.trials if t.time_us), key=lambda t: t.time_us or 0)

@@ -115,7 +115,7 @@ def run(
 
 
 def _in_brief(outcome: "Outcome") -> str:
-    if not outcome.legal:
+    if not outcome.listed:
         return f"{outcome.problem}: no time for it, so its stored winner stands"
     causes = Counter(t.status.value for t in outcome.trials if t.status is not Status.OK)
     failures = "".join(f", {count} {cause}" for cause, count in causes.most_common())

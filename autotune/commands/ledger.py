@@ -9,7 +9,7 @@ import pandas as pd
 from autotune.commands.history import read_history
 from autotune.commands.observer import Observer
 from autotune.commands.request import Job
-from autotune.commands.searching import Findings
+from autotune.commands.searching import Findings, Listed
 from autotune.dispatch.choices import Record, family_of
 from autotune.model.device import Device
 from autotune.model.problem import Problem
@@ -27,8 +27,8 @@ class Outcome:
     """One flat record, or none: the best within the requested families and values."""
     trials: Sequence[Trial]
     measured: int
-    legal: int
-    """How many configs the search chose from: in a workload, perhaps only a sample."""
+    listed: Listed | None
+    """None if there was no search."""
 
 
 class Ledger:
@@ -62,7 +62,7 @@ class Ledger:
         family, config = family_of(winner, job.subject.families), json.loads(winner["config"])
         if not (family and all(value in family.space[name] for name, value in config.items())):
             return None
-        return Outcome(job.problem, conform(pd.DataFrame([winner])), (), 0, 0)
+        return Outcome(job.problem, conform(pd.DataFrame([winner])), (), 0, None)
 
     def _fresh_winners(
         self, device: Device, objective: str, *, with_shipped: bool
@@ -100,4 +100,4 @@ class Account:
     def outcome(self, findings: Findings) -> Outcome:
         variants = [trial.variant for trial in findings.trials]
         winner = self._results.winner_among(self._selection, variants)
-        return Outcome(self._problem, winner, findings.trials, findings.measured, findings.legal)
+        return Outcome(self._problem, winner, findings.trials, findings.measured, findings.listed)

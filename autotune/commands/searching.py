@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from autotune.commands.request import Job
 from autotune.model.device import Device
 from autotune.model.trial import Trial
-from autotune.space import Sample, Space, check_legal, legal_spaces, sampled_spaces
+from autotune.sampling import Sample, check_legal, sampled_spaces
+from autotune.space import Space, legal_spaces
 from autotune.tuning.lab import Lab
 from autotune.tuning.limits import check_size
 from autotune.tuning.sanitizers import sanitizer_for
@@ -17,6 +18,8 @@ from autotune.workloads.rows import blaming
 
 # Combinations to draw from each family, so that listing takes under a tenth of a problem's time.
 _DRAWS_PER_SECOND, _DRAWS_PER_TRIAL, _LEAST_DRAWS = 500, 200, 200
+# Outside a workload, the first families are listed whole for this much of the time.
+_LISTING_SHARE = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,18 @@ class Turn:
 
 
 @dataclass(frozen=True)
+class Listed:
+    """The legal configs that a search chose from."""
+
+    count: int
+    is_sample: bool
+
+
+@dataclass(frozen=True)
 class Findings:
     trials: Sequence[Trial]
     measured: int
-    legal: int
+    listed: Listed
     interrupted: bool
     least_seconds: float
     """What went to setting up, to the first variant and to the finals."""
@@ -59,21 +70,25 @@ def warm_up(lab: Lab, job: Job, settings: Settings) -> None:
 
 def take_turn(lab: Lab, job: Job, settings: Settings, turn: Turn, sink: Sink) -> Findings:
     budget = Budget(settings, turn.share)
-    spaces = _spaces(job, lab.device, _sample(settings, turn) if turn.in_workload else None)
-    if turn.share is None:  # A shape's own seconds start once its configs are listed.
-        budget = Budget(settings)
+    spaces = _spaces(job, lab.device, _sample(settings, turn))
     budget.trials = max(0, budget.trials - turn.spent_trials)
     tuner = Tuner(lab, job.subject, job.problem, spaces, settings, budget, sink)
     tuner.run(turn.history)
     least_seconds = budget.elapsed() - tuner.optional_seconds
-    return Findings(tuner.trials, tuner.measured, tuner.legal, tuner.interrupted, least_seconds)
+    listed = Listed(sum(len(s.configs) for s in spaces), any(s.is_sample for s in spaces))
+    return Findings(tuner.trials, tuner.measured, listed, tuner.interrupted, least_seconds)
 
 
 def _sample(settings: Settings, turn: Turn) -> Sample | None:
-    """How much of its space a workload's problem has time to list; None for all of it."""
-    sizes = [_DRAWS_PER_TRIAL * settings.trials] if settings.trials else []
+    """How much of its space a problem has time to list; None for all of it."""
+    sizes, whole_seconds = [], 0.0
+    if turn.in_workload and settings.trials:
+        sizes.append(_DRAWS_PER_TRIAL * settings.trials)
     if turn.share is not None:
         sizes.append(int(_DRAWS_PER_SECOND * turn.share))
+    elif settings.seconds and not sizes and settings.sampler != "exhaustive":
+        sizes.append(int(_DRAWS_PER_SECOND * settings.seconds))
+        whole_seconds = _LISTING_SHARE * settings.seconds
     if not sizes:
         return None
     measured = [(trial.variant.family, trial.variant.config) for trial in turn.history.trials]
@@ -83,7 +98,7 @@ def _sample(settings: Settings, turn: Turn) -> Sample | None:
         min(p.times, key=lambda t: t[2] or math.inf)[:2] for p in turn.history.priors if p.times
     ]
     known = [*measured, *turn.history.hints, *lent]
-    return Sample(max(_LEAST_DRAWS, min(sizes)), seed, known, settings.trials or 1)
+    return Sample(max(_LEAST_DRAWS, min(sizes)), seed, known, settings.trials or 1, whole_seconds)
 
 
 def _spaces(job: Job, device: Device, sample: Sample | None) -> list[Space]:

@@ -83,7 +83,7 @@ def _sizes(plan: Plan) -> Iterator[Any]:
     for step in (step for step in plan.steps if isinstance(step, Launch)):
         yield from (*step.grid, *step.block, step.shared)
         for member in (member for argument in step.args for member in members(argument)):
-            yield from member.shape if isinstance(member, TensorMap) else [member]
+            yield from (*member.shape, *member.box) if isinstance(member, TensorMap) else [member]
 
 
 def _folded(statement: str) -> list[str]:

@@ -23,7 +23,7 @@ class TensorMap:
     buffer: str
     element_bytes: int
     shape: Sequence[Size]
-    box: Sequence[int]
+    box: Sequence[Size]
     """The part that one copy moves. Like `shape`, outermost dimension first."""
     swizzle_bytes: int = 0
     rounds_to_tf32: bool = False
@@ -63,7 +63,7 @@ def _fill(part: Any, sizes: Mapping[str, int], coefficients: Mapping[str, float]
         case str():
             return coefficients.get(part, part)
         case TensorMap():
-            return replace(part, shape=_fill(part.shape, sizes, {}))
+            return replace(part, shape=_fill(part.shape, sizes, {}), box=_fill(part.box, sizes, {}))
         case list() | tuple():
             return tuple(_fill(member, sizes, coefficients) for member in part)
     return part

@@ -67,7 +67,6 @@ class Tuner:
         self._pending: dict[Future[bytes], Variant] = {}
         self._unreported: list[Trial] = []
         self._trials: dict[str, Trial] = {}
-        self.legal = sum(len(space.configs) for space in spaces)
         self.measured = 0
         self.optional_seconds = 0.0
         """The time that the search took beyond the one variant that it must measure."""
@@ -160,8 +159,10 @@ class Tuner:
         lookahead = self._lab.pool.size * 3 // 2 + 1
         if self._budget.share == 0:
             lookahead = 1  # The most promising variant, not the quickest to compile.
+        # A few seconds have room for one round of compiles, which must not wait for cached ones.
+        is_urgent = self._settings.seconds and not self.measured
         while self._unproposed and len(self._pending) < lookahead:
-            if sum(binary.done() for binary in self._pending) >= _READY:
+            if not is_urgent and sum(binary.done() for binary in self._pending) >= _READY:
                 break
             variant = self._propose()
             self._unproposed -= 1

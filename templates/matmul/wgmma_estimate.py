@@ -10,11 +10,12 @@ from .operands import matrices, result_type, sum_bytes
 from .wgmma_pipeline import ROW_BYTES, Pipeline
 
 # For one stage: each element of a tile; each line of a box; a round trip to memory.
-_PRODUCT, _LINE, _LATENCY = 10, 400, 1_100_000
-# And for each line that lies in the matrix, if its rows are aligned to 128, 32 or only 16 bytes.
-_ALIGNED, _ON_SECTORS, _STRADDLING = 400, 600, 1200
-_STORED_BYTE, _LAUNCH, _CLUSTER, _ADDING = 24, 1_100_000, 900_000, 1_400_000
-_MEMORY_BYTES = 3  # In a picosecond.
+_PRODUCT, _LINE, _LATENCY = 11, 300, 900_000
+_SHARED_LINE = 6  # What each other block's line costs this one, as they all use L2.
+# How many halves a line counts for, if its rows are aligned to 128, 32 or only 16 bytes.
+_ALIGNED, _ON_SECTORS, _STRADDLING = 2, 3, 5
+_STORED_BYTE, _LAUNCH, _CLUSTER, _ADDING = 8, 1_800_000, 500_000, 1_100_000
+_MEMORY_BYTES, _CACHED_BYTES = 3, 4  # In a picosecond.
 
 
 def estimate(pipeline: Pipeline, *, slices: Size = 1, is_repacked: bool = False) -> Size:
@@ -24,15 +25,16 @@ def estimate(pipeline: Pipeline, *, slices: Size = 1, is_repacked: bool = False)
     a, b, _ = matrices(problem)
     sides = [(m, a), (n, b)][:: -1 if pipeline.swapped else 1]
 
-    loading: Size = 0
+    loaded: Size = 0
     for (length, operand), lines, sharing in zip(sides, (left, right), (1, cluster), strict=True):
         pitch = operand.shape[-1] * operand.dtype.size
         unaligned = select(pitch % 32 == 0, _ON_SECTORS, _STRADDLING)
-        fetch = _ALIGNED if is_repacked else select(pitch % ROW_BYTES == 0, _ALIGNED, unaligned)
-        loading += (lines * _LINE + minimum(length, lines) * fetch) // sharing
+        halves = _ALIGNED if is_repacked else select(pitch % ROW_BYTES == 0, _ALIGNED, unaligned)
+        loaded += minimum(length, lines) * halves // (2 * sharing)
 
-    resident = int(pipeline.constants["resident"])
-    turns = cdiv(pipeline.tiles * slices, pipeline.resident_clusters // resident)
+    resident, jobs = int(pipeline.constants["resident"]), pipeline.tiles * slices
+    turns = cdiv(jobs, pipeline.resident_clusters // resident)
+    loading = loaded * _overlapped(_LINE, jobs * cluster // turns * _SHARED_LINE)
     waiting = _LATENCY // ring // minimum(turns, resident)
     stage = _overlapped(_overlapped(left * right * _PRODUCT, loading), waiting)
     stages = cdiv(cdiv(k * problem.dtype.size, ROW_BYTES), slices)
@@ -41,7 +43,7 @@ def estimate(pipeline: Pipeline, *, slices: Size = 1, is_repacked: bool = False)
 
     moved = problem.batch * ((m + n) * k * problem.dtype.size + m * n * result_bytes)
     partials = 2 * slices * problem.batch * m * n * sum_bytes(problem)
-    adding = select(slices > 1, _ADDING + partials // _MEMORY_BYTES, 0)
+    adding = select(slices > 1, _ADDING + partials // _CACHED_BYTES, 0)
     return (
         _overlapped(busiest, moved // _MEMORY_BYTES) + _LAUNCH + _CLUSTER * (cluster - 1) + adding
     )

@@ -1,17 +1,17 @@
 """The sizes and rules of `wgmma_pipeline.j2`, which the wgmma families share."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from autotune.model.device import Device
 from autotune.model.operation import Tensor
 from autotune.model.plan import Argument, Config, Launch, Scalar, TensorMap, require
-from autotune.model.problem import Problem
-from autotune.model.symbolic import Size, minimum
+from autotune.model.problem import MAX_DIMENSION, Problem
+from autotune.model.symbolic import Size, cdiv, minimum
 
 from ..tiling import count_tiles
 from .bounds import least_us, tensor_flops
-from .operands import PTX_TYPES, is_k_major, operand_constants
+from .operands import PTX_TYPES, is_k_major, matrices, operand_constants
 
 # As in wgmma.cuh and barriers.cuh.
 WARPGROUP, BAND, ROW_BYTES, SWIZZLE_PERIOD, BARRIER_BYTES = 128, 64, 128, 1024, 8
@@ -45,21 +45,36 @@ class Pipeline:
         return not (self.swapped or self.through_registers)
 
     def launch(self, entry: str, a: Tensor, b: Tensor, *args: Argument, slices: Size = 1) -> Launch:
-        """The kernel takes tensor maps of the left and the right operand, and then `args`."""
-        operands = list(zip((a, b), is_k_major(self.problem), strict=True))
-        boxes = self.lines[0], self.lines[1] // self.config["cluster"]
-        maps = [
-            box_map(tensor, lines if k_major else ROW_BYTES // tensor.dtype.size)
-            for (tensor, k_major), lines in zip(
-                _in_order(operands, self.swapped), boxes, strict=True
-            )
-        ]
+        """The kernel takes tensor maps of the left and the right operand, `Edges`, then `args`."""
+        operands = _in_order(list(zip((a, b), is_k_major(self.problem), strict=True)), self.swapped)
+        left = self._side(*operands[0], self.lines[0], 1)
+        right = self._side(*operands[1], self.lines[1], self.config["cluster"])
+        edges = (left.last_tile, right.last_tile, left.box_lines, right.box_lines)
         blocks = minimum(self.tiles * slices, self.resident_clusters) * self.config["cluster"]
         threads = (self.config["consumers"] + 1) * WARPGROUP
-        return Launch(entry, (blocks,), (threads,), (*maps, *args), self.shared, starts_early=True)
+        arguments = (left.boxes, right.boxes, edges, *args)
+        return Launch(entry, (blocks,), (threads,), arguments, self.shared, starts_early=True)
+
+    def _side(self, operand: Tensor, k_major: bool, lines: int, sharing: int) -> "_Side":
+        """`sharing` blocks each ask for one of a K-major operand's boxes."""
+        length = operand.shape[-2 if k_major else -1]
+        # Where two tiles overlap, one might take the other's result for C's old value.
+        reads_c = matrices(self.problem)[2].is_read
+        last_tile = MAX_DIMENSION if reads_c else length - minimum(length, lines)
+        box_lines: Size = ROW_BYTES // operand.dtype.size
+        if k_major:
+            unit = 1 if sharing == 1 else SWIZZLE_PERIOD // ROW_BYTES
+            box_lines = minimum(lines // sharing, cdiv(length, sharing * unit) * unit)
+        return _Side(box_map(operand, box_lines), last_tile, box_lines)
 
 
-def box_map(tensor: Tensor, rows: int) -> TensorMap:
+class _Side(NamedTuple):
+    boxes: TensorMap
+    last_tile: Size
+    box_lines: Size
+
+
+def box_map(tensor: Tensor, rows: Size) -> TensorMap:
     """Boxes whose rows are 128 bytes long. A lone matrix is a stack of one."""
     size, shape = tensor.dtype.size, (1, *tensor.shape)[-3:]
     rounds = tensor.dtype.name == "tf32" and not tensor.is_written

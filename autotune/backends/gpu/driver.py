@@ -163,7 +163,7 @@ def encode_tensor_map(tensor_map: TensorMap, address: int) -> bytes:
             address,
             [cu.cuuint64_t(extent) for extent in extents],
             [cu.cuuint64_t(pitch) for pitch in pitches[1:]],
-            [cu.cuuint32_t(extent) for extent in reversed(tensor_map.box)],
+            [cu.cuuint32_t(evaluate(size, {})) for size in reversed(tensor_map.box)],
             [cu.cuuint32_t(1) for _ in extents],
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),

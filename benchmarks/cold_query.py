@@ -14,7 +14,12 @@ from importlib.resources import files
 from pathlib import Path
 
 PROBLEMS, TRIALS, FINALISTS = 1000, 1000, 8
-QUERIES = {"tuned": "4096x4096x4096", "untuned": "1500x2304x768"}
+KIND = ["--dtype", "bf16", "--layout", "nt"]
+QUERIES = {
+    "a tuned shape": ["4096x4096x4096", *KIND],
+    "an untuned shape": ["1500x2304x768", *KIND],
+    "that in every type and layout": ["1500x2304x768"],
+}
 
 
 def autotune(folder, *arguments):
@@ -59,7 +64,7 @@ if __name__ == "__main__":
         autotune(scratch, "import", files("autotune.results") / "winners-h100.csv", "--db", db)
         inflate(db)
         for store, options in (("shipped", []), ("a million trials", ["--db", db])):
-            for name, shape in QUERIES.items():
-                query = ["query", "matmul", shape, "--dtype", "bf16", "--layout", "nt", "--json"]
+            for name, asked in QUERIES.items():
+                query = ["query", "matmul", *asked, "--json"]
                 seconds = statistics.median(autotune(scratch, *query, *options) for _ in range(3))
-                print(f"{store}, {name} shape: {seconds:.2f} s")
+                print(f"{store}, {name}: {seconds:.2f} s")

@@ -50,7 +50,7 @@ Row = namedtuple("Row", "op dtype grid unit shape from_shape nearest_us own_us p
 
 def between(grid, unit, count):
     """Log-uniform within the grid. The first dimension is a multiple of 8, and others of `unit`."""
-    rng = random.Random(unit)
+    rng = random.Random(f"probes of {unit}")
 
     def size(points, step):
         drawn = math.exp(rng.uniform(math.log(points[0]), math.log(points[-1])))

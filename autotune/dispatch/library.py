@@ -1,7 +1,7 @@
 """The kernels that the stored results offer for one operation on one device."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -28,6 +28,7 @@ class Library:
         self.device = device
         self.operation: Operation | None = None
         self._open_signature = cache(self._trace_signature)
+        self._traces: dict[Hashable, Choice | None] = {}
         self._results, self._families = results, list[Family]()
         if is_family_file(origin) or origin in built_in_operations():
             subject = load_subject(origin)
@@ -121,8 +122,11 @@ class Library:
         family = choices.family_of(winner, self._families)
         if family is None or self.operation is None or not self._open_signature(kind):
             return None
-        problem = choices.open_problem(self.operation, kind)
-        choice = choices.trace(family, json.loads(winner["config"]), problem, self.device)
+        key = kind, family.name, family.template, winner["config"]
+        if key not in self._traces:  # Many shapes have the same winner.
+            problem, config = choices.open_problem(self.operation, kind), json.loads(key[-1])
+            self._traces[key] = choices.trace(family, config, problem, self.device)
+        choice = self._traces[key]
         if choice and not choice.is_built_in:
             same_kind = ProblemKey.of(winner).kind == kind
             if not (family.any_shape and same_kind and choices.repeats(choice.plan, winner, sizes)):

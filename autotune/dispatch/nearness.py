@@ -16,7 +16,7 @@ ALIGNED_ROW_BYTES = 16
 OTHER_ALIGNMENT = 16
 """Kernels for aligned rows and for unaligned ones have little in common."""
 OTHER_TRAIT = 2
-RIVALS = 24
+RIVALS = 32
 """How many of the nearest legal winners have their estimated times compared."""
 
 

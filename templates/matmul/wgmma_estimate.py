@@ -10,43 +10,70 @@ from .operands import matrices, result_type, sum_bytes
 from .wgmma_pipeline import ROW_BYTES, Pipeline
 
 # For one stage: each element of a tile; each line of a box; a round trip to memory.
-_PRODUCT, _LINE, _LATENCY = 11, 300, 900_000
-_SHARED_LINE = 6  # What each other block's line costs this one, as they all use L2.
-# How many halves a line counts for, if its rows are aligned to 128, 32 or only 16 bytes.
-_ALIGNED, _ON_SECTORS, _STRADDLING = 2, 3, 5
-_STORED_BYTE, _LAUNCH, _CLUSTER, _ADDING = 8, 1_800_000, 500_000, 1_100_000
-_MEMORY_BYTES, _CACHED_BYTES = 3, 4  # In a picosecond.
+_PRODUCT, _LINE, _LATENCY = 11, 245, 860_000
+_SHARED_LINE = 5  # What each other block's line costs this one, as they all use L2.
+# How many eighths a line counts for, by the bytes that its rows are aligned to.
+_EIGHTHS = {16: 23, 32: 13, 64: 11, ROW_BYTES: 8}
+# A byte of C that leaves in a slab, and one that goes straight from registers.
+_SLAB_BYTE, _DIRECT_BYTE = 14, 55
+_LAUNCH, _CLUSTER, _ADDING = 1_700_000, 500_000, 900_000
+_MEMORY_BYTES, _CACHED_BYTES = 34, 40  # In ten picoseconds.
 
 
-def estimate(pipeline: Pipeline, *, slices: Size = 1, is_repacked: bool = False) -> Size:
+def estimate(pipeline: Pipeline, *, slices: Size | None = None, is_repacked: bool = False) -> Size:
     problem, config = pipeline.problem, pipeline.config
     (m, n, k), (left, right) = problem.shape, pipeline.lines
-    cluster, ring = int(config["cluster"]), int(config["stages"])
-    a, b, _ = matrices(problem)
-    sides = [(m, a), (n, b)][:: -1 if pipeline.swapped else 1]
+    cluster, resident = int(config["cluster"]), int(pipeline.constants["resident"])
+    count = 1 if slices is None else slices
 
-    loaded: Size = 0
-    for (length, operand), lines, sharing in zip(sides, (left, right), (1, cluster), strict=True):
-        pitch = operand.shape[-1] * operand.dtype.size
-        unaligned = select(pitch % 32 == 0, _ON_SECTORS, _STRADDLING)
-        halves = _ALIGNED if is_repacked else select(pitch % ROW_BYTES == 0, _ALIGNED, unaligned)
-        loaded += minimum(length, lines) * halves // (2 * sharing)
-
-    resident, jobs = int(pipeline.constants["resident"]), pipeline.tiles * slices
+    jobs, loaded = pipeline.tiles * count, _loaded_lines(pipeline, is_repacked)
     turns = cdiv(jobs, pipeline.resident_clusters // resident)
     loading = loaded * _overlapped(_LINE, jobs * cluster // turns * _SHARED_LINE)
-    waiting = _LATENCY // ring // minimum(turns, resident)
+    waiting = _LATENCY // int(config["stages"]) // minimum(turns, resident)
     stage = _overlapped(_overlapped(left * right * _PRODUCT, loading), waiting)
-    stages = cdiv(cdiv(k * problem.dtype.size, ROW_BYTES), slices)
-    result_bytes = result_type(problem).size
-    busiest = turns * (stages * stage + left * right * result_bytes * _STORED_BYTE)
+    stages = cdiv(cdiv(k * problem.dtype.size, ROW_BYTES), count)
+    busiest = turns * (stages * stage + _storing(pipeline, is_sliced=slices is not None))
 
-    moved = problem.batch * ((m + n) * k * problem.dtype.size + m * n * result_bytes)
+    results = m * n * result_type(problem).size
+    moved = problem.batch * ((m + n) * k * problem.dtype.size + results + _read_again(pipeline))
+    traffic = jobs * cluster * stages * loaded  # A picosecond a line, which nothing hides.
+    time = _overlapped(busiest, moved * 10 // _MEMORY_BYTES) + traffic
+    time += _LAUNCH + _CLUSTER * (cluster - 1)
+    if slices is None:
+        return time
     partials = 2 * slices * problem.batch * m * n * sum_bytes(problem)
-    adding = select(slices > 1, _ADDING + partials // _CACHED_BYTES, 0)
-    return (
-        _overlapped(busiest, moved // _MEMORY_BYTES) + _LAUNCH + _CLUSTER * (cluster - 1) + adding
-    )
+    return time + _ADDING + partials * 10 // _CACHED_BYTES
+
+
+def _loaded_lines(pipeline: Pipeline, is_repacked: bool) -> Size:
+    """What one block asks for in a stage, as so many aligned lines."""
+    (m, n, _), (a, b, _) = pipeline.problem.shape, matrices(pipeline.problem)
+    sides = [(m, a), (n, b)][:: -1 if pipeline.swapped else 1]
+    sharers = (1, int(pipeline.config["cluster"]))
+    loaded: Size = 0
+    for (length, operand), lines, sharing in zip(sides, pipeline.lines, sharers, strict=True):
+        pitch = ROW_BYTES if is_repacked else operand.shape[-1] * operand.dtype.size
+        eighths: Size = _EIGHTHS[16]
+        for alignment in (32, 64, ROW_BYTES):
+            eighths = select(pitch % alignment == 0, _EIGHTHS[alignment], eighths)
+        loaded += minimum(length, lines) * eighths // (8 * sharing)
+    return loaded
+
+
+def _storing(pipeline: Pipeline, *, is_sliced: bool) -> int:
+    left, right = pipeline.lines
+    row = right * result_type(pipeline.problem).size
+    direct = row % ROW_BYTES if pipeline.fills_slabs and not is_sliced else row
+    return left * ((row - direct) * _SLAB_BYTE + direct * _DIRECT_BYTE)
+
+
+def _read_again(pipeline: Pipeline) -> Size:
+    """Blocks that need the same part of B but are not neighbours miss each other's reads."""
+    if pipeline.swapped or pipeline.config["cluster"] > 1 or pipeline.config.get("group") != 1:
+        return 0
+    m, n, k = pipeline.problem.shape
+    again = select(pipeline.group == 1, n * k * pipeline.problem.dtype.size // 3, 0)
+    return select(m > pipeline.lines[0], again, 0)
 
 
 def _overlapped(first: Size, second: Size) -> Size:

@@ -19,7 +19,7 @@ def plan_product(
         a,
         b,
         *([box_map(c, BAND)] if tma_stores else []),
-        *(output(problem), *problem.shape, problem.batch, pipeline.config["group"]),
+        *(output(problem), *problem.shape, problem.batch, pipeline.group),
     )
     return launch, {
         **pipeline.constants,

@@ -7,7 +7,7 @@ from autotune.model.device import Device
 from autotune.model.operation import Tensor
 from autotune.model.plan import Argument, Config, Launch, Scalar, TensorMap, require
 from autotune.model.problem import MAX_DIMENSION, Problem
-from autotune.model.symbolic import Size, cdiv, minimum
+from autotune.model.symbolic import Size, cdiv, minimum, select
 
 from ..tiling import count_tiles
 from .bounds import least_us, tensor_flops
@@ -43,6 +43,18 @@ class Pipeline:
     @property
     def fills_slabs(self) -> bool:
         return not (self.swapped or self.through_registers)
+
+    @property
+    def group(self) -> Size:
+        """How many rows of tiles are dealt out together.
+
+        One wave has no order that L2 would mind, but it is up to a third slower unless
+        neighbouring blocks share the longer operand.
+        """
+        group, (m, n, _) = int(self.config["group"]), self.problem.shape
+        if self.swapped or group > 1:
+            return group
+        return select(self.tiles <= self.resident_clusters, select(m <= n, 8, group), group)
 
     def launch(self, entry: str, a: Tensor, b: Tensor, *args: Argument, slices: Size = 1) -> Launch:
         """The kernel takes tensor maps of the left and the right operand, `Edges`, then `args`."""

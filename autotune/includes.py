@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 ENCODING = "utf-8-sig"
@@ -24,18 +25,30 @@ def inline_headers(text: str, path: Path, directories: Sequence[Path]) -> str:
         text, only_once = _PRAGMA_ONCE.subn("", text.removesuffix("\n"))
         if only_once:
             done.add(path)
-        lines, number = [line_marker(1, path)], 1
-        for line, code in zip(text.split("\n"), without_comments(text).split("\n"), strict=True):
-            marker, include = _MARKER.match(code), _INCLUDE.match(code)
-            number = int(marker[1]) if marker else number + 1
-            candidates = [d / include[1] for d in (path.parent, *directories)] if include else []
-            header = next((file.resolve() for file in candidates if file.is_file()), None)
+        lines = [line_marker(1, path)]
+        for line, name, next_number in _lines(text):
+            header = _locate(name, (path.parent, *directories)) if name else None
             if header and header not in done | opened:
                 lines.append(inline(read_source(header), header, opened | {header}))
-            lines.append(line_marker(number, path) if header else line)
+            lines.append(line_marker(next_number, path) if header else line)
         return "\n".join(lines) + "\n"
 
     return inline(text, path, {path})
+
+
+@lru_cache(maxsize=64)  # Every variant has the same headers.
+def _lines(text: str) -> list[tuple[str, str, int]]:
+    """Each line, the header that it includes if any, and the number of the line after it."""
+    lines, number = [], 1
+    for line, code in zip(text.split("\n"), without_comments(text).split("\n"), strict=True):
+        marker, include = _MARKER.match(code), _INCLUDE.match(code)
+        number = int(marker[1]) if marker else number + 1
+        lines.append((line, include[1] if include else "", number))
+    return lines
+
+
+def _locate(name: str, directories: Sequence[Path]) -> Path | None:
+    return next((file.resolve() for d in directories if (file := d / name).is_file()), None)
 
 
 def without_comments(code: str) -> str:

@@ -1,7 +1,7 @@
 """The kernels that the stored results offer for one operation on one device."""
 
 import json
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -28,7 +28,10 @@ class Library:
         self.device = device
         self.operation: Operation | None = None
         self._open_signature = cache(self._trace_signature)
-        self._traces: dict[Hashable, Choice | None] = {}
+        # Kinds borrow from the same problems, and many problems have the same winner.
+        self._winners: dict[ProblemKey, Record | None] = {}
+        self._generate = cache(self._generate_anew)
+        self._wrong_sources = cache(results.wrong_sources)
         self._results, self._families = results, list[Family]()
         if is_family_file(origin) or origin in built_in_operations():
             subject = load_subject(origin)
@@ -91,11 +94,12 @@ class Library:
         return [self._aligned(c, kind) for c in traced if c and not self._has_failed(c)]
 
     def _fetch(self, kind: Kind, sites: Sequence[Site]) -> dict[Site, Choice]:
-        by_key = {site.key: site for site in sites}
+        if unread := dict.fromkeys(site.key for site in sites if site.key not in self._winners):
+            read = self._results.winners(self._pool, among=unread).to_dict("records")
+            self._winners |= unread | {ProblemKey.of(winner): winner for winner in read}
         found = {}
-        for winner in self._results.winners(self._pool, among=by_key).to_dict("records"):
-            site = by_key[ProblemKey.of(winner)]
-            if choice := self._choice(kind, site, winner):
+        for site in sites:
+            if (winner := self._winners[site.key]) and (choice := self._choice(kind, site, winner)):
                 found[site] = self._aligned(choice, kind)
         # A kernel that has a coefficient's test value baked in is of no use to a program.
         needed = self.signature(kind).coefficients.keys()
@@ -119,23 +123,30 @@ class Library:
 
     def _traced(self, kind: Kind, winner: Record, sizes: Mapping[str, int]) -> Choice | None:
         """A built-in family generates its winner anew. A user's must offer to, and be unchanged."""
-        family = choices.family_of(winner, self._families)
-        if family is None or self.operation is None or not self._open_signature(kind):
+        generated = self._generate(kind, winner["family"], winner["config"], winner["recipe"])
+        if generated is None:
             return None
-        key = kind, family.name, family.template, winner["config"]
-        if key not in self._traces:  # Many shapes have the same winner.
-            problem, config = choices.open_problem(self.operation, kind), json.loads(key[-1])
-            self._traces[key] = choices.trace(family, config, problem, self.device)
-        choice = self._traces[key]
-        if choice and not choice.is_built_in:
+        family, choice = generated
+        if not choice.is_built_in:
             same_kind = ProblemKey.of(winner).kind == kind
             if not (family.any_shape and same_kind and choices.repeats(choice.plan, winner, sizes)):
                 return None
-        return choice and replace(choice, winner=winner)
+        return replace(choice, winner=winner)
+
+    def _generate_anew(
+        self, kind: Kind, name: str, config: str, recipe: str
+    ) -> tuple[Family, Choice] | None:
+        stored = {"family": name, "config": config, "recipe": recipe}
+        family = choices.family_of(stored, self._families)
+        if family is None or self.operation is None or not self._open_signature(kind):
+            return None
+        problem = choices.open_problem(self.operation, kind)
+        choice = choices.trace(family, json.loads(config), problem, self.device)
+        return (family, choice) if choice else None
 
     def _has_failed(self, choice: Choice) -> bool:
         """A kernel that was wrong on any shape is trusted only where it has been verified."""
-        failed = self._results.wrong_sources(choice.family, config_key(choice.config))
+        failed = self._wrong_sources(choice.family, config_key(choice.config))
         return bool(failed) and hash_source(choice.source) in failed
 
     def _aligned(self, choice: Choice, kind: Kind) -> Choice:

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from autotune.errors import AutotuneError, unknown
 from autotune.model.device import Device
 from autotune.model.family import Family, check_plan
-from autotune.model.plan import Config, IllegalConfigError, Scalar
+from autotune.model.plan import Config, IllegalConfigError, Scalar, collecting_guards
 from autotune.model.problem import Problem
+from autotune.model.symbolic import evaluate
 
 MAX_COMBINATIONS = 1_000_000
 
@@ -23,6 +24,8 @@ class Space:
     configs: Sequence[Config]
     least_us: Sequence[float] = ()
     """For each config, a time that it cannot beat, if the family knows one."""
+    estimates: Sequence[int] = ()
+    """For each config, a rough time, if the family offers one."""
     is_sample: bool = False
     """Whether the family may have other legal configs too."""
 
@@ -133,5 +136,8 @@ def every_legal(
 
 
 def space_of(family: Family, configs: Sequence[Config], problem: Problem, device: Device) -> Space:
-    bound = family.least_us
-    return Space(family, configs, [bound(problem, c, device) for c in configs] if bound else [])
+    bound, estimate = family.least_us, family.estimate
+    bounds = [bound(problem, config, device) for config in configs] if bound else []
+    with collecting_guards():
+        times = [evaluate(estimate(problem, c, device), {}) for c in configs] if estimate else []
+    return Space(family, configs, bounds, times)

@@ -25,7 +25,7 @@ NEIGHBOURS = [
     ("256x4096x4096", "320x3584x4096"),
     ("2048x2048x2048", "1792x2560x2048"),
 ]
-WARM_SECONDS = 3.7  # Start-up comes on top.
+WARM_SECONDS = 3.3  # Start-up comes on top.
 
 
 def run(shape, db, *options):
@@ -73,6 +73,8 @@ def nearby_shapes(folder):
             f"{new} after {tuned}: {quick_us:.2f} us in {quick_seconds:.1f} s, against "
             f"{slow_us:.2f} us in {slow_seconds:.1f} s: {quick_us / slow_us:.3f}"
         )
+        for winner in (quick, slow):
+            print(f"  {winner['family']} {format_config(winner['config'])}")
 
 
 if __name__ == "__main__":

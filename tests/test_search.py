@@ -319,3 +319,20 @@ def test_the_default_budget_ends_on_the_clock_or_after_enough_measuring():
     budget.busy_seconds = 8
     assert budget.seconds_left(best_us=100) == 0
     assert Budget(Settings(trials=5)).seconds_left(best_us=100) == math.inf
+
+
+def test_a_brief_budget_sets_less_aside_for_the_finals():
+    brief, full = Budget(Settings(seconds=3)), Budget(Settings(seconds=4))
+    assert brief.is_brief and not full.is_brief
+    assert brief.seconds_left(best_us=10) == pytest.approx(2.5, abs=0.1)
+    assert full.seconds_left(best_us=10) == pytest.approx(3, abs=0.1)
+    assert not Budget(Settings(seconds=600), share=1).is_brief
+
+
+def test_the_opening_has_the_tiles_that_fit_this_shape():
+    _, problem = subject_and_problem("matmul", "320x3584x4096", "bf16")
+    search = Search(legal_spaces([family_of("matmul", "wgmma")], problem, H100), "surrogate", 0)
+    configs = [search.ask()[1] for _ in range(13)]
+    tiles = [(config["block_m"], config["block_n"]) for config in configs]
+    assert tiles[1] == (64, 192), "95 of these fill one wave, and no start has them"
+    assert len(set(tiles)) >= 6

@@ -1,5 +1,7 @@
 import time
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import ROOT, subject_and_problem
@@ -205,6 +207,18 @@ def test_one_legal_config_is_found_without_listing_the_space(monkeypatch):
     subject, problem = subject_and_problem("matmul", "200x768x768", "bf16")
     monkeypatch.setattr("autotune.sampling.legal_spaces", lambda *_: pytest.fail("listed them all"))
     check_legal(narrow(subject.families, ["wgmma"], {}), problem, H100)
+
+
+def test_families_are_listed_whole_until_the_time_is_up(monkeypatch):
+    subject, problem = subject_and_problem("matmul", "200x768x768", "bf16")
+    families = narrow(subject.families, ["linear", "wgmma_split_k", "mma"], {})
+    whole = legal_spaces(families, problem, H100)
+    # A tick for each config, so that the time runs out in the second family.
+    monkeypatch.setattr("autotune.sampling.time", SimpleNamespace(monotonic=count().__next__))
+    first, *others = sampled_spaces(families, problem, H100, Sample(200, 0, whole_seconds=100))
+    assert first == whole[0] and not first.is_sample
+    assert others == sampled_spaces(families, problem, H100, Sample(200, 0))[1:]
+    assert [space.is_sample for space in others] == [True, True]
 
 
 def test_a_sample_is_legal_and_keeps_what_is_known():

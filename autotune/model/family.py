@@ -29,7 +29,8 @@ class Family:
     least_us: Callable[[Problem, Config, Device], float] | None = None
     """A time that a config cannot beat. The search leaves those that cannot win until last."""
     estimate: Callable[[Problem, Config, Device], Size] | None = None
-    """A rough time in picoseconds, written like `plan`. It ranks winners on untuned shapes."""
+    """A rough time in picoseconds, written like `plan`. It ranks winners on untuned shapes, and
+    the search tries its favourites early."""
     any_shape: bool = False
     """Whether its kernels are right for every shape that `plan()` accepts, so that a winner may
     serve shapes that it was not verified on. The built-in families' are."""

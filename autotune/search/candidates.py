@@ -31,6 +31,7 @@ class Candidates:
             row[:] = np.fromiter(map(rank_of.__getitem__, column), np.int32, count)
         self._indices = {point.tobytes(): i for i, point in enumerate(self.ranks.T.copy())}
         self.least_us = np.array(space.least_us) if space.least_us else np.zeros(count)
+        self.estimates = space.estimates
         self.open: Mask = np.ones(count, bool)
         self.taken: list[int] = []
         self.times: dict[int, float] = {}

@@ -11,6 +11,7 @@ from autotune.model.family import Family
 from autotune.model.plan import Config
 from autotune.model.trial import Prior
 from autotune.search.candidates import Candidates
+from autotune.search.estimates import recommended
 from autotune.search.priors import NEAR, experiences, favourites
 from autotune.space import Space
 
@@ -83,6 +84,7 @@ class Search:
 
     def _plan_opening(self) -> None:
         """Not before the first ask, so that resumed trials take up none of the places."""
+        self._favourites.extend(recommended(self._families.values()))
         for favourite in favourites(self._priors, self._families):
             leads = favourite.distance <= NEAR and len(self._queue) < _LEADING_FAVOURITES
             queue = self._queue if leads else self._favourites

@@ -35,14 +35,14 @@ class Finals:
         self._confirmed: dict[str, Trial] = {}
         self._sanitizer_warnings: dict[str, list[str]] = {}
 
-    def hold(self, defender: Trial | None, sanitize: bool, weigh: bool = False) -> list[Finalist]:
+    def hold(self, defender: Trial | None, sanitize: bool, **rules: bool) -> list[Finalist]:
         """`defender` is the standing winner, which keeps its place unless it is beaten here."""
         if defender:
             self._confirm(defender)
         while True:  # Each failure lets the next best trial in.
             while waiting := self._unconfirmed():
                 self._confirm(waiting[0])
-            finalists = race(self._lab, list(self._confirmed.values()), self._fail, weigh=weigh)
+            finalists = race(self._lab, list(self._confirmed.values()), self._fail, **rules)
             if sanitize:
                 finalists = self._sanitize_leaders(finalists)
             if not self._unconfirmed() and len(finalists) == len(self._confirmed):

@@ -13,7 +13,8 @@ OBJECTIVES = ("time", "energy")
 # With start-up, a shape takes at most 30 s; with its variants in the cache, about 8 s.
 _DEFAULT_SECONDS, _DEFAULT_BUSY_SECONDS = 26.0, 6.5
 # The finals take a fixed time plus about this many launches.
-_FINALS_SECONDS, _FINALS_LAUNCHES = 1.0, 120
+_FINALS_SECONDS, _BRIEF_FINALS_SECONDS, _FINALS_LAUNCHES = 1.0, 0.5, 120
+_BRIEF_BELOW_SECONDS = 4 * _FINALS_SECONDS
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Budget:
         self._seconds = _DEFAULT_SECONDS if by_default else settings.seconds or math.inf
         if share is not None:
             self._seconds = share
+        self.is_brief = share is None and self._seconds < _BRIEF_BELOW_SECONDS
+        """Whether the finalists race for fewer rounds, to leave the search more time."""
         self._busy_limit = _DEFAULT_BUSY_SECONDS if by_default else math.inf
         self._start = time.monotonic()
 
@@ -63,7 +66,8 @@ class Budget:
         if self.busy_seconds >= self._busy_limit:
             return 0.0
         launches = _FINALS_LAUNCHES * (best_us or 0) / 1e6
-        finals = min(self._seconds / 2, _FINALS_SECONDS + launches)
+        fixed = _BRIEF_FINALS_SECONDS if self.is_brief else _FINALS_SECONDS
+        finals = min(self._seconds / 2, fixed + launches)
         if self.share is not None:  # Finals that ran over would take other problems' time.
             finals = max(finals, launches)
         return max(0.0, self._seconds - finals - self.elapsed())

@@ -92,10 +92,11 @@ class Tuner:
         toolchain = self._lab.pool.toolchain.name
         settled = {t.variant.identity for t in history.finalists if t.toolchain == toolchain}
         unsettled = any(trial.variant.identity not in settled for trial in shortlist(self.trials))
-        weigh = self._settings.objective == "energy"
+        weigh, brief = self._settings.objective == "energy", self._budget.is_brief
         if unsettled or self._settings.sanitize or weigh:
             finals = Finals(self._lab, self.trials, self._demote)
-            self._sink.finals(finals.hold(history.winner, self._settings.sanitize, weigh))
+            held = finals.hold(history.winner, self._settings.sanitize, weigh=weigh, brief=brief)
+            self._sink.finals(held)
 
     def _resume(self, history: History) -> None:
         outdated = []

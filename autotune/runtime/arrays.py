@@ -148,6 +148,10 @@ class _NumPy(Arrays):
 
 
 class _CuPy(_NumPy):
+    def __init__(self, module: Any) -> None:
+        super().__init__(module)
+        self._borrowed: dict[int, Any] = {}
+
     def _traits(self, array: Any) -> Hashable:
         return array.shape, array.strides, array.dtype, array.data.device_id
 
@@ -169,6 +173,19 @@ class _CuPy(_NumPy):
     def dense(self, array: Any, shape: tuple[int, ...]) -> Any:
         with array.device:
             return super().dense(array, shape)
+
+    def borrow(self, like: Any, nbytes: int, stream: int) -> int:
+        """CuPy's pool knows about streams, but would hand out again what a graph still uses."""
+        cuda = self._module.cuda
+        is_elsewhere = like.data.device_id != cuda.runtime.getDevice()
+        if is_elsewhere or (stream and cuda.get_current_stream().is_capturing()):
+            return 0
+        memory = cuda.alloc(nbytes)
+        self._borrowed[memory.ptr] = memory
+        return int(memory.ptr)
+
+    def give_back(self, address: int) -> None:
+        del self._borrowed[address]
 
 
 class _Torch(Arrays):

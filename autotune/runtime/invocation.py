@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
+from functools import reduce
+from itertools import compress
+from operator import itemgetter, or_
 from typing import TYPE_CHECKING, Any
 
 from autotune.errors import AutotuneError
@@ -53,7 +55,7 @@ class _Call:
         self._first, first = next((i, view) for i, view in enumerate(views) if view)
         self._place = first.place
         used = [(i, operand) for i, operand in enumerate(request.operands) if operand]
-        self._used = [index for index, _ in used]
+        self._is_used = [operand is not None for operand in request.operands]
         self._operands = [operand for _, operand in used]
         self._copied = [(at, o.shape) for at, o in enumerate(self._operands) if o.is_copied]
         self._results = itemgetter(*(at for at, o in enumerate(self._operands) if o.is_written))
@@ -71,9 +73,9 @@ class _Call:
         if not (self._is_empty or all(request.sizes)):
             raise AutotuneError(f"{request.kind.op} cannot sum over an empty dimension")
 
-    def __call__(self, given: Sequence[Any], stream: Any, numbers: Mapping[str, float]) -> Any:
+    def run(self, given: Sequence[Any], stream: Any, numbers: Mapping[str, float]) -> Any:
         library, like = self._library, given[self._first]
-        arrays = [given[index] for index in self._used]
+        arrays = [*compress(given, self._is_used)]
         for at, shape in self._copied:
             arrays[at] = library.dense(arrays[at], shape)
         for at, shape, dtype in self._allocated:
@@ -83,7 +85,7 @@ class _Call:
             for at in self._given:
                 self._check_apart(at, addresses)
                 library.mark_written(arrays[at])
-            is_aligned = not math.gcd(*addresses) % ALIGNMENT
+            is_aligned = not reduce(or_, addresses) % ALIGNMENT
             launcher = (is_aligned and self._aligned) or self._launcher(addresses)
             handle = library.stream(arrays, stream)
             scratch = launcher.scratch and library.borrow(like, launcher.scratch, handle)
@@ -139,7 +141,7 @@ def invoke(
         call = _calls[key]
     except (AttributeError, KeyError, RuntimeError, TypeError):  # Looking closer will say why.
         call = _remember(describe, options, arrays)
-    return call(arrays, stream, numbers)
+    return call.run(arrays, stream, numbers)
 
 
 def forget_calls() -> None:

@@ -20,6 +20,8 @@ def route_of(torch: Any, arrays: Sequence[Any]) -> str:
         return TRANSFORMED
     route, plain = DIRECT, torch.Tensor
     for array in arrays:
+        if array is None:
+            continue
         if type(array) is not plain and type(array) is not torch.nn.Parameter:
             if isinstance(array, plain):
                 return TRANSFORMED

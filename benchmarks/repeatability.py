@@ -64,17 +64,17 @@ def nearby_shapes(folder):
     """Only the neighbour's run warms the database and the cache."""
     for tuned, new in NEIGHBOURS:
         (folder / new).mkdir()
-        warm, cold = folder / new / "warm.db", folder / new / "cold.db"
-        run(tuned, warm)
-        quick, quick_seconds = run(new, warm, "--seconds", WARM_SECONDS)
-        slow, slow_seconds = run(new, cold, "--seconds", 30)
-        quick_us, slow_us = retime(new, [quick, slow])
-        print(
-            f"{new} after {tuned}: {quick_us:.2f} us in {quick_seconds:.1f} s, against "
-            f"{slow_us:.2f} us in {slow_seconds:.1f} s: {quick_us / slow_us:.3f}"
-        )
-        for winner in (quick, slow):
-            print(f"  {winner['family']} {format_config(winner['config'])}")
+        runs = {}
+        for compiler in ("nvcc", "nvrtc"):
+            warm, options = folder / new / f"{compiler}.db", ("--compiler", compiler)
+            run(tuned, warm, *options)
+            runs[compiler] = run(new, warm, "--seconds", WARM_SECONDS, *options)
+        runs["long"] = run(new, folder / new / "cold.db", "--seconds", 30)
+        times = retime(new, [winner for winner, _ in runs.values()])
+        print(f"{new} after {tuned}")
+        for (name, (winner, seconds)), us in zip(runs.items(), times, strict=True):
+            kernel = f"{winner['family']} {format_config(winner['config'])}"
+            print(f"  {name}: {us:.2f} us ({us / times[-1]:.3f}) in {seconds:.1f} s: {kernel}")
 
 
 if __name__ == "__main__":

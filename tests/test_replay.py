@@ -61,6 +61,8 @@ SPELLINGS = {
     "tabs": CSV.replace(",", "\t"),
     "padded": CSV.replace(",", " , "),
     "titled": "Timings, May\n\n" + CSV.replace("time_ms", "Time (ms)") + ",,,\n# the end\n",
+    "long title": '"Tiles" of May\n' * 30 + CSV,
+    "wrapped heading": CSV.replace("time_ms", '"Time\n(ms)"'),
     "repeated": CSV + CSV,
     "units": CSV.replace("time_ms\n", "time_ms\nthreads,,,[ms]\n"),
     "data frame": ",tile,mode,fixed,time_ms\n0,8.0,row,True,2.5\n1,16.0,row,True,1.25\n"
@@ -96,7 +98,7 @@ def test_every_form_of_a_table_reads_the_same(spelling):
         (CSV + "4,row,1,-1\n", "line 5: the time is '-1'"),
         (CSV + '4,row,1,"1,250"\n', "line 5: .*'1,250'.* fraction or thousands"),
         (CSV + '"1,024",row,1,1\n', "line 5: tile is '1,024'"),
-        (CSV + '4,"row,1,1\n', "line 5: unexpected end"),
+        (CSV + '4,"row,1,1\n', "line 5: check its quotes .unexpected end"),
         (CSV.encode("utf-16"), "not UTF-8"),
         (gzip.compress(CSV.encode())[:-9], "gzip data is damaged"),
         (cache()[:-30], "not valid JSON"),

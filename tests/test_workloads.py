@@ -41,6 +41,7 @@ def read(text, *op, **options):
     [
         CLEAN,
         CLEAN + CLEAN,
+        '"Tiny" model\n' + CLEAN,
         CLEAN.upper().replace(",", "\t"),
         CLEAN.replace(",", " | ").replace("\n", "\r"),
         "\ufeffMy model;;\r\n;;\r\nOp;M;N;K;Data type\r\nMatMul; 24 ;2 048;40,0;BF16\r\n\r\n"

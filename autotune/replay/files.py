@@ -1,17 +1,15 @@
 """Opens a table of timings, gzipped or not, and finds its records with their places."""
 
 import contextlib
-import csv
 import gzip
-import io
-import itertools
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from autotune.delimited import find_table
 from autotune.errors import AutotuneError
 from autotune.includes import ENCODING
 
@@ -20,8 +18,6 @@ TIME_COLUMNS = {"time_ms": 1e3, "time_us": 1.0}
 """With the microseconds in each one's unit."""
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_SEPARATORS = ",;\t|"
-_MOST_TITLE_ROWS = 20
 _OUR_COLUMNS = {*TIME_COLUMNS, "family", "config", "status", "stale"}
 
 
@@ -58,49 +54,31 @@ def parse_json(text: str) -> Any:
 
 
 def csv_records(text: str) -> Iterator[tuple[str, dict[str, str]]]:
-    """Columns without a name, such as a data frame's index, are left out."""
-    lines = io.StringIO(text, newline=None)
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # An export holds whole sources.
-    above, separator, header = _find_header(lines)
-    if repeated := [name for name in header if name and header.count(name) > 1]:
-        raise AutotuneError(f"line {above}: two columns are named {repeated[0]}")
-    width = max(index for index, name in enumerate(header, 1) if name)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if not any(cells) or _is_remark(cells, header):
-                continue
-            if len(cells) < width or any(cells[len(header) :]):
-                raise csv.Error(f"the header has {width} cells, but this row {len(cells)}")
-            named = {name: cell for name, cell in zip(header, cells, strict=False) if name}
-            yield f"line {above + reader.line_num}", named
-    except csv.Error as error:
-        raise AutotuneError(f"line {above + reader.line_num}: {error}") from None
+    table = find_table(text, _is_header)
+    if table is None:
+        raise AutotuneError(
+            "it is not a Kernel Tuner cache, a T4 file, an export, or a CSV file whose header has "
+            "parameters and time_ms"
+        )
+    names = _names(table.header)
+    for place, cells in table.records(names, lambda cells: _is_remark(cells, names)):
+        yield place, {name: cell.strip() for name, cell in cells.items()}
+
+
+def _is_header(cells: list[str]) -> bool:
+    return len(cells) > 1 and bool(TIME_COLUMNS.keys() & _names(cells))
 
 
 def _is_remark(cells: list[str], header: list[str]) -> bool:
     """A comment, the header again, or a row of units."""
+    cells = [cell.strip() for cell in cells]
     if cells[0].startswith("#") and (cells[0].startswith("# ") or not any(cells[1:])):
         return True
     time = next((c for name, c in zip(header, cells, strict=False) if name in TIME_COLUMNS), "")
     return bool(re.fullmatch(r"(time)?[\W_]*[muµ]s\W*", time, re.IGNORECASE))
 
 
-def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
-    """Its line number, its separator and its names."""
-    for number, line in enumerate(itertools.islice(lines, _MOST_TITLE_ROWS + 1), 1):
-        for separator in _SEPARATORS:
-            names = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-            if len(names) > 1 and TIME_COLUMNS.keys() & names:
-                return number, separator, names
-    raise AutotuneError(
-        "it is not a Kernel Tuner cache, a T4 file, an export, or a CSV file whose header has "
-        "parameters and time_ms"
-    )
-
-
-def _names(cells: list[str]) -> list[str]:
+def _names(cells: Sequence[str]) -> list[str]:
     """Parameters keep their case, since `n` and `N` may be two."""
     names = [re.sub(r"^Unnamed: \d+$", "", cell.strip()) for cell in cells]
     plain = [re.sub(r"\W+", "_", name.lower()).strip("_") for name in names]

@@ -1,6 +1,5 @@
 """Reads a workload file of either kind into its distinct problems."""
 
-import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,17 +7,17 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from autotune.delimited import SEPARATORS, LineError, Table, find_table
 from autotune.errors import AutotuneError
+from autotune.includes import ENCODING
 from autotune.model.operation import Operation
 from autotune.model.problem import Problem
 from autotune.workloads import tunableop
-from autotune.workloads.rows import Line, Row, UnsupportedError, blaming
+from autotune.workloads.rows import Row, UnsupportedError, blaming
 from autotune.workloads.table import Defaults, Header, is_header, problem_of
 
 MAX_FILE_BYTES, MAX_PROBLEMS = 4 * 2**20, 10_000
 
-_SEPARATORS = ",;\t| "
-_MAX_TITLE_ROWS = 100
 _LINES_SHOWN = 10
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]|\d+$)")  # Unlike a spreadsheet's #REF!, or a #3.
 
@@ -51,11 +50,11 @@ class Workload:
 def read_workload(path: Path, operations: Mapping[str, Operation], defaults: Defaults) -> Workload:
     """`operations` are by their names in lower case. The first bad row raises `AutotuneError`."""
     workload = Workload(path)
-    text = _read_text(path)
-    separator, (start, first) = _find_start(text, workload, operations)
+    table = _find_table(path, operations)
+    first = _trimmed(table.header)
     read: Callable[[Sequence[str]], Row | None] = tunableop.read_call
     if not tunableop.is_recorded(first):
-        with blaming(workload.place(start)):
+        with blaming(workload.place(table.first_line)):
             header = Header(first, operations)
         read, workload.ignored_columns = header.read, header.ignored
 
@@ -63,8 +62,8 @@ def read_workload(path: Path, operations: Mapping[str, Operation], defaults: Def
     def problem(cells: tuple[tuple[str, str], ...]) -> Problem:
         return problem_of(dict(cells), operations, defaults)
 
-    for line, cells in _lines(text, separator, workload):
-        if line < start or _COMMENT.match(cells[0]):
+    for line, cells in _rows(table, path):
+        if _COMMENT.match(cells[0]):
             continue
         with blaming(workload.place(line)):
             try:
@@ -87,37 +86,34 @@ def _read_text(path: Path) -> str:
         raise AutotuneError(f"cannot read {path}: {error.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
         raise AutotuneError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB")
-    return content.decode("utf-8-sig", errors="replace")
+    return content.decode(ENCODING, errors="replace")
 
 
-def _find_start(
-    text: str, workload: Workload, operations: Mapping[str, Operation]
-) -> tuple[str, Line]:
-    """The separator, and the header or first recorded row. What is above that is a title."""
-    for separator in _SEPARATORS:
-        lines = _lines(text, separator, workload, strict=False)
-        for _, (line, cells) in zip(range(_MAX_TITLE_ROWS), lines, strict=False):
-            if tunableop.is_recorded(cells) or is_header(cells, operations):
-                return separator, (line, cells)
+def _find_table(path: Path, operations: Mapping[str, Operation]) -> Table:
+    """It starts at the header, or at the first recorded row."""
+
+    def is_start(cells: list[str]) -> bool:
+        return tunableop.is_recorded(cells) or is_header(cells, operations)
+
+    text = "\n".join(line.rstrip(" \n") for line in io.StringIO(_read_text(path), newline=None))
+    # Spaces come last, for the whole file: a title has them too.
+    for separator in SEPARATORS + " ":
+        if table := find_table(text, is_start, separator):
+            return table
     raise AutotuneError(
-        f"{workload.path} has no header such as op,m,n,k,dtype and no TunableOp rows; "
+        f"{path} has no header such as op,m,n,k,dtype and no TunableOp rows; "
         "it must be a CSV file in UTF-8"
     )
 
 
-def _lines(text: str, separator: str, workload: Workload, strict: bool = True) -> Iterator[Line]:
-    """The rows that hold anything, trimmed. Unless `strict`, an open quote takes all below it."""
-    source = (line.rstrip(" \n") + "\n" for line in io.StringIO(text, newline=None))
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=strict)
-    line = 1
+def _rows(table: Table, path: Path) -> Iterator[tuple[int, Sequence[str]]]:
     try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        if strict:
-            raise AutotuneError(f"{workload.place(line)}: check its quotes ({error})") from None
+        for line, cells in table.rows():
+            yield line, _trimmed(cells)
+    except LineError as error:
+        raise AutotuneError(f"{path}, {error}") from None
+
+
+def _trimmed(cells: Sequence[str]) -> Sequence[str]:
+    cells = [cell.strip() for cell in cells]
+    return cells[: max(index for index, cell in enumerate(cells, 1) if cell)]

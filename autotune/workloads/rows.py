@@ -1,14 +1,12 @@
 """What the readers make of a line, before it is checked against its operation."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from autotune.errors import AutotuneError
 
-Line: TypeAlias = tuple[int, Sequence[str]]
-"""A line's number and its cells."""
 Cells: TypeAlias = Mapping[str, str]
 """The cells that say something, by column."""
 

@@ -313,6 +313,17 @@ def test_even_a_first_call_can_be_captured_in_a_graph(name):
 
 
 @gpu
+def test_a_capture_refuses_to_copy_a_cupy_array():
+    library = Library("cupy")
+    a, b, out = (library.give(integers(*shape)) for shape in ((8, 16), (8, 8), (8, 8)))
+    with library.module.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        with pytest.raises(AutotuneError, match="in a graph capture"):
+            autotune.matmul(a[:, ::2], b, out)
+        stream.end_capture()
+
+
+@gpu
 @pytest.mark.parametrize("shape", [(256, 512, 384), (130, 259, 1001), (3, 1024, 2048)])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64", "int32"])
 def test_no_offset_makes_a_misaligned_access(shape, dtype):

@@ -172,13 +172,18 @@ class _CuPy(_NumPy):
 
     def dense(self, array: Any, shape: tuple[int, ...]) -> Any:
         with array.device:
+            if self._is_capturing():
+                raise AutotuneError(
+                    "in a graph capture, a CuPy array must be dense, row-major or transposed, and "
+                    "not broadcast: CuPy's pool would reuse a copy that the graph still writes"
+                )
             return super().dense(array, shape)
 
     def borrow(self, like: Any, nbytes: int, stream: int) -> int:
         """CuPy's pool knows about streams, but would hand out again what a graph still uses."""
         cuda = self._module.cuda
         is_elsewhere = like.data.device_id != cuda.runtime.getDevice()
-        if is_elsewhere or (stream and cuda.get_current_stream().is_capturing()):
+        if is_elsewhere or (stream and self._is_capturing()):
             return 0
         memory = cuda.alloc(nbytes)
         self._borrowed[memory.ptr] = memory
@@ -186,6 +191,10 @@ class _CuPy(_NumPy):
 
     def give_back(self, address: int) -> None:
         del self._borrowed[address]
+
+    def _is_capturing(self) -> bool:
+        stream = self._module.cuda.get_current_stream()
+        return bool(stream.ptr and stream.is_capturing())
 
 
 class _Torch(Arrays):

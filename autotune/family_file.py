@@ -11,6 +11,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -24,7 +25,7 @@ from autotune.model.family import Family
 from autotune.model.operation import Operation, Tensor
 from autotune.model.plan import Config, IllegalConfigError, Launch, Plan, Scalar
 from autotune.model.problem import Problem
-from autotune.model.symbolic import Expr
+from autotune.model.symbolic import Expr, Size
 from autotune.model.tolerance import Tolerance
 from autotune.model.trial import digest
 
@@ -71,8 +72,16 @@ class FamilyFile:
             _expect(math.isfinite(bound), "least_us() must return a finite number")
             return bound
 
+        def estimate(problem: Problem, config: Config, device: Device) -> Size | None:
+            time = family.estimate(problem, config, device) if family.estimate else None
+            if time is None or isinstance(time, Expr):
+                return time
+            is_time = isinstance(time, Real) and 0 <= time < 2**63
+            _expect(is_time, "estimate() must return picoseconds, from 0 to 2^63, or None")
+            return int(time)
+
         functions = {"plan": self._wrap(plan), "least_us": self._wrap(least_us)}
-        functions["estimate"] = family.estimate and self._wrap(family.estimate)
+        functions["estimate"] = family.estimate and self._wrap(estimate)
         return replace(family, template=template, space=space, **functions)
 
     def adopt_operation(self, operation: Operation) -> Operation:

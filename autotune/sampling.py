@@ -1,19 +1,18 @@
 """Lists only a part of the legal configs, where there is no time for them all."""
 
-import itertools
 import math
 import operator
 import random
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from autotune.model.device import Device
 from autotune.model.family import Family, check_plan
 from autotune.model.plan import Config, IllegalConfigError, Scalar
 from autotune.model.problem import Problem
-from autotune.space import Space, count_combinations, every_legal, legal_spaces, space_of
+from autotune.space import Space, count_combinations, judge_all, legal_spaces, space_of
 
 # How many combinations of each family to try, beyond its starts, before trying them all.
 _GLANCES = (0, 300)
@@ -34,16 +33,18 @@ class Sample:
 
 def sampled_spaces(
     families: Sequence[Family], problem: Problem, device: Device, sample: Sample
-) -> list[Space]:
-    """A part of `legal_spaces`, for a search too short to be worth listing them whole."""
-    spaces, deadline = [], time.monotonic() + sample.whole_seconds
-    for family in families:
-        whole = _listed_by(deadline, family, problem, device)
-        if configs := list(_drawn(family, problem, device, sample)) if whole is None else whole:
-            is_sample = whole is None and sample.size < count_combinations(family)
-            spaces.append(replace(space_of(family, configs, problem, device), is_sample=is_sample))
-    is_short = sum(len(space.configs) for space in spaces) < len(sample.known) + sample.least_new
-    return legal_spaces(families, problem, device) if is_short else spaces
+) -> tuple[list[Space], bool]:
+    """A part of `legal_spaces` for a short search, and whether it may have left configs out."""
+    deadline = time.monotonic() + sample.whole_seconds
+    listings = [_Listing(family, problem, device) for family in families]
+    for listing in listings:
+        listing.go_on(deadline)
+        listing.draw(sample)
+    if sum(len(listing.configs) for listing in listings) < len(sample.known) + sample.least_new:
+        for listing in listings:
+            listing.go_on()
+    spaces = [space_of(it.family, it.configs, problem, device) for it in listings if it.configs]
+    return spaces, not all(listing.is_whole for listing in listings)
 
 
 def check_legal(families: Sequence[Family], problem: Problem, device: Device) -> None:
@@ -55,15 +56,32 @@ def check_legal(families: Sequence[Family], problem: Problem, device: Device) ->
     legal_spaces(families, problem, device)
 
 
-def _listed_by(
-    deadline: float, family: Family, problem: Problem, device: Device
-) -> list[Config] | None:
-    """All of its legal configs, or None if the time runs out first."""
-    if time.monotonic() >= deadline:
-        return None
-    legal = every_legal(family, problem, device, Counter())
-    configs = list(itertools.takewhile(lambda _: time.monotonic() < deadline, legal))
-    return configs if time.monotonic() < deadline else None
+class _Listing:
+    """One family's legal configs: all of them once it is whole, and until then a random part."""
+
+    def __init__(self, family: Family, problem: Problem, device: Device) -> None:
+        self.family, self._problem, self._device = family, problem, device
+        self._verdicts = judge_all(family, problem, device, Counter())
+        self._listed: list[Config] = []
+        self.is_whole = False
+        self.configs: list[Config] = []
+
+    def go_on(self, deadline: float = math.inf) -> None:
+        while not self.is_whole and time.monotonic() < deadline:
+            try:
+                if (config := next(self._verdicts)) is not None:
+                    self._listed.append(config)
+            except StopIteration:
+                self.configs, self.is_whole = self._listed, True
+
+    def draw(self, sample: Sample) -> None:
+        if sample.size >= count_combinations(self.family):
+            self.go_on()
+        elif not self.is_whole:
+            self.configs = list(_drawn(self.family, self._problem, self._device, sample))
+            # A family whose starts are illegal too is hardly meant for this problem.
+            if not (self.configs or self.family.starts):
+                self.go_on()
 
 
 def _drawn(family: Family, problem: Problem, device: Device, sample: Sample) -> Iterator[Config]:

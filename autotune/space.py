@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from autotune.errors import AutotuneError, unknown
 from autotune.model.device import Device
@@ -24,10 +24,8 @@ class Space:
     configs: Sequence[Config]
     least_us: Sequence[float] = ()
     """For each config, a time that it cannot beat, if the family knows one."""
-    estimates: Sequence[int] = ()
-    """For each config, a rough time, if the family offers one."""
-    is_sample: bool = False
-    """Whether the family may have other legal configs too."""
+    estimates: Mapping[int, int] = field(default_factory=dict)
+    """By their places, rough times for the configs that the family has one for."""
 
 
 def count_combinations(family: Family) -> int:
@@ -86,7 +84,7 @@ def legal_spaces(families: Sequence[Family], problem: Problem, device: Device) -
     spaces, refusals = [], []
     for family in families:
         reasons = Counter[str]()
-        if configs := list(every_legal(family, problem, device, reasons)):
+        if configs := [c for c in judge_all(family, problem, device, reasons) if c is not None]:
             spaces.append(space_of(family, configs, problem, device))
         else:
             refusals.append(f"{family.name}: {reasons.most_common(1)[0][0]}")
@@ -114,10 +112,13 @@ class _WatchedConfig(Mapping[str, Scalar]):
         return len(self._places)
 
 
-def every_legal(
+def judge_all(
     family: Family, problem: Problem, device: Device, reasons: Counter[str]
-) -> Iterator[Config]:
-    """A refusal holds for every config that differs only in parameters that were not read."""
+) -> Iterator[Config | None]:
+    """Gives each legal config, and None for each refusal, so that a caller can stop at any time.
+
+    A refusal holds for every config that differs only in parameters that were not read.
+    """
     axes, places = list(family.space.values()), {name: i for i, name in enumerate(family.space)}
     followers = [math.prod(map(len, axes[place:])) for place in range(len(axes) + 1)]
     combinations, number = itertools.product(*axes), 0
@@ -130,14 +131,29 @@ def every_legal(
             passed = alike - number % alike
             reasons[str(reason)] += passed
             deque(itertools.islice(combinations, passed - 1), maxlen=0)
+            yield None
         else:
             yield dict(zip(places, combination, strict=True))
         number += passed
 
 
 def space_of(family: Family, configs: Sequence[Config], problem: Problem, device: Device) -> Space:
-    bound, estimate = family.least_us, family.estimate
+    bound = family.least_us
     bounds = [bound(problem, config, device) for config in configs] if bound else []
-    with collecting_guards():
-        times = [evaluate(estimate(problem, c, device), {}) for c in configs] if estimate else []
-    return Space(family, configs, bounds, times)
+    return Space(family, configs, bounds, dict(_estimates(family, configs, problem, device)))
+
+
+def _estimates(
+    family: Family, configs: Sequence[Config], problem: Problem, device: Device
+) -> Iterator[tuple[int, int]]:
+    if family.estimate is None:
+        return
+    aligned_addresses = defaultdict[str, int](int)
+    for place, config in enumerate(configs):
+        try:
+            with collecting_guards():
+                time = family.estimate(problem, config, device)
+        except IllegalConfigError:
+            continue
+        if time is not None:
+            yield place, evaluate(time, aligned_addresses)

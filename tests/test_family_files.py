@@ -8,6 +8,8 @@ from helpers import ROOT
 
 import autotune
 from autotune.catalog import load_subject
+from autotune.model.device import H100
+from autotune.space import legal_spaces
 
 ACCUMULATE = """\
 import autotune as at
@@ -55,6 +57,23 @@ def test_the_examples_are_tuned_queried_exported_and_benched(cli, device, exampl
     assert exported["config"] == winner["config"]
     assert f"__global__ void {op}(" in exported["source"]
     assert cli.json("bench", file, "--device", device)[0]["status"] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("estimate", "times"),
+    [
+        ("None", {}),
+        ("7.5 if config['keep'] else None", {1: 7}),
+        ("at.require(config['keep'] == 0, 'no model') or 5", {0: 5}),
+        ("at.select(at.address('a') % 16 == 0, 5, 9)", {0: 5, 1: 5}),
+    ],
+)
+def test_an_estimate_may_pass_over_a_config_or_read_an_address(estimate, times):
+    write_accumulate("[0, 1]})", f"[0, 1]}}, estimate=lambda problem, config, device: {estimate})")
+    subject = load_subject("accumulate.py")
+    [space] = legal_spaces(subject.families, subject.operation.problem("8", "float32"), H100)
+    assert space.estimates == times
+    assert autotune.tune("accumulate.py", "8", device="cpu")["config"][0] == {"keep": 1}
 
 
 def test_an_in_place_output_is_restored_between_launches(cli, device):
@@ -171,6 +190,8 @@ FAMILY = at.Family("direct", "pick", "pick.cu", plan)
         ('{"keep": [0, 1]}', '{"keep": 1}', "must list its values"),
         ('"rows", "accumulate"', '"rows", "acumulate"', "did you mean 'accumulate'"),
         ('"accumulate"', '"matmul"', "is built in"),
+        ("[0, 1]})", "[0, 1]}, estimate=lambda *_: float('nan'))", "must return picoseconds"),
+        ("[0, 1]})", "[0, 1]}, estimate=lambda *_: -1)", "must return picoseconds"),
         ("FAMILY = at.Family", "FAMILY = print", "must define a Family"),
     ],
 )

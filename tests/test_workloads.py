@@ -1,7 +1,5 @@
 import time
-from itertools import count
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from helpers import ROOT, subject_and_problem
@@ -10,8 +8,6 @@ import autotune
 from autotune import AutotuneError
 from autotune.commands import run
 from autotune.model.device import H100
-from autotune.sampling import Sample, check_legal, sampled_spaces
-from autotune.space import legal_spaces, narrow
 from autotune.tuning import schedule
 from autotune.tuning.schedule import Claim, Schedule, room_to_gain
 from autotune.workloads import reading
@@ -202,35 +198,6 @@ def test_a_row_that_cannot_run_stops_everything(cli, last, message):
     [line] = result.stderr.splitlines()
     assert "line 201" in line and message in line
     assert not cli.db.exists()
-
-
-def test_one_legal_config_is_found_without_listing_the_space(monkeypatch):
-    subject, problem = subject_and_problem("matmul", "200x768x768", "bf16")
-    monkeypatch.setattr("autotune.sampling.legal_spaces", lambda *_: pytest.fail("listed them all"))
-    check_legal(narrow(subject.families, ["wgmma"], {}), problem, H100)
-
-
-def test_families_are_listed_whole_until_the_time_is_up(monkeypatch):
-    subject, problem = subject_and_problem("matmul", "200x768x768", "bf16")
-    families = narrow(subject.families, ["linear", "wgmma_split_k", "mma"], {})
-    whole = legal_spaces(families, problem, H100)
-    # A tick for each config, so that the time runs out in the second family.
-    monkeypatch.setattr("autotune.sampling.time", SimpleNamespace(monotonic=count().__next__))
-    first, *others = sampled_spaces(families, problem, H100, Sample(200, 0, whole_seconds=100))
-    assert first == whole[0] and not first.is_sample
-    assert others == sampled_spaces(families, problem, H100, Sample(200, 0))[1:]
-    assert [space.is_sample for space in others] == [True, True]
-
-
-def test_a_sample_is_legal_and_keeps_what_is_known():
-    subject, problem = subject_and_problem("matmul", "200x768x768", "bf16")
-    families = narrow(subject.families, ["wgmma_split_k"], {})
-    [whole] = legal_spaces(families, problem, H100)
-    known = [("wgmma_split_k", whole.configs[-7])]
-    [part] = sampled_spaces(families, problem, H100, Sample(200, 0, known, least_new=1))
-    assert part.configs == [config for config in whole.configs if config in part.configs]
-    assert whole.configs[-7] in part.configs and len(part.configs) < len(whole.configs) / 4
-    assert sampled_spaces(families, problem, H100, Sample(200, 0, known, least_new=500)) == [whole]
 
 
 def test_room_grows_with_size_and_with_distance_from_the_floor_or_baseline():

@@ -8,6 +8,7 @@ from autotune.commands.request import Job
 from autotune.model.device import Device
 from autotune.model.trial import Trial
 from autotune.sampling import Sample, check_legal, sampled_spaces
+from autotune.search.priors import best_of
 from autotune.space import Space, legal_spaces
 from autotune.tuning.lab import Lab
 from autotune.tuning.limits import check_size
@@ -20,6 +21,7 @@ from autotune.workloads.rows import blaming
 _DRAWS_PER_SECOND, _DRAWS_PER_TRIAL, _LEAST_DRAWS = 500, 200, 200
 # Outside a workload, the first families are listed whole for this much of the time.
 _LISTING_SHARE = 1 / 8
+_TRIALS_PER_SECOND = 20  # A smaller sample might run out before the time does.
 
 
 @dataclass(frozen=True)
@@ -70,18 +72,19 @@ def warm_up(lab: Lab, job: Job, settings: Settings) -> None:
 
 def take_turn(lab: Lab, job: Job, settings: Settings, turn: Turn, sink: Sink) -> Findings:
     budget = Budget(settings, turn.share)
-    spaces = _spaces(job, lab.device, _sample(settings, turn))
+    spaces, is_sample = _spaces(job, lab.device, _sample(job, settings, turn))
+    budget.excuse_long_listing()
     budget.trials = max(0, budget.trials - turn.spent_trials)
     tuner = Tuner(lab, job.subject, job.problem, spaces, settings, budget, sink)
     tuner.run(turn.history)
     least_seconds = budget.elapsed() - tuner.optional_seconds
-    listed = Listed(sum(len(s.configs) for s in spaces), any(s.is_sample for s in spaces))
+    listed = Listed(sum(len(space.configs) for space in spaces), is_sample)
     return Findings(tuner.trials, tuner.measured, listed, tuner.interrupted, least_seconds)
 
 
-def _sample(settings: Settings, turn: Turn) -> Sample | None:
+def _sample(job: Job, settings: Settings, turn: Turn) -> Sample | None:
     """How much of its space a problem has time to list; None for all of it."""
-    sizes, whole_seconds = [], 0.0
+    sizes, whole_seconds, least_new = [], 0.0, settings.trials or 1
     if turn.in_workload and settings.trials:
         sizes.append(_DRAWS_PER_TRIAL * settings.trials)
     if turn.share is not None:
@@ -89,19 +92,19 @@ def _sample(settings: Settings, turn: Turn) -> Sample | None:
     elif settings.seconds and not sizes and settings.sampler != "exhaustive":
         sizes.append(int(_DRAWS_PER_SECOND * settings.seconds))
         whole_seconds = _LISTING_SHARE * settings.seconds
+        least_new = settings.trials or math.ceil(_TRIALS_PER_SECOND * settings.seconds)
     if not sizes:
         return None
     measured = [(trial.variant.family, trial.variant.config) for trial in turn.history.trials]
     # Each resumed run draws other configs.
     seed = settings.seed + len(measured)
-    lent = [
-        min(p.times, key=lambda t: t[2] or math.inf)[:2] for p in turn.history.priors if p.times
-    ]
+    names = {family.name for family in job.subject.families}
+    lent = [entry for prior in turn.history.priors for entry in best_of(prior, names)]
     known = [*measured, *turn.history.hints, *lent]
-    return Sample(max(_LEAST_DRAWS, min(sizes)), seed, known, settings.trials or 1, whole_seconds)
+    return Sample(max(_LEAST_DRAWS, min(sizes)), seed, known, least_new, whole_seconds)
 
 
-def _spaces(job: Job, device: Device, sample: Sample | None) -> list[Space]:
+def _spaces(job: Job, device: Device, sample: Sample | None) -> tuple[list[Space], bool]:
     if sample:
         return sampled_spaces(job.subject.families, job.problem, device, sample)
-    return legal_spaces(job.subject.families, job.problem, device)
+    return legal_spaces(job.subject.families, job.problem, device), False

@@ -28,7 +28,7 @@ class Family:
     """Its rung on the ladder from naive to fastest. Higher rungs are tried sooner."""
     least_us: Callable[[Problem, Config, Device], float] | None = None
     """A time that a config cannot beat. The search leaves those that cannot win until last."""
-    estimate: Callable[[Problem, Config, Device], Size] | None = None
+    estimate: Callable[[Problem, Config, Device], Size | None] | None = None
     """A rough time in picoseconds, written like `plan`. It ranks winners on untuned shapes, and
     the search tries its favourites early."""
     any_shape: bool = False

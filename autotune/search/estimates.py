@@ -13,7 +13,7 @@ _MOST, _MOST_ALIKE, _LEAST_DIFFERENCES = 12, 3, 3
 def recommended(families: Iterable[Candidates]) -> list[tuple[Candidates, int]]:
     """Likeliest first. An estimate is rough, so near copies of a better pick are passed over."""
     ranked = sorted(
-        ((time, each, index) for each in families for index, time in enumerate(each.estimates)),
+        ((time, each, index) for each in families for index, time in each.estimates.items()),
         key=lambda entry: entry[0],
     )
     picks: list[tuple[Candidates, int]] = []

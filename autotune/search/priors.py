@@ -1,12 +1,13 @@
 """Carries what related problems found over to the configs that are legal for this one."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from autotune.model.plan import Config
 from autotune.model.trial import Prior
 from autotune.search.candidates import Candidates, Ranks
 
@@ -32,13 +33,17 @@ class Favourite:
     index: int
 
 
+def best_of(prior: Prior, families: Container[str]) -> list[tuple[str, Config]]:
+    """Its fastest few configs among these families, the winner first."""
+    passed = [entry for entry in prior.times if entry[2] and entry[0] in families]
+    return [entry[:2] for entry in sorted(passed, key=lambda e: e[2] or 0)[:_FAVOURITES_OF_EACH]]
+
+
 def favourites(priors: Sequence[Prior], families: Mapping[str, Candidates]) -> list[Favourite]:
     """The priors' best configs, likeliest first; the nearest legal one stands in for another."""
     ranked = []
     for prior in priors:
-        passed = [entry for entry in prior.times if entry[2] and entry[0] in families]
-        fastest = sorted(passed, key=lambda entry: entry[2] or 0)[:_FAVOURITES_OF_EACH]
-        for place, (name, config, _) in enumerate(fastest, 1):
+        for place, (name, config) in enumerate(best_of(prior, families), 1):
             # A runner-up is as likely as the winner of a problem four times as far away.
             ranked.append((prior.distance * place**2, prior.distance, name, config))
     found: dict[tuple[str, int], Favourite] = {}

@@ -83,7 +83,7 @@ class Search:
         return None if candidates is None or index is None else (candidates, index)
 
     def _plan_opening(self) -> None:
-        """Not before the first ask, so that resumed trials take up none of the places."""
+        """Not before the first ask, so that resumed trials take up none of the priors' places."""
         self._favourites.extend(recommended(self._families.values()))
         for favourite in favourites(self._priors, self._families):
             leads = favourite.distance <= NEAR and len(self._queue) < _LEADING_FAVOURITES

@@ -44,7 +44,9 @@ def sampled_spaces(
         for listing in listings:
             listing.go_on()
     spaces = [space_of(it.family, it.configs, problem, device) for it in listings if it.configs]
-    return spaces, not all(listing.is_whole for listing in listings)
+    is_sample = not all(listing.is_whole for listing in listings)
+    # With nothing legal, `legal_spaces` raises and says why.
+    return spaces or legal_spaces(families, problem, device), is_sample
 
 
 def check_legal(families: Sequence[Family], problem: Problem, device: Device) -> None:

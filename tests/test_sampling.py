@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from helpers import family_of, subject_and_problem
 
-from autotune import require
+from autotune import AutotuneError, require
 from autotune.commands import searching
 from autotune.commands.request import Job
 from autotune.model.device import H100
@@ -106,6 +106,11 @@ def test_a_family_that_is_passed_over_makes_the_rest_a_sample():
 def test_a_sample_too_small_to_fill_the_time_gives_way_to_the_whole_space():
     [space], is_sample = short_run([made_up("thin", 20_000, lambda x: x % 100 == 0)], 2)
     assert len(space.configs) == 200 and not is_sample
+
+
+def test_a_short_run_with_nothing_legal_says_why():
+    with pytest.raises(AutotuneError, match="never: not this one"):
+        short_run([made_up("never", 1000, lambda x: False)], 1)
 
 
 @pytest.mark.parametrize(("listing", "share", "left"), [(2, None, 6), (20, None, 5), (20, 9, 0)])

@@ -21,14 +21,17 @@ class LineError(AutotuneError):
 class Table:
     """A text from its header on."""
 
-    text: str
+    stream: io.StringIO
     first_line: int
     separator: str
     header: Sequence[str]
+    has_padded_header: bool
+    """Whether a space follows its first separator."""
 
     def rows(self, is_padded: bool = True) -> Iterator[tuple[int, list[str]]]:
         """Those that hold anything, the header too, each with the line that it starts on."""
-        lines = itertools.islice(_lines(self.text), self.first_line - 1, None)
+        self.stream.seek(0)
+        lines = itertools.islice(self.stream, self.first_line - 1, None)
         reader = csv.reader(
             lines, delimiter=self.separator, skipinitialspace=is_padded, strict=True
         )
@@ -51,7 +54,8 @@ class Table:
         if repeated := [name for name in names if name and names.count(name) > 1]:
             raise LineError(self.first_line, f"two columns are named {repeated[0]}")
         width = max(index for index, name in enumerate(names, 1) if name)
-        csv.field_size_limit(max(csv.field_size_limit(), len(self.text)))  # A cell may be a source.
+        length = self.stream.seek(0, io.SEEK_END)
+        csv.field_size_limit(max(csv.field_size_limit(), length))  # A cell may be a whole source.
         for line, cells in itertools.islice(self.rows(is_padded), 1, None):
             if is_remark(cells):
                 continue
@@ -59,19 +63,14 @@ class Table:
                 raise LineError(line, f"the header has {width} cells, but this row {len(cells)}")
             yield f"line {line}", {n: cell for n, cell in zip(names, cells, strict=False) if n}
 
-    @property
-    def has_padded_header(self) -> bool:
-        """Whether a space follows its first separator."""
-        line = next(itertools.islice(_lines(self.text), self.first_line - 1, None))
-        return line.partition(self.separator)[2].startswith(" ")
-
 
 def find_table(
     text: str, is_header: Callable[[list[str]], bool], separators: str = SEPARATORS
 ) -> Table | None:
-    filled = (entry for entry in enumerate(_lines(text), 1) if entry[1].strip(separators + ' "\n'))
+    stream = io.StringIO(text, newline=None)
+    filled = (entry for entry in enumerate(stream, 1) if entry[1].strip(separators + ' "\n'))
     top = list(itertools.islice(filled, _MOST_TITLE_ROWS + 1))
-    for index, (number, _) in enumerate(top):
+    for index, (number, first) in enumerate(top):
         for separator in separators:
             below = (line for _, line in top[index:])  # A heading may have a line break in it.
             try:
@@ -79,9 +78,6 @@ def find_table(
             except csv.Error:
                 continue
             if is_header(header := [cell.strip() for cell in cells]):
-                return Table(text, number, separator, header)
+                is_padded = first.partition(separator)[2].startswith(" ")
+                return Table(stream, number, separator, header, is_padded)
     return None
-
-
-def _lines(text: str) -> Iterator[str]:
-    return io.StringIO(text, newline=None)

@@ -6,15 +6,15 @@ winners, their errors, and the vocabulary of a family file.
 
 from autotune.api import export, query, tune
 from autotune.calls import linear, load, matmul, replace_linears, transpose, warmup
-from autotune.errors import AutotuneError, NoResultError
-from autotune.model.device import Device
-from autotune.model.dtypes import DTYPES
-from autotune.model.family import Family
-from autotune.model.operation import Operation, Tensor
-from autotune.model.plan import Config, Launch, Memset, Plan, TensorMap, address, require
-from autotune.model.problem import Problem
-from autotune.model.symbolic import cdiv, minimum, select
-from autotune.model.tolerance import Tolerance
+from autotune.core.device import Device
+from autotune.core.dtypes import DTYPES
+from autotune.core.errors import AutotuneError, NoResultError
+from autotune.core.family import Family
+from autotune.core.operation import Operation, Tensor
+from autotune.core.plan import Config, Launch, Memset, Plan, TensorMap, address, require
+from autotune.core.problem import Problem
+from autotune.core.symbolic import cdiv, minimum, select
+from autotune.core.tolerance import Tolerance
 
 __all__ = [
     "DTYPES",

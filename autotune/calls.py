@@ -11,7 +11,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 from autotune.runtime.invocation import invoke
 from autotune.runtime.torch_routes import is_watched_by_torch
 

@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from autotune.errors import AutotuneError, unknown
+from autotune.core.errors import AutotuneError, unknown
+from autotune.core.family import Family
+from autotune.core.operation import Operation
+from autotune.core.trial import Recipe
 from autotune.family_file import FamilyFile
-from autotune.model.family import Family
-from autotune.model.operation import Operation
-from autotune.model.trial import Recipe
 
 BUILT_IN_PACKAGE = "autotune.templates"
 

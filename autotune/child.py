@@ -22,8 +22,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from autotune.errors import AutotuneError
-from autotune.model.trial import VariantError
+from autotune.core.errors import AutotuneError
+from autotune.core.trial import VariantError
 
 STARTUP_SECONDS = 120.0
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 
 SEPARATORS = ",;\t|"
 _MOST_TITLE_ROWS = 100

@@ -18,16 +18,16 @@ from typing import Any
 
 import numpy as np
 
-from autotune.errors import AutotuneError, place_of
-from autotune.model.device import Device
-from autotune.model.dtypes import DType
-from autotune.model.family import Family
-from autotune.model.operation import Operation, Tensor
-from autotune.model.plan import Config, IllegalConfigError, Launch, Plan, Scalar
-from autotune.model.problem import Problem
-from autotune.model.symbolic import Expr, Size
-from autotune.model.tolerance import Tolerance
-from autotune.model.trial import digest
+from autotune.core.device import Device
+from autotune.core.dtypes import DType
+from autotune.core.errors import AutotuneError, place_of
+from autotune.core.family import Family
+from autotune.core.operation import Operation, Tensor
+from autotune.core.plan import Config, IllegalConfigError, Launch, Plan, Scalar
+from autotune.core.problem import Problem
+from autotune.core.symbolic import Expr, Size
+from autotune.core.tolerance import Tolerance
+from autotune.core.trial import digest
 
 _OPERATION_FUNCTIONS = ("tensors", "reference", "tolerance", "inputs", "flops")
 

@@ -7,13 +7,13 @@ from importlib.resources import files
 from pathlib import Path
 
 from autotune.catalog import BUILT_IN_PACKAGE
-from autotune.errors import AutotuneError
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError
+from autotune.core.family import Family, make_plan
+from autotune.core.plan import Config, Plan
+from autotune.core.problem import Problem
+from autotune.core.trial import Recipe, Variant, digest, hash_code, hash_source
 from autotune.includes import inline_headers, read_source
-from autotune.model.device import Device
-from autotune.model.family import Family, make_plan
-from autotune.model.plan import Config, Plan
-from autotune.model.problem import Problem
-from autotune.model.trial import Recipe, Variant, digest, hash_code, hash_source
 
 TEMPLATES = Path(str(files(BUILT_IN_PACKAGE))).resolve()
 SHARED_HEADERS = TEMPLATES / "include"

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from autotune.model.device import Device
-from autotune.model.family import Family, check_plan
-from autotune.model.plan import Config, IllegalConfigError, Scalar
-from autotune.model.problem import Problem
+from autotune.core.device import Device
+from autotune.core.family import Family, check_plan
+from autotune.core.plan import Config, IllegalConfigError, Scalar
+from autotune.core.problem import Problem
 from autotune.space import Space, count_combinations, judge_all, legal_spaces, space_of
 
 # How many combinations of each family to try, beyond its starts, before trying them all.

@@ -6,12 +6,12 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from autotune.errors import AutotuneError, unknown
-from autotune.model.device import Device
-from autotune.model.family import Family, check_plan
-from autotune.model.plan import Config, IllegalConfigError, Scalar, collecting_guards
-from autotune.model.problem import Problem
-from autotune.model.symbolic import evaluate
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError, unknown
+from autotune.core.family import Family, check_plan
+from autotune.core.plan import Config, IllegalConfigError, Scalar, collecting_guards
+from autotune.core.problem import Problem
+from autotune.core.symbolic import evaluate
 
 MAX_COMBINATIONS = 1_000_000
 

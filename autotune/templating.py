@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
-from autotune.errors import AutotuneError, place_of
+from autotune.core.errors import AutotuneError, place_of
 from autotune.includes import ENCODING, line_marker
 
 _TAG_LINE = re.compile(r"\s*\{%(?:(?!%\}).)*%\}")

@@ -9,7 +9,7 @@ import statistics
 import time
 
 from autotune.catalog import load_subject
-from autotune.model.trial import Status
+from autotune.core.trial import Status
 from autotune.rendering import make_variant
 from autotune.space import legal_spaces, narrow
 from autotune.tuning.lab import Lab

@@ -17,8 +17,8 @@ from contextlib import closing
 from pathlib import Path
 
 from autotune.catalog import load_subject
-from autotune.model.device import H100
-from autotune.model.trial import Status, Trial
+from autotune.core.device import H100
+from autotune.core.trial import Status, Trial
 from autotune.rendering import make_variant
 from autotune.space import legal_spaces
 from autotune.store.database import Database

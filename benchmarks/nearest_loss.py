@@ -17,8 +17,8 @@ from pathlib import Path
 
 import autotune
 from autotune.catalog import load_subject
-from autotune.model.problem import format_shape
-from autotune.model.trial import Status
+from autotune.core.problem import format_shape
+from autotune.core.trial import Status
 from autotune.rendering import make_variant
 from autotune.tuning.lab import FINALIST_RUNS, Lab
 

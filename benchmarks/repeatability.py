@@ -15,7 +15,7 @@ from pathlib import Path
 from nearest_loss import race
 
 from autotune.catalog import load_subject
-from autotune.model.trial import format_config
+from autotune.core.trial import format_config
 from autotune.tuning.lab import Lab
 
 RUNS, REPEATED = 10, "16x4096x4096"

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from autotune.errors import AutotuneError
-from autotune.model.trial import Prior
+from autotune.core.errors import AutotuneError
+from autotune.core.trial import Prior
 from autotune.replay.formats import Timing
 from autotune.replay.playing import play, prior_for
 from autotune.replay.table import make_table, read_table

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from autotune.model.device import MAX_GRID, MAX_STATIC_SHARED, MAX_THREADS, Device
-from autotune.model.plan import Config, require
-from autotune.model.symbolic import Size, cdiv
+from autotune.core.device import MAX_GRID, MAX_STATIC_SHARED, MAX_THREADS, Device
+from autotune.core.plan import Config, require
+from autotune.core.symbolic import Size, cdiv
 
 REGISTER_FILE = 65536
 """An SM's registers."""

@@ -10,10 +10,10 @@ from autotune.catalog import load_subject
 from autotune.commands.jobs import list_jobs
 from autotune.commands.observer import Observer
 from autotune.commands.request import Request
+from autotune.core.device import H100
+from autotune.core.plan import Launch, Plan
+from autotune.core.trial import Finalist, Recipe, Status, Trial, Variant
 from autotune.kernel_files.options import KernelOptions
-from autotune.model.device import H100
-from autotune.model.plan import Launch, Plan
-from autotune.model.trial import Finalist, Recipe, Status, Trial, Variant
 from autotune.rendering import make_variant
 from autotune.space import legal_spaces
 from autotune.store.database import Database, database_path

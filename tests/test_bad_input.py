@@ -1,7 +1,7 @@
 import pytest
 
 from autotune.backends import selection
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 
 
 @pytest.mark.parametrize(

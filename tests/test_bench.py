@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import subject_and_problem
 
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 from autotune.measuring.round_trip import check_managed, make_inputs, time_numpy
 
 

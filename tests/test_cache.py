@@ -6,7 +6,7 @@ from helpers import built_in_variant
 
 from autotune.backends.gpu.compiler import Nvcc
 from autotune.compiling.cache import Cache
-from autotune.model.trial import Recipe
+from autotune.core.trial import Recipe
 from autotune.rendering import render
 
 

@@ -22,7 +22,7 @@ import autotune
 from autotune.cluster import placement
 from autotune.cluster.backlog import Backlog
 from autotune.cluster.files import pack
-from autotune.model.device import H100
+from autotune.core.device import H100
 from autotune.tuning import schedule
 from autotune.tuning.schedule import Claim, Schedule
 

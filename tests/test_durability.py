@@ -14,8 +14,8 @@ import pytest
 from helpers import ROOT, built_in_variant, subject_and_problem
 
 import autotune
-from autotune.model.device import H100
-from autotune.model.trial import Status, Trial
+from autotune.core.device import H100
+from autotune.core.trial import Status, Trial
 from autotune.store import database as database_module
 from autotune.store import schema
 from autotune.store.database import Database
@@ -25,9 +25,9 @@ WRITER = """
 import itertools, sys
 from pathlib import Path
 from autotune.catalog import load_subject
-from autotune.model.device import H100
-from autotune.model.plan import Plan
-from autotune.model.trial import Recipe, Status, Trial, Variant
+from autotune.core.device import H100
+from autotune.core.plan import Plan
+from autotune.core.trial import Recipe, Status, Trial, Variant
 from autotune.store.database import Database
 
 subject = load_subject("transpose")

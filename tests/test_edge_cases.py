@@ -10,9 +10,9 @@ from helpers import ROOT, assert_all_pass, family_of, handmade, measure, subject
 
 import autotune
 from autotune.backends.selection import find_toolchain, open_runner
+from autotune.core.operation import Operation
+from autotune.core.trial import Status
 from autotune.measuring import datasets, inspector
-from autotune.model.operation import Operation
-from autotune.model.trial import Status
 
 MATMUL = """
 #include <cuda_bf16.h>

@@ -8,9 +8,9 @@ from helpers import built_in_variant, jobs_for, subject_and_problem
 import autotune
 from autotune.commands.ledger import Ledger
 from autotune.commands.merge import merge_files
+from autotune.core.device import H100
+from autotune.core.trial import Finalist, Status, Trial
 from autotune.measuring.energy import steady_watts
-from autotune.model.device import H100
-from autotune.model.trial import Finalist, Status, Trial
 from autotune.store.database import Database, database_path
 
 SHAPE = "64x64x64"

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 import pytest
 from helpers import assert_all_pass, assert_sample_passes, family_of, measure, subject_and_problem
 
-from autotune.model.device import H100
-from autotune.model.trial import Status
+from autotune.core.device import H100
+from autotune.core.trial import Status
 from autotune.rendering import make_variant
 from autotune.space import legal_spaces, narrow
 

@@ -8,7 +8,7 @@ from helpers import ROOT
 
 import autotune
 from autotune.catalog import load_subject
-from autotune.model.device import H100
+from autotune.core.device import H100
 from autotune.space import legal_spaces
 
 ACCUMULATE = """\

@@ -10,9 +10,9 @@ from cuda.pathfinder import find_nvidia_header_directory
 from helpers import assert_all_pass, built_in_variant, family_of, subject_and_problem
 
 from autotune.backends.gpu.nvrtc import Nvrtc
+from autotune.core.device import H100
+from autotune.core.trial import VariantError
 from autotune.measuring import inspector
-from autotune.model.device import H100
-from autotune.model.trial import VariantError
 from autotune.rendering import make_variant
 from autotune.space import legal_spaces
 from autotune.tuning.lab import Lab

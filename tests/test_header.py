@@ -13,15 +13,15 @@ from helpers import ROOT, store_winner, subject_and_problem
 
 import autotune
 from autotune.backends.gpu.compiler import find_tool
+from autotune.core.device import H100
+from autotune.core.plan import Plan
+from autotune.core.trial import Recipe, format_config
 from autotune.dispatch.choices import Choice
 from autotune.dispatch.library import Library
 from autotune.header import builtins
 from autotune.header.names import identifiers, plain
 from autotune.header.plans import SM_COUNT
 from autotune.header.sources import Sources
-from autotune.model.device import H100
-from autotune.model.plan import Plan
-from autotune.model.trial import Recipe, format_config
 from autotune.runtime.shelf import Shelf
 from autotune.store.database import Database
 from autotune.store.results import Results, Selection

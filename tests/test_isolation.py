@@ -3,7 +3,7 @@
 import pytest
 from helpers import handmade, measure, subject_and_problem
 
-from autotune.model.trial import Status
+from autotune.core.trial import Status
 from autotune.tuning.lab import Lab
 
 TRANSPOSE = """

@@ -8,10 +8,10 @@ import autotune
 from autotune.backends.cpu.compiler import HostCompiler
 from autotune.commands.observer import Observer
 from autotune.commands.request import Request
+from autotune.core.device import H100
+from autotune.core.trial import VariantError
 from autotune.kernel_files.expressions import parse_list
 from autotune.kernel_files.options import KernelOptions
-from autotune.model.device import H100
-from autotune.model.trial import VariantError
 from autotune.rendering import make_variant
 from autotune.space import legal_spaces
 

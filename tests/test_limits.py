@@ -3,7 +3,7 @@
 import pytest
 from helpers import assert_all_pass, family_of, measure, subject_and_problem
 
-from autotune.model.trial import Status
+from autotune.core.trial import Status
 from autotune.rendering import make_variant
 from autotune.search import Search
 from autotune.space import legal_spaces

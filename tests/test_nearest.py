@@ -13,10 +13,10 @@ from helpers import ROOT, assert_all_pass, family_of, store_winner, subject_and_
 
 import autotune
 from autotune.catalog import built_in_operations
+from autotune.core.device import H100
+from autotune.core.family import make_plan
+from autotune.core.trial import Status
 from autotune.dispatch.library import Library
-from autotune.model.device import H100
-from autotune.model.family import make_plan
-from autotune.model.trial import Status
 from autotune.runtime.shelf import Shelf
 from autotune.store.database import Database, database_path
 from autotune.store.results import Results, Selection

@@ -13,8 +13,8 @@ from helpers import ROOT, built_in_variant, store_winner, subject_and_problem
 
 import autotune
 from autotune.backends.selection import open_runner
-from autotune.model.device import H100
-from autotune.model.trial import Finalist, Status, Trial, hash_code
+from autotune.core.device import H100
+from autotune.core.trial import Finalist, Status, Trial, hash_code
 from autotune.store import results
 from autotune.store.database import Database, database_path
 
@@ -24,8 +24,8 @@ WGMMA = {**TILES, "cluster": 1, "resident": 1, "group": 8}
 
 _SURVEY = """
 import json, sys, autotune
-from autotune.model.device import H100
-from autotune.model.problem import Kind
+from autotune.core.device import H100
+from autotune.core.problem import Kind
 from autotune.runtime.shelf import Shelf
 
 def served(record, db):

@@ -8,12 +8,12 @@ import pytest
 from helpers import ROOT, family_of, subject_and_problem
 
 from autotune.catalog import built_in_operations, load_subject
-from autotune.errors import AutotuneError
-from autotune.model.device import H100
-from autotune.model.family import make_plan
-from autotune.model.plan import IllegalConfigError, Plan
-from autotune.model.symbolic import evaluate, from_data
-from autotune.model.trial import config_key
+from autotune.core.device import H100
+from autotune.core.errors import AutotuneError
+from autotune.core.family import make_plan
+from autotune.core.plan import IllegalConfigError, Plan
+from autotune.core.symbolic import evaluate, from_data
+from autotune.core.trial import config_key
 from autotune.space import legal_spaces, narrow
 
 BUILT_IN = [(op, f.name) for op in built_in_operations() for f in load_subject(op).families]

@@ -9,7 +9,7 @@ import pytest
 from helpers import wait_until
 
 from autotune.compiling.pool import CompilePool
-from autotune.model.trial import Status, VariantError
+from autotune.core.trial import Status, VariantError
 
 
 @dataclass(frozen=True)

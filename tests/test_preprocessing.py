@@ -14,7 +14,7 @@ from autotune.backends.cpu.compiler import HostCompiler
 from autotune.backends.gpu.compiler import find_tool
 from autotune.backends.gpu.nvrtc import Nvrtc
 from autotune.backends.gpu.symbols import find_symbol
-from autotune.model.trial import VariantError
+from autotune.core.trial import VariantError
 
 HEAD = "__global__ void k(float* a, float* b, float* c)"
 HOST = "\n#include <iostream>\nint main() { k<<<1, 1>>>(0, 0, 0); std::cout << 1; }\n"

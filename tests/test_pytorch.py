@@ -6,8 +6,8 @@ import pytest
 from helpers import ROOT, store_winner
 
 import autotune
-from autotune.model.device import H100
-from autotune.model.problem import Kind
+from autotune.core.device import H100
+from autotune.core.problem import Kind
 from autotune.runtime.shelf import Shelf
 
 torch = pytest.importorskip("torch")

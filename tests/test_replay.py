@@ -10,8 +10,8 @@ from helpers import ROOT, Cli, store_winner
 
 import autotune
 from autotune.commands.replay import replay_table
-from autotune.errors import AutotuneError
-from autotune.model.trial import Status
+from autotune.core.errors import AutotuneError
+from autotune.core.trial import Status
 from autotune.replay import files
 from autotune.replay.formats import read_timings
 from autotune.replay.table import read_table

@@ -15,8 +15,8 @@ from plotly.offline import get_plotlyjs
 import autotune
 from autotune.commands.lookup import Query
 from autotune.commands.report import write_report
-from autotune.model.device import H100, Device
-from autotune.model.trial import Finalist, Status, Trial
+from autotune.core.device import H100, Device
+from autotune.core.trial import Finalist, Status, Trial
 from autotune.report import page, parameters, progress, speed
 from autotune.report.cases import Attempt
 from autotune.report.importance import importance

@@ -11,8 +11,8 @@ from helpers import KERNELS, subject_and_problem
 
 import autotune
 from autotune.backends.cpu.runner import describe_cpu
-from autotune.model.plan import Launch, Plan
-from autotune.model.trial import Finalist, Recipe, Status, Trial, Variant
+from autotune.core.plan import Launch, Plan
+from autotune.core.trial import Finalist, Recipe, Status, Trial, Variant
 from autotune.store.database import Database
 
 KERNEL = """\

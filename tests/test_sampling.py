@@ -11,8 +11,8 @@ from helpers import family_of, subject_and_problem
 from autotune import AutotuneError, require
 from autotune.commands import searching
 from autotune.commands.request import Job
-from autotune.model.device import H100
-from autotune.model.trial import Prior
+from autotune.core.device import H100
+from autotune.core.trial import Prior
 from autotune.sampling import Sample, check_legal, sampled_spaces
 from autotune.space import legal_spaces, narrow
 from autotune.tuning.settings import Budget, Settings

@@ -16,8 +16,8 @@ from helpers import built_in_variant, family_of, store_winner, subject_and_probl
 
 from autotune.commands.history import read_history
 from autotune.commands.request import Job
-from autotune.model.device import H100
-from autotune.model.trial import Finalist, Prior, Status, Trial, config_key
+from autotune.core.device import H100
+from autotune.core.trial import Finalist, Prior, Status, Trial, config_key
 from autotune.search import Search
 from autotune.search.algebra import Whitener
 from autotune.space import Space, legal_spaces

@@ -17,9 +17,9 @@ from helpers import ROOT, built_in_variant, subject_and_problem
 import autotune
 from autotune.commands import merge as merge_module
 from autotune.commands.merge import merge_files
-from autotune.model.device import H100
-from autotune.model.plan import Launch, Plan
-from autotune.model.trial import Finalist, Recipe, Status, Trial, Variant
+from autotune.core.device import H100
+from autotune.core.plan import Launch, Plan
+from autotune.core.trial import Finalist, Recipe, Status, Trial, Variant
 from autotune.store.database import Database
 from autotune.store.merging import Tally
 

@@ -12,8 +12,8 @@ import pytest
 from helpers import ROOT, built_in_variant, family_of, subject_and_problem
 
 import autotune
-from autotune.model.device import H100
-from autotune.model.trial import Finalist, Status, Trial
+from autotune.core.device import H100
+from autotune.core.trial import Finalist, Status, Trial
 from autotune.store.database import Database, database_path
 
 HEADLINE = {"op": "matmul", "shape": "4096x4096x4096", "dtype": "bfloat16", "epilogue": ""}

@@ -12,9 +12,9 @@ from helpers import Cli, assert_all_pass, family_of, subject_and_problem
 import autotune
 from autotune.catalog import built_in_operations, load_subject
 from autotune.commands.bugs import describe_our_bug
-from autotune.model.device import H100
-from autotune.model.family import check_plan
-from autotune.model.trial import Status
+from autotune.core.device import H100
+from autotune.core.family import check_plan
+from autotune.core.trial import Status
 from autotune.rendering import make_variant
 from autotune.soak.draws import Draw, Draws
 from autotune.soak.loop import soak

@@ -7,8 +7,8 @@ import pytest
 from helpers import built_in_variant, subject_and_problem
 
 import autotune
-from autotune.model.device import H100
-from autotune.model.trial import Finalist, Status, Trial
+from autotune.core.device import H100
+from autotune.core.trial import Finalist, Status, Trial
 from autotune.store.database import Database, database_path
 from autotune.store.tables import read_csv
 

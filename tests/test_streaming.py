@@ -17,8 +17,8 @@ import autotune
 from autotune.commands.export import export_pieces
 from autotune.commands.lookup import Query
 from autotune.commands.report import write_report
-from autotune.model.device import H100
-from autotune.model.trial import Recipe, Status, Trial
+from autotune.core.device import H100
+from autotune.core.trial import Recipe, Status, Trial
 from autotune.store import chunks, details
 from autotune.store.database import Database, database_path
 

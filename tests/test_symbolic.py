@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from autotune.model.symbolic import (
+from autotune.core.symbolic import (
     Expr,
     UntraceableError,
     cdiv,

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from helpers import built_in_variant, subject_and_problem
 
+from autotune.core.device import H100
+from autotune.core.trial import Status, Trial
 from autotune.measuring.arena import count_sets
 from autotune.measuring.timer import Contender, Timer, Timing, without_drift
 from autotune.measuring.worker import Race
-from autotune.model.device import H100
-from autotune.model.trial import Status, Trial
 from autotune.tuning.finals import race, shortlist
 from autotune.tuning.stopping import EarlyStop
 

@@ -10,14 +10,14 @@ from helpers import built_in_variant, family_of, handmade, measure, subject_and_
 from autotune.backends.cpu.runner import CpuRunner
 from autotune.backends.launching import Program
 from autotune.backends.selection import find_toolchain
-from autotune.errors import AutotuneError
+from autotune.core.dtypes import DTYPES
+from autotune.core.errors import AutotuneError
+from autotune.core.input_cases import InputCase, Pattern
+from autotune.core.operation import Tensor
+from autotune.core.tolerance import Tolerance
+from autotune.core.trial import Status
 from autotune.measuring import inspector
 from autotune.measuring.datasets import Datasets
-from autotune.model.dtypes import DTYPES
-from autotune.model.input_cases import InputCase, Pattern
-from autotune.model.operation import Tensor
-from autotune.model.tolerance import Tolerance
-from autotune.model.trial import Status
 from autotune.rendering import make_variant
 
 MATMUL = """

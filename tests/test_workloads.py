@@ -7,7 +7,7 @@ from helpers import ROOT, subject_and_problem
 import autotune
 from autotune import AutotuneError
 from autotune.commands import run
-from autotune.model.device import H100
+from autotune.core.device import H100
 from autotune.tuning import schedule
 from autotune.tuning.schedule import Claim, Schedule, room_to_gain
 from autotune.workloads import reading

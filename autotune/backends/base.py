@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
-from autotune.errors import AutotuneError
-from autotune.model.device import Device
-from autotune.model.plan import TensorMap
-from autotune.model.trial import Status, VariantError
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError
+from autotune.core.plan import TensorMap
+from autotune.core.trial import Status, VariantError
 
 Action: TypeAlias = Callable[[], object]
 """Enqueues work on the device."""

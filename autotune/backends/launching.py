@@ -7,11 +7,11 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from autotune.backends.base import Action, Dim3, Kernel, Runner
-from autotune.model.device import MAX_BLOCK, MAX_GRID, MAX_STATIC_SHARED, MAX_THREADS, Device
-from autotune.model.operation import Addresses
-from autotune.model.plan import Argument, Launch, Memset, Plan, TensorMap
-from autotune.model.symbolic import Expr, Size, evaluate
-from autotune.model.trial import Status, VariantError
+from autotune.core.device import MAX_BLOCK, MAX_GRID, MAX_STATIC_SHARED, MAX_THREADS, Device
+from autotune.core.operation import Addresses
+from autotune.core.plan import Argument, Launch, Memset, Plan, TensorMap
+from autotune.core.symbolic import Expr, Size, evaluate
+from autotune.core.trial import Status, VariantError
 
 _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
 _FLOAT_CODES = {4: "f", 8: "d"}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import cache
 
-from autotune.model.trial import VariantError
+from autotune.core.trial import VariantError
 
 _OPTIONAL = re.compile(r"(?m)^#if __has_include\((.+)\)$")
 

@@ -10,8 +10,8 @@ from autotune.backends.cpu.compiler import HostCompiler
 from autotune.backends.gpu.compiler import Nvcc
 from autotune.backends.gpu.nvrtc import Nvrtc
 from autotune.backends.gpu.versions import check_driver, has_driver, loadable
-from autotune.errors import AutotuneError
-from autotune.model.device import Device
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError
 
 INSTALL_GPU_EXTRA = "pip install pycuda cuda-bindings cuda-pathfinder nvidia-ml-py"
 

@@ -11,8 +11,8 @@ import typer
 from autotune.backends.address_space import limit_note
 from autotune.cli import benching, looking, replaying, reporting, sharing, soak, tuning
 from autotune.cli.options import EXIT_BAD_INPUT, EXIT_INTERRUPTED, EXIT_NO_RESULT
-from autotune.errors import AutotuneError, NoResultError
-from autotune.model.problem import parse_shape
+from autotune.core.errors import AutotuneError, NoResultError
+from autotune.core.problem import parse_shape
 
 app = typer.Typer(
     help="Generates CUDA kernel variants, proves each one right, and keeps the fastest.",

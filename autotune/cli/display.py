@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from autotune.cli.table import Column, lay_out
 from autotune.commands.observer import Observer
-from autotune.model.problem import Problem, describe_manner, format_shape
-from autotune.model.trial import Status, Trial, format_kernel
+from autotune.core.problem import Problem, describe_manner, format_shape
+from autotune.core.trial import Status, Trial, format_kernel
 from autotune.report.rates import limiting_rate
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from autotune.errors import AutotuneError
-from autotune.model.plan import Scalar
+from autotune.core.errors import AutotuneError
+from autotune.core.plan import Scalar
 
 EXIT_NO_RESULT, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 

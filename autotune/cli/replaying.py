@@ -8,8 +8,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from autotune.cli import options
-from autotune.errors import NoResultError
-from autotune.model.trial import format_config
+from autotune.core.errors import NoResultError
+from autotune.core.trial import format_config
 from autotune.tuning.settings import SAMPLERS, Settings
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Option
 
 from autotune.cli import display, options
-from autotune.errors import AutotuneError, NoResultError
+from autotune.core.errors import AutotuneError, NoResultError
 from autotune.tuning.settings import Settings
 
 

@@ -11,8 +11,8 @@ from typer import Argument, Option
 
 from autotune.cli import display, options
 from autotune.cluster.placement import DEFAULT_WAIT_SECONDS, Placement
+from autotune.core.trial import Status
 from autotune.kernel_files.options import KernelOptions
-from autotune.model.trial import Status
 from autotune.tuning.settings import COMPILERS, OBJECTIVES, SAMPLERS, Settings
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from autotune.commands.request import Job
 from autotune.commands.searching import check_job
-from autotune.errors import AutotuneError
-from autotune.model.device import Device
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError
 from autotune.tuning.schedule import Claim
 
 

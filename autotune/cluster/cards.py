@@ -2,8 +2,8 @@
 
 import socket
 
-from autotune.errors import AutotuneError
-from autotune.model.trial import digest
+from autotune.core.errors import AutotuneError
+from autotune.core.trial import digest
 
 
 def card_name(device: str, seat: str) -> str:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from autotune.catalog import is_family_file
 from autotune.commands.request import Job, Request
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
+from autotune.core.family import Family
 from autotune.includes import read_source
-from autotune.model.family import Family
 from autotune.rendering import SHARED_HEADERS, TEMPLATES
 
 MAX_BYTES = 2**26

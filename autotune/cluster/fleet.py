@@ -12,8 +12,8 @@ from autotune.cluster.network import Link, Roster
 from autotune.cluster.placement import Placement
 from autotune.cluster.relay import PARTING_SECONDS
 from autotune.commands.observer import Observer
-from autotune.errors import AutotuneError
-from autotune.model.device import Device
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError
 
 
 @dataclass(eq=False)

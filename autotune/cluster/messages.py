@@ -7,9 +7,9 @@ from typing import TypeAlias
 from autotune.cluster.files import Parcel
 from autotune.commands.request import Request
 from autotune.commands.searching import Findings, Turn
-from autotune.model.device import Device
-from autotune.model.problem import Problem
-from autotune.model.trial import Finalist, Trial, Variant
+from autotune.core.device import Device
+from autotune.core.problem import Problem
+from autotune.core.trial import Finalist, Trial, Variant
 from autotune.tuning.settings import Settings
 
 

@@ -9,9 +9,9 @@ from autotune.catalog import Subject, is_family_file, load_subject
 from autotune.cluster.files import Parcel
 from autotune.commands.observer import Observer
 from autotune.commands.request import Request
-from autotune.model.family import Family
-from autotune.model.problem import Problem
-from autotune.model.trial import Trial, Variant
+from autotune.core.family import Family
+from autotune.core.problem import Problem
+from autotune.core.trial import Trial, Variant
 from autotune.rendering import TEMPLATES
 
 

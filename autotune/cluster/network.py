@@ -17,7 +17,7 @@ from distributed import Client, LocalCluster
 from autotune.cluster import messages, relay
 from autotune.cluster.fingerprint import fingerprint
 from autotune.cluster.placement import Placement
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 
 # Longer than a lease, so a station that is given up for its silence has let go of its card.
 _SILENCE_SECONDS = 2 * relay.LEASE_SECONDS

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 
 DEFAULT_WAIT_SECONDS = 30.0
 

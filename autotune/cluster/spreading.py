@@ -22,8 +22,8 @@ from autotune.commands.ledger import Account, Ledger, Outcome
 from autotune.commands.observer import Observer
 from autotune.commands.request import Job, Request
 from autotune.commands.searching import Turn
-from autotune.errors import AutotuneError, NoResultError
-from autotune.model.trial import Trial
+from autotune.core.errors import AutotuneError, NoResultError
+from autotune.core.trial import Trial
 from autotune.rendering import is_stale
 from autotune.store.database import Database, database_path
 from autotune.tuning.schedule import Schedule

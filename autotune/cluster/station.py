@@ -27,8 +27,8 @@ from autotune.cluster.mirror import Mirror
 from autotune.cluster.relay import PARTING_SECONDS
 from autotune.commands.request import Job
 from autotune.commands.searching import Findings, check_lab, take_turn, warm_up
-from autotune.errors import AutotuneError
-from autotune.model.trial import Finalist, Trial, Variant
+from autotune.core.errors import AutotuneError
+from autotune.core.trial import Finalist, Trial, Variant
 from autotune.tuning.lab import Lab
 from autotune.tuning.settings import Settings
 from autotune.tuning.tuner import History

@@ -14,10 +14,10 @@ from autotune.commands.entries import Entry, ladder, stored_winners
 from autotune.commands.lookup import Query
 from autotune.commands.observer import Observer
 from autotune.commands.run import open_lab
-from autotune.errors import AutotuneError, NoResultError, unknown
+from autotune.core.errors import AutotuneError, NoResultError, unknown
+from autotune.core.problem import Problem
+from autotune.core.trial import Finalist, Status, Trial, format_config
 from autotune.measuring.round_trip import MEMORIES
-from autotune.model.problem import Problem
-from autotune.model.trial import Finalist, Status, Trial, format_config
 from autotune.store.database import Database, database_path
 from autotune.store.results import Results, Selection
 from autotune.store.shipped import SHIPPED

@@ -1,9 +1,9 @@
 """What is said when a built-in kernel fails."""
 
 from autotune.catalog import built_in_family
-from autotune.model.plan import Config
-from autotune.model.problem import Problem, format_shape
-from autotune.model.trial import Status, Trial, format_kernel
+from autotune.core.plan import Config
+from autotune.core.problem import Problem, format_shape
+from autotune.core.trial import Status, Trial, format_kernel
 
 # These say more about the machine, or about the user's --timeout, than about the kernel.
 _EXCUSES = ("still running", "still compiling", "no room", "the compiler died")

@@ -13,7 +13,7 @@ from autotune.backends.gpu.nvrtc import Nvrtc
 from autotune.backends.gpu.versions import check_driver, driver_cuda, has_driver, loadable
 from autotune.backends.selection import INSTALL_GPU_EXTRA, resolve_device
 from autotune.compiling.cache import cache_directory
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 from autotune.store.database import Database, database_path
 from autotune.tuning.lab import Lab
 from autotune.tuning.sanitizers import find_compute_sanitizer

@@ -8,12 +8,12 @@ from typing import Any
 from autotune.catalog import Subject, built_in_operations, load_subject
 from autotune.commands.lookup import Query
 from autotune.commands.observer import Observer
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError
+from autotune.core.plan import IllegalConfigError, Plan
+from autotune.core.problem import Problem
+from autotune.core.trial import Recipe, Status, Trial, Variant
 from autotune.dispatch.choices import family_of
-from autotune.errors import AutotuneError
-from autotune.model.device import Device
-from autotune.model.plan import IllegalConfigError, Plan
-from autotune.model.problem import Problem
-from autotune.model.trial import Recipe, Status, Trial, Variant
 from autotune.rendering import make_variant, runs_alike
 from autotune.search import Search
 from autotune.space import legal_spaces

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from autotune.commands.lookup import Query
-from autotune.errors import AutotuneError, unknown
+from autotune.core.errors import AutotuneError, unknown
 from autotune.sharing.t4 import t4_pieces
 from autotune.store import tables
 from autotune.store.chunks import TrialChunks

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from autotune.commands.lookup import Query
+from autotune.core.errors import AutotuneError
 from autotune.dispatch.library import Library
-from autotune.errors import AutotuneError
 from autotune.header.writing import write_header
 from autotune.store.database import Database, database_path
 from autotune.store.results import ProblemKey

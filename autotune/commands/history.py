@@ -6,11 +6,11 @@ from functools import cache
 
 from autotune.catalog import built_in_family
 from autotune.commands.request import Job
-from autotune.dispatch.nearness import axes_of, distance, kinship
-from autotune.errors import AutotuneError
-from autotune.model.device import Device
-from autotune.model.problem import Kind, format_shape, parse_shape
-from autotune.model.trial import Trial, Variant
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError
+from autotune.core.nearness import axes_of, distance, kinship
+from autotune.core.problem import Kind, format_shape, parse_shape
+from autotune.core.trial import Trial, Variant
 from autotune.rendering import make_variant
 from autotune.store.database import Database
 from autotune.store.priors import read_priors

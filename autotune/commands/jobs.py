@@ -8,9 +8,9 @@ from pathlib import Path
 from autotune.catalog import Subject, built_in_operations, load_subject
 from autotune.commands.observer import Observer
 from autotune.commands.request import Job, Request, check_sizes
-from autotune.errors import AutotuneError, unknown
-from autotune.model.dtypes import parse_dtype
-from autotune.model.problem import Problem, check_batch
+from autotune.core.dtypes import parse_dtype
+from autotune.core.errors import AutotuneError, unknown
+from autotune.core.problem import Problem, check_batch
 from autotune.workloads.reading import Workload, read_workload
 from autotune.workloads.rows import blaming
 from autotune.workloads.table import Defaults

@@ -10,10 +10,10 @@ from autotune.commands.history import read_history
 from autotune.commands.observer import Observer
 from autotune.commands.request import Job
 from autotune.commands.searching import Findings, Listed
+from autotune.core.device import Device
+from autotune.core.problem import Problem
+from autotune.core.trial import Finalist, Trial, Variant
 from autotune.dispatch.choices import Record, family_of
-from autotune.model.device import Device
-from autotune.model.problem import Problem
-from autotune.model.trial import Finalist, Trial, Variant
 from autotune.store.database import Database, problem_key
 from autotune.store.results import ProblemKey, Results, Selection
 from autotune.store.tables import conform, to_dicts

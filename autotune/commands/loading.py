@@ -6,8 +6,8 @@ from pathlib import Path
 
 from autotune.catalog import built_in_operations, is_family_file, load_subject
 from autotune.commands.lookup import Query
-from autotune.model.dtypes import parse_dtype
-from autotune.model.problem import Kind, parse_shape
+from autotune.core.dtypes import parse_dtype
+from autotune.core.problem import Kind, parse_shape
 from autotune.runtime.loaded import Loaded
 from autotune.runtime.shelf import Shelf, shared_shelves
 from autotune.store.database import Database, database_path

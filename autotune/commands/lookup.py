@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from autotune.catalog import built_in_operations, is_family_file, load_subject
-from autotune.errors import NoResultError, unknown
-from autotune.model.dtypes import parse_dtype
-from autotune.model.problem import check_batch, format_shape, parse_shape, split_epilogue
+from autotune.core.dtypes import parse_dtype
+from autotune.core.errors import NoResultError, unknown
+from autotune.core.problem import check_batch, format_shape, parse_shape, split_epilogue
 from autotune.store import tables
 from autotune.store.database import Database, database_path
 from autotune.store.results import Results, Selection, match_device

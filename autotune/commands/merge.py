@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 from autotune.sharing.checking import check_records, check_template
 from autotune.sharing.reading import read_records
 from autotune.store.auditing import audit, templates_of

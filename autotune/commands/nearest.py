@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
+from autotune.core.errors import AutotuneError
+from autotune.core.operation import Operation
+from autotune.core.problem import Kind, parse_shape
+from autotune.core.trial import Status, config_key
 from autotune.dispatch.library import Library
-from autotune.errors import AutotuneError
-from autotune.model.operation import Operation
-from autotune.model.problem import Kind, parse_shape
-from autotune.model.trial import Status, config_key
 from autotune.store.results import Results, Selection
 from autotune.store.tables import conform
 

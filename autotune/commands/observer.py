@@ -2,8 +2,8 @@
 
 import warnings
 
-from autotune.model.problem import Problem
-from autotune.model.trial import Trial
+from autotune.core.problem import Problem
+from autotune.core.trial import Trial
 
 
 class Observer:

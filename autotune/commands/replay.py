@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.model.plan import Config
+from autotune.core.plan import Config
 from autotune.replay.playing import play, prior_for
 from autotune.replay.table import read_table
 from autotune.tuning.settings import Settings

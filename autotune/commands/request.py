@@ -11,11 +11,11 @@ import numpy as np
 from autotune.backends.selection import resolve_device, upper_bound
 from autotune.catalog import Subject, is_family_file, load_subject
 from autotune.commands.observer import Observer
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
+from autotune.core.family import Family
+from autotune.core.plan import IllegalConfigError, Scalar
+from autotune.core.problem import Problem, format_shape
 from autotune.kernel_files.options import KernelOptions
-from autotune.model.family import Family
-from autotune.model.plan import IllegalConfigError, Scalar
-from autotune.model.problem import Problem, format_shape
 from autotune.space import MAX_COMBINATIONS, narrow
 from autotune.tuning.limits import check_size
 from autotune.workloads.numbers import without_zero_fractions

@@ -12,7 +12,7 @@ from autotune.commands.ledger import Outcome as Outcome
 from autotune.commands.observer import Observer
 from autotune.commands.request import Job
 from autotune.commands.searching import Turn, check_job, check_lab, take_turn, warm_up
-from autotune.errors import NoResultError
+from autotune.core.errors import NoResultError
 from autotune.store.database import Database, database_path
 from autotune.store.tables import stack, to_records
 from autotune.tuning.lab import Lab

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autotune.commands.request import Job
-from autotune.model.device import Device
-from autotune.model.trial import Trial
+from autotune.core.device import Device
+from autotune.core.trial import Trial
 from autotune.sampling import Sample, check_legal, sampled_spaces
 from autotune.search.priors import best_of
 from autotune.space import Space, legal_spaces

@@ -4,10 +4,10 @@ import os
 
 from autotune.catalog import Subject
 from autotune.commands.observer import Observer
+from autotune.core.device import H100, KNOWN_DEVICES
+from autotune.core.problem import Problem
+from autotune.core.trial import format_config
 from autotune.includes import without_line_markers
-from autotune.model.device import H100, KNOWN_DEVICES
-from autotune.model.problem import Problem
-from autotune.model.trial import format_config
 from autotune.rendering import make_variant
 from autotune.space import legal_spaces
 from autotune.store.database import Database, database_path

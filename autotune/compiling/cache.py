@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 
 MAX_BYTES = 2**30
 _SUFFIX = ".binary"

@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from autotune.backends.base import Toolchain
 from autotune.child import STARTUP_SECONDS, Child, ChildDiedError, ChildTimeoutError
 from autotune.compiling.cache import Cache
-from autotune.model.trial import Status, VariantError
+from autotune.core.trial import Status, VariantError
 
 # The measuring process must not wait for a core.
 _NICENESS = 10

@@ -8,14 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from autotune.errors import AutotuneError
-from autotune.model.device import ALIGNMENT, Device
-from autotune.model.family import Family, make_plan
-from autotune.model.operation import Operation, Signature
-from autotune.model.plan import Config, Guard, IllegalConfigError, Plan, address, collecting_guards
-from autotune.model.problem import Kind, Problem, describe_manner
-from autotune.model.symbolic import Expr, Size
-from autotune.model.trial import Recipe
+from autotune.core.device import ALIGNMENT, Device
+from autotune.core.errors import AutotuneError
+from autotune.core.family import Family, make_plan
+from autotune.core.operation import Operation, Signature
+from autotune.core.plan import Config, Guard, IllegalConfigError, Plan, address, collecting_guards
+from autotune.core.problem import Kind, Problem, describe_manner
+from autotune.core.symbolic import Expr, Size
+from autotune.core.trial import Recipe
 from autotune.rendering import TEMPLATES, make_recipe, render
 
 Record = Mapping[Any, Any]

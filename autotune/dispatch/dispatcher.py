@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from autotune.core.nearness import FALLBACK_SIZE, RIVALS, Axis, distance, handicap
+from autotune.core.plan import address
+from autotune.core.symbolic import evaluate
 from autotune.dispatch.choices import Choice
-from autotune.dispatch.nearness import FALLBACK_SIZE, RIVALS, Axis, distance, handicap
-from autotune.model.plan import address
-from autotune.model.symbolic import evaluate
 from autotune.store.results import ProblemKey
 
 _FIRST_FETCH = RIVALS + 8

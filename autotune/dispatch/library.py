@@ -7,16 +7,16 @@ from dataclasses import replace
 from functools import cache, partial
 
 from autotune.catalog import built_in_operations, is_family_file, load_subject
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError, NoResultError
+from autotune.core.family import Family
+from autotune.core.nearness import FALLBACK_START, axes_of, kinship
+from autotune.core.operation import Operation, Signature
+from autotune.core.problem import Kind, parse_shape
+from autotune.core.trial import config_key
 from autotune.dispatch import choices
 from autotune.dispatch.choices import Choice, Record
 from autotune.dispatch.dispatcher import Dispatcher, Site
-from autotune.dispatch.nearness import FALLBACK_START, axes_of, kinship
-from autotune.errors import AutotuneError, NoResultError
-from autotune.model.device import Device
-from autotune.model.family import Family
-from autotune.model.operation import Operation, Signature
-from autotune.model.problem import Kind, parse_shape
-from autotune.model.trial import config_key
 from autotune.store.results import ProblemKey, Results, Selection
 
 

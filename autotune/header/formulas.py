@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from autotune.model.symbolic import Expr, Size, to_cpp
+from autotune.core.symbolic import Expr, Size, to_cpp
 
 _NEUTRAL = {"*": 1, "//": 1, "+": 0, "-": 0}
 _SHORTEST_NAMED = 12

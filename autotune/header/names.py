@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from autotune.model.operation import Operation
-from autotune.model.problem import Kind
+from autotune.core.operation import Operation
+from autotune.core.problem import Kind
 
 _SHORT_DTYPES = {"bfloat16": "bf16", "float8_e4m3": "e4m3"}
 _RESERVED = """

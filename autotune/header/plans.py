@@ -5,11 +5,11 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from autotune.core.operation import Tensor
+from autotune.core.plan import Argument, Launch, Memset, Plan, TensorMap, address, members
+from autotune.core.symbolic import Expr, Size
 from autotune.header.formulas import Formulas
 from autotune.header.names import identifiers, plain
-from autotune.model.operation import Tensor
-from autotune.model.plan import Argument, Launch, Memset, Plan, TensorMap, address, members
-from autotune.model.symbolic import Expr, Size
 
 SM_COUNT = Expr("@sm_count")  # No dimension can have this name.
 _LINE_LENGTH = 96

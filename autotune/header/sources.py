@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass, field
 
+from autotune.core.plan import ENTRY_POINT
 from autotune.dispatch.choices import Choice
 from autotune.header.builtins import builtins_in
 from autotune.includes import read_source, without_line_markers
-from autotune.model.plan import ENTRY_POINT
 from autotune.rendering import SHARED_HEADERS, fill
 
 _OWN_INCLUDE = re.compile(r'(?m)^#include "(.+)"\n')

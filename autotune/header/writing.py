@@ -9,17 +9,17 @@ from typing import Any, cast
 import jinja2
 
 from autotune.backends.gpu.compiler import compile_target
+from autotune.core.device import ALIGNMENT, MAX_STATIC_SHARED, Device
+from autotune.core.errors import NoResultError
+from autotune.core.nearness import OTHER_ALIGNMENT, RIVALS
+from autotune.core.problem import MAX_DIMENSION, Kind
+from autotune.core.trial import digest, format_kernel, hash_source
 from autotune.dispatch.choices import Choice
 from autotune.dispatch.dispatcher import Dispatcher
 from autotune.dispatch.library import Library
-from autotune.dispatch.nearness import OTHER_ALIGNMENT, RIVALS
-from autotune.errors import NoResultError
 from autotune.header.names import function_words, identifiers, plain
 from autotune.header.plans import SM_COUNT, print_plan
 from autotune.header.sources import Sources
-from autotune.model.device import ALIGNMENT, MAX_STATIC_SHARED, Device
-from autotune.model.problem import MAX_DIMENSION, Kind
-from autotune.model.trial import digest, format_kernel, hash_source
 from autotune.store.results import ProblemKey
 
 # The oldest architecture that CUDA 13 compiles for.

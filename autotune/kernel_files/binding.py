@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from tree_sitter import Node
 
+from autotune.core.plan import Scalar
 from autotune.kernel_files import system_headers
 from autotune.kernel_files.items import (
     CONDITIONALS,
@@ -24,7 +25,6 @@ from autotune.kernel_files.names import (
     syntax_tree,
     text_of,
 )
-from autotune.model.plan import Scalar
 
 _RUN_TIME = {"threadIdx", "blockIdx", "blockDim", "gridDim"}
 _DEFINITIONS = ("enumerator", "init_declarator", "field_declaration", PARAMETERS[1])

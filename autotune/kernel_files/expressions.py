@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from autotune.errors import AutotuneError, unknown
-from autotune.model.plan import require
-from autotune.model.symbolic import cdiv
+from autotune.core.errors import AutotuneError, unknown
+from autotune.core.plan import require
+from autotune.core.symbolic import cdiv
 
 Value: TypeAlias = int | float | str | tuple[int, ...]
 """A number, a tensor's name, or a vector's members."""

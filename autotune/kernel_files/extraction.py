@@ -8,13 +8,13 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
+from autotune.core.plan import ENTRY_POINT, Scalar, qualified
 from autotune.includes import COMMENT_OR_LITERAL
 from autotune.kernel_files import system_headers
 from autotune.kernel_files.binding import bind_parameters
 from autotune.kernel_files.items import CONDITIONALS, CudaFile, Edit, Item, parse, words_in
 from autotune.kernel_files.names import declared_names, is_function, outline
 from autotune.kernel_files.reachability import reachable, runs_on_device
-from autotune.model.plan import ENTRY_POINT, Scalar, qualified
 
 _USING_NAMESPACE = re.compile(r"using\s+namespace\s+(?:::)?\s*([\w:]+)\s*;")
 

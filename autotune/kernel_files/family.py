@@ -6,7 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.errors import AutotuneError, suggestion, unknown
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError, suggestion, unknown
+from autotune.core.family import Family
+from autotune.core.operation import Operation
+from autotune.core.plan import Config, Launch, Plan, Scalar
+from autotune.core.problem import Problem
+from autotune.core.trial import Recipe
 from autotune.kernel_files.binding import bind_parameters
 from autotune.kernel_files.expressions import Expression, Value, parse_list
 from autotune.kernel_files.extraction import needed_by, roots_of
@@ -15,12 +21,6 @@ from autotune.kernel_files.kernels import KernelDefinition, find_kernels
 from autotune.kernel_files.options import KernelOptions
 from autotune.kernel_files.preprocessing import Preprocessed, preprocess
 from autotune.kernel_files.signature import fit_arguments, read_parameters
-from autotune.model.device import Device
-from autotune.model.family import Family
-from autotune.model.operation import Operation
-from autotune.model.plan import Config, Launch, Plan, Scalar
-from autotune.model.problem import Problem
-from autotune.model.trial import Recipe
 from autotune.rendering import expand
 
 MAX_FILE_BYTES = 2**21

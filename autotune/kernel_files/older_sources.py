@@ -2,12 +2,12 @@
 
 import re
 
+from autotune.core.trial import Recipe
 from autotune.includes import without_comments
 from autotune.kernel_files.binding import unroll_pragmas
 from autotune.kernel_files.extraction import roots_of
 from autotune.kernel_files.items import CONDITIONALS, parse
 from autotune.kernel_files.reachability import reachable
-from autotune.model.trial import Recipe
 
 _ITS_LAST_MARKER = '#line 1 "after the end of the file"'
 _ADDED_SINCE = re.compile(r"(?m)^#if __has_include.*\n.*\n#endif$")

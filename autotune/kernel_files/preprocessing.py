@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autotune.backends.cpu.compiler import INCLUDE, HostCompiler, cuda_macros
 from autotune.backends.gpu.compiler import toolkit_headers
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 from autotune.kernel_files.items import parse
 from autotune.kernel_files.system_headers import header_of, if_present
 

@@ -9,15 +9,15 @@ from autotune.backends.base import Toolchain
 from autotune.backends.cpu.compiler import HostCompiler
 from autotune.backends.gpu.nvrtc import Nvrtc
 from autotune.compiling.cache import Cache
-from autotune.errors import AutotuneError
+from autotune.core.device import H100
+from autotune.core.errors import AutotuneError
+from autotune.core.operation import Tensor
+from autotune.core.plan import qualified
+from autotune.core.trial import VariantError
 from autotune.kernel_files.expressions import Expression, Value
 from autotune.kernel_files.extraction import extract_kernel
 from autotune.kernel_files.items import CudaFile
 from autotune.kernel_files.kernels import KernelDefinition
-from autotune.model.device import H100
-from autotune.model.operation import Tensor
-from autotune.model.plan import qualified
-from autotune.model.trial import VariantError
 from autotune.templating import fill_template
 
 _PROBE = Path(__file__).with_name("probe.cu.j2")

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from autotune.backends.base import Region, Runner
-from autotune.model.device import ALIGNMENT, Device
-from autotune.model.operation import Tensor
-from autotune.model.symbolic import cdiv
+from autotune.core.device import ALIGNMENT, Device
+from autotune.core.operation import Tensor
+from autotune.core.symbolic import cdiv
 
 GUARD_BYTES = 2**18
 MAX_SETS = 64

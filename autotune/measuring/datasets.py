@@ -7,6 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from autotune.backends.launching import Program
+from autotune.core.input_cases import InputCase, ordinary_cases
+from autotune.core.operation import Operation
+from autotune.core.problem import Problem
 from autotune.measuring.inspector import Inspector
 from autotune.measuring.reference import (
     Dataset,
@@ -15,9 +18,6 @@ from autotune.measuring.reference import (
     as_tensor,
     in_reference_precision,
 )
-from autotune.model.input_cases import InputCase, ordinary_cases
-from autotune.model.operation import Operation
-from autotune.model.problem import Problem
 
 # The edge cases are kept if they fit in this part of the device's memory.
 _KEPT_FRACTION = 1 / 16

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 
 SETTLING_SECONDS, WINDOW_SECONDS = 0.3, 1.0
 """The counter moves about every 100 ms, and lags behind a change of load."""

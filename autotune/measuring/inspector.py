@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from autotune.backends.base import Runner
 from autotune.backends.launching import bind_launch
-from autotune.model.dtypes import DType
-from autotune.model.input_cases import InputCase
-from autotune.model.operation import Tensor
-from autotune.model.plan import Argument, Launch
-from autotune.model.symbolic import cdiv
-from autotune.model.tolerance import Tolerance
+from autotune.core.dtypes import DType
+from autotune.core.input_cases import InputCase
+from autotune.core.operation import Tensor
+from autotune.core.plan import Argument, Launch
+from autotune.core.symbolic import cdiv
+from autotune.core.tolerance import Tolerance
 
 SOURCE = Path(__file__).with_suffix(".cu")
 ENTRIES = ("fill", "compare", "find_other_bytes", "gather")

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from autotune.backends.base import Region
 from autotune.backends.launching import Program
-from autotune.errors import AutotuneError
+from autotune.core.dtypes import DTYPES
+from autotune.core.errors import AutotuneError
+from autotune.core.input_cases import InputCase, Pattern
+from autotune.core.operation import Operation, Tensor
+from autotune.core.problem import Problem
+from autotune.core.symbolic import Expr
 from autotune.measuring.inspector import Comparison, Inspector
-from autotune.model.dtypes import DTYPES
-from autotune.model.input_cases import InputCase, Pattern
-from autotune.model.operation import Operation, Tensor
-from autotune.model.problem import Problem
-from autotune.model.symbolic import Expr
 
 # How much of the device's reference NumPy recomputes.
 _SAMPLE_SIDES, _SAMPLE_BYTES = (256, 64, 16, 4, 2), 2**21

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotune.backends.base import Action, Runner
-from autotune.errors import AutotuneError
-from autotune.model.operation import Addresses, Operation, Tensor
-from autotune.model.problem import Problem
+from autotune.core.errors import AutotuneError
+from autotune.core.operation import Addresses, Operation, Tensor
+from autotune.core.problem import Problem
 
 MEMORIES = ("pinned", "managed")
 

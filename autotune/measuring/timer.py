@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotune.backends.base import Action, Runner
+from autotune.core.operation import Addresses
 from autotune.measuring.arena import Buffer
 from autotune.measuring.energy import SETTLING_SECONDS, WINDOW_SECONDS, polling, steady_watts
 from autotune.measuring.verifier import POISONS, Verifier
-from autotune.model.operation import Addresses
 
 _TRIAL_BURST_US, _TRIAL_US, _TRIAL_REPLAYS = 1_000, 5_000, 5
 _RACE_BURST_US, _RACE_US, _RACE_ROUNDS = 2_000, 600_000, (6, 40)

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from autotune.backends.launching import Program
+from autotune.core.device import ALIGNMENT
+from autotune.core.input_cases import InputCase
+from autotune.core.operation import Addresses, Tensor
+from autotune.core.trial import Status, VariantError
 from autotune.measuring.arena import Buffer
 from autotune.measuring.datasets import Datasets
 from autotune.measuring.inspector import Comparison, Inspector, Report
 from autotune.measuring.reference import Dataset, in_reference_precision
-from autotune.model.device import ALIGNMENT
-from autotune.model.input_cases import InputCase
-from autotune.model.operation import Addresses, Tensor
-from autotune.model.trial import Status, VariantError
 
 # NaN, then a huge number. No element equals both, and a maximum that ignores NaN keeps the other.
 POISONS = (0xFF, 0x7F)

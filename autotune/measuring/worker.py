@@ -11,19 +11,19 @@ from autotune.backends.base import Action
 from autotune.backends.launching import Program
 from autotune.backends.selection import open_runner
 from autotune.catalog import load_subject
-from autotune.errors import AutotuneError
+from autotune.core.device import ALIGNMENT, Device
+from autotune.core.errors import AutotuneError
+from autotune.core.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
+from autotune.core.plan import Plan
+from autotune.core.problem import Problem
+from autotune.core.symbolic import evaluate
+from autotune.core.trial import Status, VariantError
 from autotune.measuring.arena import Arena
 from autotune.measuring.datasets import Datasets
 from autotune.measuring.inspector import Inspector
 from autotune.measuring.round_trip import RoundTrip, time_round_trip
 from autotune.measuring.timer import Contender, Timer, Timing
 from autotune.measuring.verifier import Verifier
-from autotune.model.device import ALIGNMENT, Device
-from autotune.model.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
-from autotune.model.plan import Plan
-from autotune.model.problem import Problem
-from autotune.model.symbolic import evaluate
-from autotune.model.trial import Status, VariantError
 
 # A variant this far behind the best is timed only roughly.
 _HOPELESS_FACTOR = 3

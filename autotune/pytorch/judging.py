@@ -6,8 +6,8 @@ from functools import lru_cache
 import torch
 
 from autotune.catalog import built_in_operations
-from autotune.errors import AutotuneError
-from autotune.model.problem import Kind
+from autotune.core.errors import AutotuneError
+from autotune.core.problem import Kind
 from autotune.runtime.shelf import Shelf, on_forgetting, shared_shelves
 from autotune.runtime.torch_routes import DIRECT, OPERATOR
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import has_static_value
 
-from autotune.errors import AutotuneError
-from autotune.model.problem import parse_shape
+from autotune.core.errors import AutotuneError
+from autotune.core.problem import parse_shape
 from autotune.pytorch import operators
 from autotune.pytorch.judging import HOST_US, is_worthwhile
 from autotune.runtime import operands

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from autotune.errors import AutotuneError
-from autotune.model.problem import Problem
+from autotune.core.errors import AutotuneError
+from autotune.core.problem import Problem
 from autotune.pytorch.operators import activation_backward, faster_product
 
 

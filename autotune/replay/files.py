@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from autotune.core.errors import AutotuneError
 from autotune.delimited import find_table
-from autotune.errors import AutotuneError
 from autotune.includes import ENCODING
 
 MAX_BYTES = 256 * 2**20

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from autotune.errors import AutotuneError
-from autotune.model.plan import Config, Scalar
-from autotune.model.trial import Status
+from autotune.core.errors import AutotuneError
+from autotune.core.plan import Config, Scalar
+from autotune.core.trial import Status
 from autotune.replay.files import TIME_COLUMNS, csv_records, is_json, parse_json
 from autotune.sharing.fields import Fields
 from autotune.store.ranking import PROBLEM_KEY

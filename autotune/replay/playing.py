@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Sequence
 
-from autotune.errors import AutotuneError
-from autotune.model.plan import Config
-from autotune.model.trial import Prior
+from autotune.core.errors import AutotuneError
+from autotune.core.plan import Config
+from autotune.core.trial import Prior
 from autotune.replay.table import Table
 from autotune.search import Search
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.errors import AutotuneError
-from autotune.model.family import Family
-from autotune.model.plan import Config, Plan, Scalar
-from autotune.model.trial import config_key
+from autotune.core.errors import AutotuneError
+from autotune.core.family import Family
+from autotune.core.plan import Config, Plan, Scalar
+from autotune.core.trial import config_key
 from autotune.replay.files import read_text
 from autotune.replay.formats import Timing, read_timings
 from autotune.space import MAX_COMBINATIONS, Space

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from autotune.model.plan import Config
-from autotune.model.problem import describe_manner
-from autotune.model.trial import TIE, Status, format_config
+from autotune.core.plan import Config
+from autotune.core.problem import describe_manner
+from autotune.core.trial import TIE, Status, format_config
 from autotune.report.rates import limiting_rate
 from autotune.store.details import readable_source
 from autotune.store.ranking import PROBLEM_KEY

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from autotune.catalog import built_in_operations, load_subject
-from autotune.model.device import Device
+from autotune.core.device import Device
 from autotune.report import charts
 from autotune.report.cases import Case, grouped, with_winners
 from autotune.report.failures import Cause, causes, failure_chart

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from autotune.model.device import H100, KNOWN_DEVICES
+from autotune.core.device import H100, KNOWN_DEVICES
 
 
 def limiting_rate(record: Mapping[Any, Any]) -> tuple[float, str]:

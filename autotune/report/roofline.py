@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from autotune.model.device import Device
+from autotune.core.device import Device
 from autotune.report.cases import Case, Winner, grouped, with_winners
 from autotune.report.charts import (
     Chart,

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from autotune.errors import AutotuneError
-from autotune.model.dtypes import DTYPES
+from autotune.core.dtypes import DTYPES
+from autotune.core.errors import AutotuneError
 
 HOST = "host"
 Place = str | tuple[int, int]

@@ -10,11 +10,11 @@ from cuda.bindings import driver as cu
 from autotune.backends.gpu import driver, hot_calls
 from autotune.backends.gpu.contexts import Context
 from autotune.backends.gpu.relaunching import Relaunch
-from autotune.errors import AutotuneError
-from autotune.model.device import ALIGNMENT
-from autotune.model.operation import Tensor
-from autotune.model.plan import Memset, Plan
-from autotune.model.symbolic import cdiv, evaluate
+from autotune.core.device import ALIGNMENT
+from autotune.core.errors import AutotuneError
+from autotune.core.operation import Tensor
+from autotune.core.plan import Memset, Plan
+from autotune.core.symbolic import cdiv, evaluate
 from autotune.runtime.machines import Machine
 from autotune.runtime.shelf import Launcher
 

@@ -8,10 +8,10 @@ from itertools import compress
 from operator import itemgetter, or_
 from typing import TYPE_CHECKING, Any
 
-from autotune.errors import AutotuneError
-from autotune.model.device import ALIGNMENT
-from autotune.model.dtypes import DTYPES
-from autotune.model.problem import Kind
+from autotune.core.device import ALIGNMENT
+from autotune.core.dtypes import DTYPES
+from autotune.core.errors import AutotuneError
+from autotune.core.problem import Kind
 from autotune.runtime.arrays import HOST, Arrays, View, library_of
 
 if TYPE_CHECKING:

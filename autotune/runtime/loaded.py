@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
-from autotune.errors import AutotuneError
-from autotune.model.problem import Problem
-from autotune.model.symbolic import evaluate
-from autotune.model.trial import format_kernel
+from autotune.core.errors import AutotuneError
+from autotune.core.problem import Problem
+from autotune.core.symbolic import evaluate
+from autotune.core.trial import format_kernel
 from autotune.runtime.arrays import View
 from autotune.runtime.invocation import Operand, Request, invoke
 from autotune.runtime.shelf import Shelves

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Protocol
 from autotune.backends.cpu.runner import CpuRunner
 from autotune.backends.launching import Program
 from autotune.backends.selection import parse_device, require_bindings
-from autotune.model.device import Device
-from autotune.model.operation import Tensor
-from autotune.model.plan import Plan
-from autotune.model.symbolic import evaluate
+from autotune.core.device import Device
+from autotune.core.operation import Tensor
+from autotune.core.plan import Plan
+from autotune.core.symbolic import evaluate
 from autotune.runtime.arrays import HOST, Place
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from autotune.catalog import built_in_operations
-from autotune.errors import AutotuneError, unknown
+from autotune.core.errors import AutotuneError, unknown
 from autotune.runtime.arrays import View
 from autotune.runtime.invocation import Operand, Request
 from autotune.runtime.shelf import shared_shelves

@@ -9,16 +9,16 @@ from typing import Protocol
 
 from autotune.backends.selection import toolchain_like
 from autotune.compiling.pool import CompilePool
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError, NoResultError
+from autotune.core.operation import Signature, Tensor
+from autotune.core.plan import address
+from autotune.core.problem import Kind, format_shape
+from autotune.core.symbolic import evaluate
+from autotune.core.trial import VariantError
 from autotune.dispatch.choices import Choice
 from autotune.dispatch.dispatcher import Decision, Dispatcher
 from autotune.dispatch.library import Library
-from autotune.errors import AutotuneError, NoResultError
-from autotune.model.device import Device
-from autotune.model.operation import Signature, Tensor
-from autotune.model.plan import address
-from autotune.model.problem import Kind, format_shape
-from autotune.model.symbolic import evaluate
-from autotune.model.trial import VariantError
 from autotune.runtime.arrays import Place
 from autotune.runtime.invocation import forget_calls
 from autotune.runtime.machines import Machine, default_place, machine_at

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 
 DIRECT, OPERATOR, TRANSFORMED = "direct", "operator", "transformed"
 """Nothing watches; autograd or the compiler does; a tracer, a transform or a subclass does."""

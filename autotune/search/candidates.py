@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune.model.plan import Config, Scalar
+from autotune.core.plan import Config, Scalar
 from autotune.space import Space
 
 Indices: TypeAlias = NDArray[np.intp]

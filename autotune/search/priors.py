@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune.model.plan import Config
-from autotune.model.trial import Prior
+from autotune.core.plan import Config
+from autotune.core.trial import Prior
 from autotune.search.candidates import Candidates, Ranks
 
 NEAR = 64

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from autotune.model.family import Family
-from autotune.model.plan import Config
-from autotune.model.trial import Prior
+from autotune.core.family import Family
+from autotune.core.plan import Config
+from autotune.core.trial import Prior
 from autotune.search.candidates import Candidates
 from autotune.search.estimates import recommended
 from autotune.search.priors import NEAR, experiences, favourites

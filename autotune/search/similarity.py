@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from autotune.model.plan import Scalar
+from autotune.core.plan import Scalar
 from autotune.search.algebra import Floats, Whitener, dot_each, weighted_sum
 from autotune.search.candidates import Mask, Ranks
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from autotune.catalog import built_in_operations
-from autotune.errors import AutotuneError, suggestion, unknown
-from autotune.model.device import KNOWN_DEVICES, Device
-from autotune.model.dtypes import parse_dtype
-from autotune.model.operation import Signature
-from autotune.model.plan import Plan
-from autotune.model.problem import check_batch, format_shape, parse_shape
-from autotune.model.trial import Recipe, Status, config_key, hash_source, hash_variant
+from autotune.core.device import KNOWN_DEVICES, Device
+from autotune.core.dtypes import parse_dtype
+from autotune.core.errors import AutotuneError, suggestion, unknown
+from autotune.core.operation import Signature
+from autotune.core.plan import Plan
+from autotune.core.problem import check_batch, format_shape, parse_shape
+from autotune.core.trial import Recipe, Status, config_key, hash_source, hash_variant
 from autotune.rendering import generated_source
 from autotune.sharing.fields import Fields
 from autotune.store.auditing import MISMATCH

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 
 T = TypeVar("T")
 

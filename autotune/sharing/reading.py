@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from autotune.core.errors import AutotuneError
 from autotune.delimited import LineError, find_table
-from autotune.errors import AutotuneError
 from autotune.includes import ENCODING
 from autotune.store.tables import EXPORTED, from_cell
 

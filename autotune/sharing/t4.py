@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from autotune.model.trial import Status
+from autotune.core.trial import Status
 from autotune.store.merging import PROBLEM_COLUMNS
 from autotune.store.tables import json_array, to_dicts, to_records
 

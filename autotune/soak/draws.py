@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from random import Random
 
 from autotune.catalog import Subject
-from autotune.errors import AutotuneError
-from autotune.model.device import Device
-from autotune.model.family import Family, check_plan
-from autotune.model.plan import Config, IllegalConfigError
-from autotune.model.problem import Problem
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError
+from autotune.core.family import Family, check_plan
+from autotune.core.plan import Config, IllegalConfigError
+from autotune.core.problem import Problem
 from autotune.soak.problems import draw_problem, draw_shape
 from autotune.space import count_combinations
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 
-from autotune.model.trial import Variant, VariantError
+from autotune.core.trial import Variant, VariantError
 from autotune.rendering import make_variant
 from autotune.soak.draws import Draw
 from autotune.tuning.lab import Lab

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
-from autotune.dispatch.nearness import axes_of
-from autotune.errors import AutotuneError
-from autotune.model.device import Device
-from autotune.model.operation import Operation
-from autotune.model.problem import Problem
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError
+from autotune.core.nearness import axes_of
+from autotune.core.operation import Operation
+from autotune.core.problem import Problem
 
 # Arithmetic operations and bytes. They keep hundreds of launches of a naive kernel short.
 _GPU_WORK, _CPU_WORK = (2**32, 160 * 2**20), (2**19, 2**16)

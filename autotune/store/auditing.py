@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from autotune.errors import AutotuneError
-from autotune.model.device import Device
-from autotune.model.dtypes import DTYPES
-from autotune.model.operation import Signature
-from autotune.model.problem import parse_shape
-from autotune.model.trial import Status, hash_source, hash_variant
+from autotune.core.device import Device
+from autotune.core.dtypes import DTYPES
+from autotune.core.errors import AutotuneError
+from autotune.core.operation import Signature
+from autotune.core.problem import parse_shape
+from autotune.core.trial import Status, hash_source, hash_variant
 from autotune.store.database import Database
 
 MISMATCH = "variant_hash does not match the family, config, source and plan"

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from autotune.catalog import Subject
-from autotune.errors import AutotuneError
-from autotune.model.device import Device
-from autotune.model.plan import Plan
-from autotune.model.problem import Problem, format_shape
-from autotune.model.trial import Finalist, Recipe, Status, Trial, Variant, config_key
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError
+from autotune.core.plan import Plan
+from autotune.core.problem import Problem, format_shape
+from autotune.core.trial import Finalist, Recipe, Status, Trial, Variant, config_key
 from autotune.store import schema
 
 _BUSY_SECONDS = 60

@@ -9,7 +9,7 @@ import sqlite3
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from autotune.model.device import KNOWN_DEVICES
+from autotune.core.device import KNOWN_DEVICES
 from autotune.store.database import Database
 
 PROBLEM_COLUMNS = ("op", "shape", "dtype", "layout", "batch", "epilogue", "device")

@@ -4,8 +4,8 @@ import heapq
 import json
 from collections.abc import Callable
 
-from autotune.model.plan import Config
-from autotune.model.trial import Prior
+from autotune.core.plan import Config
+from autotune.core.trial import Prior
 from autotune.store.database import Database
 from autotune.store.ranking import PROBLEM_KEY
 from autotune.store.results import ProblemKey, Results, Selection

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from autotune.model.trial import TIE
+from autotune.core.trial import TIE
 
 PROBLEM_KEY = ["device", "op", "shape", "dtype", "layout", "batch", "epilogue"]
 _COSTS = {"time": ("time_us", "peer_us"), "energy": ("joules", "peer_joules")}

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from autotune.errors import AutotuneError, unknown
-from autotune.model.device import KNOWN_DEVICES, Device
-from autotune.model.operation import Signature
-from autotune.model.problem import Kind, Problem
-from autotune.model.trial import NO_EDGE_CASES, Variant
+from autotune.core.device import KNOWN_DEVICES, Device
+from autotune.core.errors import AutotuneError, unknown
+from autotune.core.operation import Signature
+from autotune.core.problem import Kind, Problem
+from autotune.core.trial import NO_EDGE_CASES, Variant
 from autotune.rendering import generated_source
 from autotune.store.database import Database, problem_key
 from autotune.store.ranking import PROBLEM_KEY, best

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from autotune.model.trial import Recipe, hash_code
+from autotune.core.trial import Recipe, hash_code
 from autotune.rendering import hash_templates, render
 from autotune.store.tables import read_csv, stack
 

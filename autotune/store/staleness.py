@@ -6,11 +6,11 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from autotune.catalog import built_in_family
-from autotune.model.device import Device
-from autotune.model.family import Family, make_plan
-from autotune.model.plan import IllegalConfigError, Plan
-from autotune.model.problem import Kind, parse_shape
-from autotune.model.trial import Recipe, config_key, hash_code, hash_source, hash_variant
+from autotune.core.device import Device
+from autotune.core.family import Family, make_plan
+from autotune.core.plan import IllegalConfigError, Plan
+from autotune.core.problem import Kind, parse_shape
+from autotune.core.trial import Recipe, config_key, hash_code, hash_source, hash_variant
 from autotune.rendering import hash_built_in, is_stale, make_recipe, render
 
 Row = Any

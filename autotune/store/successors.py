@@ -5,7 +5,7 @@ import json
 from collections import namedtuple
 
 from autotune.catalog import built_in_family
-from autotune.model.trial import Recipe, config_key
+from autotune.core.trial import Recipe, config_key
 from autotune.store.database import Database
 from autotune.store.ranking import PROBLEM_KEY
 from autotune.store.staleness import Row, Staleness

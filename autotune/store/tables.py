@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 from pandas.api.types import pandas_dtype
 
-from autotune.model.problem import parse_shape
+from autotune.core.problem import parse_shape
 
 RECORD = {
     "op": "str",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from autotune.model.trial import TIE, Finalist, Status, Trial, VariantError, config_key
+from autotune.core.trial import TIE, Finalist, Status, Trial, VariantError, config_key
 from autotune.tuning.lab import FINALIST_RUNS, Lab
 from autotune.tuning.sanitizers import run_sanitizers
 

@@ -13,14 +13,14 @@ from autotune.backends.selection import find_toolchain
 from autotune.catalog import Subject
 from autotune.child import ChildDiedError, ChildTimeoutError
 from autotune.compiling.pool import CompilePool
-from autotune.errors import AutotuneError
+from autotune.core.device import ALIGNMENT, Device
+from autotune.core.errors import AutotuneError
+from autotune.core.family import Family
+from autotune.core.problem import Problem
+from autotune.core.trial import NO_EDGE_CASES, TIE, Status, Trial, Variant, VariantError
 from autotune.measuring import inspector
 from autotune.measuring.round_trip import RoundTrip
 from autotune.measuring.worker import Assignment, Compiled, Measurement, Race, Rules
-from autotune.model.device import ALIGNMENT, Device
-from autotune.model.family import Family
-from autotune.model.problem import Problem
-from autotune.model.trial import NO_EDGE_CASES, TIE, Status, Trial, Variant, VariantError
 from autotune.rendering import make_variant
 from autotune.tuning.head_start import take_worker
 

@@ -1,11 +1,11 @@
 """Which problems are too large for a device."""
 
-from autotune.errors import AutotuneError
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError
+from autotune.core.operation import Operation
+from autotune.core.problem import Problem
 from autotune.measuring.arena import arena_bytes
 from autotune.measuring.datasets import dataset_bytes
-from autotune.model.device import Device
-from autotune.model.operation import Operation
-from autotune.model.problem import Problem
 
 CPU_MAX_FLOPS, CPU_MAX_BYTES = 2**31, 2**28
 

@@ -13,10 +13,10 @@ from pathlib import Path
 from autotune.backends.cpu.compiler import HostCompiler
 from autotune.backends.gpu.compiler import find_tool
 from autotune.child import Child, ChildDiedError, ChildTimeoutError
-from autotune.errors import AutotuneError
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError
+from autotune.core.trial import Status, Variant, VariantError
 from autotune.measuring.worker import Compiled, Worker
-from autotune.model.device import Device
-from autotune.model.trial import Status, Variant, VariantError
 from autotune.tuning.lab import Lab
 
 SECONDS = 120.0

@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from autotune.model.device import H100, Device
-from autotune.model.operation import Operation
-from autotune.model.problem import Problem
+from autotune.core.device import H100, Device
+from autotune.core.operation import Operation
+from autotune.core.problem import Problem
 
 # The part of a winner's time that more tuning might save: at least this, since a floor is only an
 # estimate, and at least the other where the device has no floor.

@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from autotune.errors import AutotuneError, unknown
+from autotune.core.errors import AutotuneError, unknown
 
 SAMPLERS = ("surrogate", "tpe", "random", "exhaustive")
 COMPILERS = ("nvcc", "nvrtc")

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from autotune.catalog import Subject
-from autotune.model.plan import Config
-from autotune.model.problem import Problem
-from autotune.model.trial import Finalist, Prior, Status, Trial, Variant
+from autotune.core.plan import Config
+from autotune.core.problem import Problem
+from autotune.core.trial import Finalist, Prior, Status, Trial, Variant
 from autotune.rendering import make_variant, runs_alike
 from autotune.search import Search
 from autotune.space import Space

@@ -3,8 +3,8 @@
 import re
 from decimal import Decimal
 
-from autotune.errors import AutotuneError
-from autotune.model.problem import MAX_DIMENSION, format_shape
+from autotune.core.errors import AutotuneError
+from autotune.core.problem import MAX_DIMENSION, format_shape
 
 # Three zeros after the mark would be a thousands group.
 _ZERO_FRACTION = re.compile(r"(?<=[0-9])[.,](0{1,2}|0{4,})(?![0-9.,])")

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from autotune.core.errors import AutotuneError
+from autotune.core.operation import Operation
+from autotune.core.problem import Problem
 from autotune.delimited import SEPARATORS, LineError, Table, find_table
-from autotune.errors import AutotuneError
 from autotune.includes import ENCODING
-from autotune.model.operation import Operation
-from autotune.model.problem import Problem
 from autotune.workloads import tunableop
 from autotune.workloads.rows import Row, UnsupportedError, blaming
 from autotune.workloads.table import Defaults, Header, is_header, problem_of

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 
 Cells: TypeAlias = Mapping[str, str]
 """The cells that say something, by column."""

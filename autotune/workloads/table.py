@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from autotune.errors import AutotuneError, suggestion
-from autotune.model.dtypes import parse_dtype
-from autotune.model.operation import Operation
-from autotune.model.problem import Problem, format_shape, split_epilogue
+from autotune.core.dtypes import parse_dtype
+from autotune.core.errors import AutotuneError, suggestion
+from autotune.core.operation import Operation
+from autotune.core.problem import Problem, format_shape, split_epilogue
 from autotune.workloads.numbers import read_shape, read_size
 from autotune.workloads.rows import Cells, Row, UnsupportedError
 

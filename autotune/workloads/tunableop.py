@@ -6,7 +6,7 @@ Such a call computes the transposed product, so its operands, and its m and n, a
 import re
 from collections.abc import Sequence
 
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 from autotune.workloads.rows import Row, UnsupportedError
 
 _OPERATOR = re.compile(r"(?P<kind>[a-z0-9]+)tunableop_(?P<types>.+)_(?P<letters>[ntc]{2})")

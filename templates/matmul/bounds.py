@@ -1,9 +1,9 @@
 """The least time that a tiling can take, which tells the search what is not worth compiling."""
 
-from autotune.model.device import Device
-from autotune.model.plan import Config
-from autotune.model.problem import Problem
-from autotune.model.symbolic import cdiv, evaluate
+from autotune.core.device import Device
+from autotune.core.plan import Config
+from autotune.core.problem import Problem
+from autotune.core.symbolic import cdiv, evaluate
 
 from .operation import count_flops
 

@@ -5,8 +5,8 @@ from ctypes import byref, c_double, c_float, c_int, c_int64, c_size_t, c_uint64,
 from functools import cache, partial
 from typing import Any
 
-from autotune.model.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError, Tensor
-from autotune.model.problem import Problem
+from autotune.core.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError, Tensor
+from autotune.core.problem import Problem
 
 from .operands import coefficients, matrices, tensors
 

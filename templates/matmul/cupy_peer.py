@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
-from autotune.model.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
-from autotune.model.problem import Problem
+from autotune.core.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
+from autotune.core.problem import Problem
 
 from .operands import is_k_major, matrices
 

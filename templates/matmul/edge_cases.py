@@ -3,14 +3,14 @@
 import math
 from dataclasses import replace
 
-from autotune.model.input_cases import (
+from autotune.core.input_cases import (
     InputCase,
     Pattern,
     one_sign_cases,
     usable_exponent,
     zeros_case,
 )
-from autotune.model.problem import Problem
+from autotune.core.problem import Problem
 
 from .operands import is_k_major, result_type
 from .tolerance import tolerance

@@ -1,9 +1,9 @@
 """B streamed through the registers, for a matrix times one vector, or a few."""
 
-from autotune.model.device import Device
-from autotune.model.family import Family
-from autotune.model.plan import Config, Launch, Plan, require
-from autotune.model.problem import Problem
+from autotune.core.device import Device
+from autotune.core.family import Family
+from autotune.core.plan import Config, Launch, Plan, require
+from autotune.core.problem import Problem
 
 from ..tiling import (
     REGISTER_FILE,

@@ -1,9 +1,9 @@
 """Tensor cores through `mma.sync` and `cp.async`, for Ampere and later."""
 
-from autotune.model.device import Device
-from autotune.model.family import Family
-from autotune.model.plan import Config, Plan, require
-from autotune.model.problem import Problem
+from autotune.core.device import Device
+from autotune.core.family import Family
+from autotune.core.plan import Config, Plan, require
+from autotune.core.problem import Problem
 
 from ..tiling import configs, require_powers_of_two, template_beside
 from .bounds import least_us, load_factor, tensor_flops

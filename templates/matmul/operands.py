@@ -1,9 +1,9 @@
 """How the matrices are stored, and what `operands.j2` needs to know about them."""
 
-from autotune.model.dtypes import DTYPES, DType
-from autotune.model.operation import Tensor
-from autotune.model.plan import Argument, Scalar, address, require
-from autotune.model.problem import Problem
+from autotune.core.dtypes import DTYPES, DType
+from autotune.core.operation import Tensor
+from autotune.core.plan import Argument, Scalar, address, require
+from autotune.core.problem import Problem
 
 PTX_TYPES = {
     "bfloat16": "bf16",

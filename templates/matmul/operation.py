@@ -6,9 +6,9 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from autotune.model.operation import Operation
-from autotune.model.problem import Problem
-from autotune.model.symbolic import Size
+from autotune.core.operation import Operation
+from autotune.core.problem import Problem
+from autotune.core.symbolic import Size
 
 from .cublaslt import CUBLASLT
 from .cupy_peer import CUPY

@@ -1,9 +1,9 @@
 """Block tiles in shared memory, warp tiles within them, and thread tiles in registers."""
 
-from autotune.model.device import Device
-from autotune.model.family import Family
-from autotune.model.plan import Config, Plan, require
-from autotune.model.problem import Problem
+from autotune.core.device import Device
+from autotune.core.family import Family
+from autotune.core.plan import Config, Plan, require
+from autotune.core.problem import Problem
 
 from ..tiling import REGISTER_FILE, configs, require_block, template_beside
 from .bounds import thread_tile_bound

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from autotune.model.device import Device
-from autotune.model.plan import Argument, Config, Launch, Plan, Scalar, require
-from autotune.model.problem import Problem
-from autotune.model.symbolic import Size, cdiv, minimum, select
+from autotune.core.device import Device
+from autotune.core.plan import Argument, Config, Launch, Plan, Scalar, require
+from autotune.core.problem import Problem
+from autotune.core.symbolic import Size, cdiv, minimum, select
 
 from ..tiling import can_start_early, count_tiles
 from .operands import operand_constants, output, sum_bytes

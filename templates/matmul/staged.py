@@ -1,8 +1,8 @@
 """The launch of a kernel that is built on `stages.j2`."""
 
-from autotune.model.device import Device
-from autotune.model.plan import Config, Plan, Scalar, require
-from autotune.model.problem import Problem
+from autotune.core.device import Device
+from autotune.core.plan import Config, Plan, Scalar, require
+from autotune.core.problem import Problem
 
 from .operands import like_c, matrices, require_aligned, sum_bytes
 from .slices import plan_tiles

@@ -1,9 +1,9 @@
 """Square tiles of A and B in shared memory."""
 
-from autotune.model.device import Device
-from autotune.model.family import Family
-from autotune.model.plan import Config, Launch, Plan
-from autotune.model.problem import Problem
+from autotune.core.device import Device
+from autotune.core.family import Family
+from autotune.core.plan import Config, Launch, Plan
+from autotune.core.problem import Problem
 
 from ..tiling import count_tiles, require_block, require_whole_tiles, template_beside
 from .bounds import textbook_bound

@@ -3,11 +3,11 @@
 import math
 from dataclasses import replace
 
-from autotune.errors import AutotuneError
-from autotune.model.dtypes import DTYPES
-from autotune.model.problem import Problem
-from autotune.model.symbolic import evaluate
-from autotune.model.tolerance import Tolerance
+from autotune.core.dtypes import DTYPES
+from autotune.core.errors import AutotuneError
+from autotune.core.problem import Problem
+from autotune.core.symbolic import evaluate
+from autotune.core.tolerance import Tolerance
 
 from .operands import coefficients, result_type
 

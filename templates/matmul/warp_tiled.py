@@ -1,9 +1,9 @@
 """Thread tiles in registers, fed by `cp.async` through a ring of stages."""
 
-from autotune.model.device import Device
-from autotune.model.family import Family
-from autotune.model.plan import Config, Plan, require
-from autotune.model.problem import Problem
+from autotune.core.device import Device
+from autotune.core.family import Family
+from autotune.core.plan import Config, Plan, require
+from autotune.core.problem import Problem
 
 from ..tiling import configs, require_powers_of_two, template_beside
 from .bounds import thread_tile_bound

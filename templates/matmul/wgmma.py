@@ -1,10 +1,10 @@
 """Hopper's tensor cores, fed by TMA through a ring of shared-memory stages."""
 
-from autotune.model.device import Device
-from autotune.model.family import Family
-from autotune.model.plan import Config, Plan
-from autotune.model.problem import Problem
-from autotune.model.symbolic import Size
+from autotune.core.device import Device
+from autotune.core.family import Family
+from autotune.core.plan import Config, Plan
+from autotune.core.problem import Problem
+from autotune.core.symbolic import Size
 
 from ..tiling import configs, template_beside
 from .operands import like_c, matrices, require_aligned

@@ -4,7 +4,7 @@ Tiles that just fill the GPU at one shape can need a second wave at a slightly l
 nearest winner is often not the best. The constants, in picoseconds, were fitted on an H100.
 """
 
-from autotune.model.symbolic import Size, cdiv, minimum, select
+from autotune.core.symbolic import Size, cdiv, minimum, select
 
 from .operands import matrices, result_type, sum_bytes
 from .wgmma_pipeline import ROW_BYTES, Pipeline

@@ -1,7 +1,7 @@
 """The launch of the kernel in `wgmma_output.j2`, which multiplies and writes C."""
 
-from autotune.model.operation import Tensor
-from autotune.model.plan import Launch, Scalar
+from autotune.core.operation import Tensor
+from autotune.core.plan import Launch, Scalar
 
 from .operands import PTX_TYPES, matrices, output
 from .wgmma_pipeline import BAND, ROW_BYTES, Pipeline, box_map

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from autotune.model.device import Device
-from autotune.model.operation import Tensor
-from autotune.model.plan import Argument, Config, Launch, Scalar, TensorMap, require
-from autotune.model.problem import MAX_DIMENSION, Problem
-from autotune.model.symbolic import Size, cdiv, minimum, select
+from autotune.core.device import Device
+from autotune.core.operation import Tensor
+from autotune.core.plan import Argument, Config, Launch, Scalar, TensorMap, require
+from autotune.core.problem import MAX_DIMENSION, Problem
+from autotune.core.symbolic import Size, cdiv, minimum, select
 
 from ..tiling import count_tiles
 from .bounds import least_us, tensor_flops

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from autotune.model.device import MAX_GRID, Device
-from autotune.model.dtypes import DTYPES
-from autotune.model.family import Family
-from autotune.model.operation import Tensor
-from autotune.model.plan import Config, Launch, Plan, require
-from autotune.model.problem import MAX_DIMENSION, Problem
-from autotune.model.symbolic import cdiv
+from autotune.core.device import MAX_GRID, Device
+from autotune.core.dtypes import DTYPES
+from autotune.core.family import Family
+from autotune.core.operation import Tensor
+from autotune.core.plan import Config, Launch, Plan, require
+from autotune.core.problem import MAX_DIMENSION, Problem
+from autotune.core.symbolic import cdiv
 
 from ..tiling import configs, count_tiles, template_beside
 from .operands import is_k_major, like_c, require_aligned

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from autotune.model.device import Device
-from autotune.model.family import Family
-from autotune.model.operation import Tensor
-from autotune.model.plan import Config, Launch, Plan, require
-from autotune.model.problem import MAX_DIMENSION, Problem
-from autotune.model.symbolic import Size, cdiv
+from autotune.core.device import Device
+from autotune.core.family import Family
+from autotune.core.operation import Tensor
+from autotune.core.plan import Config, Launch, Plan, require
+from autotune.core.problem import MAX_DIMENSION, Problem
+from autotune.core.symbolic import Size, cdiv
 
 from ..tiling import WORDS, configs, count_tiles, template_beside
 from .operands import like_c, matrices, require_aligned

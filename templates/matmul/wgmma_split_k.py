@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from autotune.model.device import Device
-from autotune.model.family import Family
-from autotune.model.plan import Config, Plan, require
-from autotune.model.problem import Problem
-from autotune.model.symbolic import Size
+from autotune.core.device import Device
+from autotune.core.family import Family
+from autotune.core.plan import Config, Plan, require
+from autotune.core.problem import Problem
+from autotune.core.symbolic import Size
 
 from ..tiling import configs, template_beside
 from .operands import like_c, matrices, require_aligned

@@ -1,11 +1,11 @@
 """The baseline: the same bytes copied in order, by the driver or by a kernel if that is faster."""
 
-from autotune.model.device import Device
-from autotune.model.family import Family
-from autotune.model.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
-from autotune.model.plan import Config, Launch, Plan
-from autotune.model.problem import Problem
-from autotune.model.symbolic import Size, cdiv, evaluate
+from autotune.core.device import Device
+from autotune.core.family import Family
+from autotune.core.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
+from autotune.core.plan import Config, Launch, Plan
+from autotune.core.problem import Problem
+from autotune.core.symbolic import Size, cdiv, evaluate
 
 from ..tiling import can_start_early, template_beside
 

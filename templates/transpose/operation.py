@@ -1,10 +1,10 @@
 """What a transpose kernel must compute."""
 
-from autotune.model.dtypes import DTYPES
-from autotune.model.input_cases import zeros_case
-from autotune.model.operation import Operation, Tensor
-from autotune.model.problem import Problem
-from autotune.model.tolerance import Tolerance
+from autotune.core.dtypes import DTYPES
+from autotune.core.input_cases import zeros_case
+from autotune.core.operation import Operation, Tensor
+from autotune.core.problem import Problem
+from autotune.core.tolerance import Tolerance
 
 from .copy import COPY, MEMCPY
 from .reference import REFERENCE

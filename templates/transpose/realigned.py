@@ -1,10 +1,10 @@
 """16-byte accesses on both sides, for rows that are not a multiple of 16 bytes long."""
 
-from autotune.model.device import Device
-from autotune.model.family import Family
-from autotune.model.plan import Config, Plan, require
-from autotune.model.problem import Problem
-from autotune.model.symbolic import select
+from autotune.core.device import Device
+from autotune.core.family import Family
+from autotune.core.plan import Config, Plan, require
+from autotune.core.problem import Problem
+from autotune.core.symbolic import select
 
 from ..tiling import configs, count_tiles, require_block, require_powers_of_two, template_beside
 from .words import CHUNK_BYTES, plan_chunked

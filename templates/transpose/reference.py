@@ -1,9 +1,9 @@
 """The transpose that variants are compared with on the GPU."""
 
-from autotune.model.device import Device
-from autotune.model.family import Family
-from autotune.model.plan import Config, Launch, Plan
-from autotune.model.problem import Problem
+from autotune.core.device import Device
+from autotune.core.family import Family
+from autotune.core.plan import Config, Launch, Plan
+from autotune.core.problem import Problem
 
 from ..tiling import count_tiles, template_beside
 from .words import word_constants

@@ -1,9 +1,9 @@
 """Square tiles turned around in shared memory."""
 
-from autotune.model.device import Device
-from autotune.model.family import Family
-from autotune.model.plan import Config, Launch, Plan, require
-from autotune.model.problem import Problem
+from autotune.core.device import Device
+from autotune.core.family import Family
+from autotune.core.plan import Config, Launch, Plan, require
+from autotune.core.problem import Problem
 
 from ..tiling import (
     can_start_early,

@@ -1,9 +1,9 @@
 """16-byte accesses on both sides of a swizzled tile."""
 
-from autotune.model.device import Device
-from autotune.model.family import Family
-from autotune.model.plan import Config, Plan, require
-from autotune.model.problem import Problem
+from autotune.core.device import Device
+from autotune.core.family import Family
+from autotune.core.plan import Config, Plan, require
+from autotune.core.problem import Problem
 
 from ..tiling import configs, count_tiles, require_block, require_powers_of_two, template_beside
 from .words import CHUNK_BYTES, plan_chunked

@@ -1,9 +1,9 @@
 """A transpose only moves bits, so one kernel serves every dtype of the same size."""
 
-from autotune.model.device import Device
-from autotune.model.plan import Launch, Plan, Scalar, address, require
-from autotune.model.problem import Problem
-from autotune.model.symbolic import Size
+from autotune.core.device import Device
+from autotune.core.plan import Launch, Plan, Scalar, address, require
+from autotune.core.problem import Problem
+from autotune.core.symbolic import Size
 
 from ..tiling import WORDS, can_start_early
 

@@ -17,10 +17,10 @@ from pathlib import Path
 from autotune.backends.base import compile_error
 from autotune.backends.cpu import rewriting
 from autotune.backends.optional_headers import compile_without_refused_headers
-from autotune.errors import AutotuneError
-from autotune.model.device import H100
-from autotune.model.plan import qualified
-from autotune.model.trial import VariantError
+from autotune.core.device import H100
+from autotune.core.errors import AutotuneError
+from autotune.core.plan import qualified
+from autotune.core.trial import VariantError
 
 INCLUDE = Path(__file__).with_name("include")
 FLAGS = (

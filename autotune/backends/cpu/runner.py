@@ -23,11 +23,11 @@ from autotune.backends.address_space import fence_bytes, limit_note
 from autotune.backends.base import Action, Dim3, FaultError, Kernel, MisalignedError, Region
 from autotune.backends.cpu.compiler import HostCompiler
 from autotune.compiling.cache import Cache
-from autotune.errors import AutotuneError
-from autotune.model.device import H100, Device
-from autotune.model.plan import TensorMap
-from autotune.model.symbolic import cdiv
-from autotune.model.trial import Status, VariantError
+from autotune.core.device import H100, Device
+from autotune.core.errors import AutotuneError
+from autotune.core.plan import TensorMap
+from autotune.core.symbolic import cdiv
+from autotune.core.trial import Status, VariantError
 
 FENCE_BYTES = fence_bytes(2**34)
 # As in scheduler.h.

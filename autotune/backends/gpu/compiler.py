@@ -11,7 +11,7 @@ from pathlib import Path
 
 from autotune.backends.base import compile_error
 from autotune.backends.gpu.symbols import with_markers
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 
 FLAGS = ("-std=c++17", "-lineinfo")
 # nvcc adds the flags in these variables to its own.

@@ -11,8 +11,8 @@ from cuda.bindings import driver as cu
 from autotune.backends.address_space import limit_note, share_of_limit
 from autotune.backends.gpu import hot_calls
 from autotune.backends.gpu.driver import DriverError, checked
-from autotune.errors import AutotuneError
-from autotune.model.device import KNOWN_DEVICES, Device
+from autotune.core.device import KNOWN_DEVICES, Device
+from autotune.core.errors import AutotuneError
 
 # Freed workspaces up to this size stay in the pool, where the next call finds them at no cost.
 _POOL_KEEPS_BYTES = 2**30

@@ -11,8 +11,8 @@ from cuda.bindings import driver as cu
 from autotune.backends.address_space import fence_bytes
 from autotune.backends.base import Action, Dim3, Region
 from autotune.backends.gpu.symbols import find_symbol
-from autotune.model.plan import TensorMap
-from autotune.model.symbolic import cdiv, evaluate
+from autotune.core.plan import TensorMap
+from autotune.core.symbolic import cdiv, evaluate
 
 FENCE_BYTES = fence_bytes(2**36)  # Unless addresses are limited, no 32-bit index gets past it.
 

@@ -6,8 +6,8 @@ from functools import cache
 
 import pynvml
 
-from autotune.errors import AutotuneError
-from autotune.model.device import Device
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError
 
 
 def largest_card() -> Device | None:

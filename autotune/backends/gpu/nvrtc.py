@@ -10,8 +10,8 @@ from autotune.backends.base import compile_error
 from autotune.backends.gpu.compiler import FLAGS, compile_target
 from autotune.backends.gpu.symbols import with_markers
 from autotune.backends.optional_headers import compile_without_refused_headers
-from autotune.errors import AutotuneError
-from autotune.model.trial import VariantError
+from autotune.core.errors import AutotuneError
+from autotune.core.trial import VariantError
 
 _INSTALL = "pip install cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-crt"
 # Without this, some versions take a generic lambda in a kernel for host code.

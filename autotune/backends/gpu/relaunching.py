@@ -7,9 +7,9 @@ from ctypes import c_void_p
 
 from autotune.backends.gpu import driver, hot_calls
 from autotune.backends.launching import pack_launch, packing_code
-from autotune.model.device import ALIGNMENT, Device
-from autotune.model.plan import Launch, TensorMap, members
-from autotune.model.symbolic import cdiv
+from autotune.core.device import ALIGNMENT, Device
+from autotune.core.plan import Launch, TensorMap, members
+from autotune.core.symbolic import cdiv
 
 _CELL_BYTES = 128  # The driver changes a tensor map only where it is aligned.
 

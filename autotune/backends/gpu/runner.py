@@ -11,9 +11,9 @@ import pycuda.driver as cuda
 from autotune.backends.address_space import limit_note
 from autotune.backends.base import Action, Dim3, FaultError, Kernel, MisalignedError, Region
 from autotune.backends.gpu import contexts, driver, monitor
-from autotune.errors import AutotuneError
-from autotune.model.plan import TensorMap
-from autotune.model.trial import Status, VariantError
+from autotune.core.errors import AutotuneError
+from autotune.core.plan import TensorMap
+from autotune.core.trial import Status, VariantError
 
 
 class GpuRunner:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from autotune.model.plan import qualified
-from autotune.model.trial import Status, VariantError
+from autotune.core.plan import qualified
+from autotune.core.trial import Status, VariantError
 
 _MARKER = "autotune_marker"
 _SPECIALISATION = re.compile(r"\btemplate\s*<\s*>")

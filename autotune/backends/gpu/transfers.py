@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from autotune.backends.base import Action, Runner
 from autotune.backends.gpu import driver
-from autotune.model.operation import Addresses, Tensor
+from autotune.core.operation import Addresses, Tensor
 
 Bind = Callable[[Addresses], Action]
 

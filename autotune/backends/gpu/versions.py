@@ -4,7 +4,7 @@ import ctypes
 from typing import NamedTuple
 
 from autotune.backends.base import Toolchain
-from autotune.errors import AutotuneError
+from autotune.core.errors import AutotuneError
 
 
 class Cuda(NamedTuple):

@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from autotune.errors import AutotuneError, unknown
-from autotune.model.dtypes import DTYPES, DType, parse_dtype
-from autotune.model.family import Family
-from autotune.model.input_cases import InputCase, cases_of_a_sum
-from autotune.model.problem import Problem, check_batch, format_shape, parse_shape, split_epilogue
-from autotune.model.symbolic import Expr, Size, evaluate
-from autotune.model.tolerance import Tolerance
+from autotune.core.dtypes import DTYPES, DType, parse_dtype
+from autotune.core.errors import AutotuneError, unknown
+from autotune.core.family import Family
+from autotune.core.input_cases import InputCase, cases_of_a_sum
+from autotune.core.problem import Problem, check_batch, format_shape, parse_shape, split_epilogue
+from autotune.core.symbolic import Expr, Size, evaluate
+from autotune.core.tolerance import Tolerance
 
 if TYPE_CHECKING:
     from numpy.random import Generator

@@ -7,9 +7,9 @@ from functools import cached_property
 from numbers import Integral
 from typing import NamedTuple
 
-from autotune.errors import AutotuneError
-from autotune.model.dtypes import DTYPES, DType
-from autotune.model.symbolic import Expr, Size
+from autotune.core.dtypes import DTYPES, DType
+from autotune.core.errors import AutotuneError
+from autotune.core.symbolic import Expr, Size
 
 # Kernels take dimensions as `int`; the margin lets them add a tile to one without overflow.
 MAX_DIMENSION = 2_000_000_000

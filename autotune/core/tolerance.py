@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from autotune.model.dtypes import DType
-from autotune.model.symbolic import Size, evaluate
+from autotune.core.dtypes import DType
+from autotune.core.symbolic import Size, evaluate
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from autotune.errors import unknown
+from autotune.core.errors import unknown
 
 if TYPE_CHECKING:
     import numpy as np

@@ -8,8 +8,8 @@ from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 
-from autotune.model.plan import Config, Plan, Scalar
-from autotune.model.tokens import tokens_of
+from autotune.core.plan import Config, Plan, Scalar
+from autotune.core.tokens import tokens_of
 
 # Interleaved timings repeat to about 0.2%; closer than this is a tie.
 TIE = 0.005

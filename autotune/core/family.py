@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from autotune.model.device import Device
-from autotune.model.plan import Config, Plan, Scalar, collecting_guards
-from autotune.model.problem import Problem
-from autotune.model.symbolic import Size
-from autotune.model.trial import Recipe
+from autotune.core.device import Device
+from autotune.core.plan import Config, Plan, Scalar, collecting_guards
+from autotune.core.problem import Problem
+from autotune.core.symbolic import Size
+from autotune.core.trial import Recipe
 
 
 @dataclass(frozen=True)

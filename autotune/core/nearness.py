@@ -7,10 +7,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autotune.model.dtypes import DTYPES
-from autotune.model.operation import Signature
-from autotune.model.problem import Kind
-from autotune.model.symbolic import symbols_in
+from autotune.core.dtypes import DTYPES
+from autotune.core.operation import Signature
+from autotune.core.problem import Kind
+from autotune.core.symbolic import symbols_in
 
 ALIGNED_ROW_BYTES = 16
 OTHER_ALIGNMENT = 16

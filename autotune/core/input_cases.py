@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
-from autotune.model.dtypes import DType
-from autotune.model.tolerance import Tolerance
+from autotune.core.dtypes import DType
+from autotune.core.tolerance import Tolerance
 
 # Past this, terms of one sign are lost in a sequential float32 sum, which is an honest one.
 _MAX_TERMS_OF_ONE_SIGN = 2**20

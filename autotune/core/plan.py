@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, TypeAlias
 
-from autotune.model import symbolic
-from autotune.model.symbolic import Expr, Size
+from autotune.core import symbolic
+from autotune.core.symbolic import Expr, Size
 
 Scalar: TypeAlias = int | float | str
 Config: TypeAlias = Mapping[str, Any]

@@ -4,8 +4,17 @@ What this module exports is the whole public API: calls that tune and look up, c
 winners, their errors, and the vocabulary of a family file.
 """
 
-from autotune.api import export, query, tune
-from autotune.calls import linear, load, matmul, replace_linears, transpose, warmup
+from autotune.api import (
+    export,
+    linear,
+    load,
+    matmul,
+    query,
+    replace_linears,
+    transpose,
+    tune,
+    warmup,
+)
 from autotune.core.device import Device
 from autotune.core.dtypes import DTYPES
 from autotune.core.errors import AutotuneError, NoResultError

@@ -1,15 +1,30 @@
-"""The Python API. Heavy libraries load only inside the call that needs them."""
+"""The Python API. NumPy, pandas and PyTorch load only inside the call that needs them.
+
+The calls that run kernels take arrays of PyTorch, CuPy, PyCUDA or NumPy, and give back the same
+kind. `stream` is for libraries that have no current stream, and `db` is as for `query`.
+"""
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from autotune.core.errors import AutotuneError
+from autotune.pytorch.routes import is_watched_by_torch
+from autotune.tuner.cluster.placement import Placement
+from autotune.tuner.settings import SAMPLERS, Settings
+from autotune.tuner.user_kernel.options import KernelOptions
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from autotune.runtime.loaded import LoadedKernel
 
 
 def tune(
@@ -55,14 +70,11 @@ def tune(
 
     import pandas as pd
 
-    from autotune.cluster.placement import Placement
-    from autotune.commands.jobs import describe_job, list_jobs
-    from autotune.commands.observer import Observer
-    from autotune.commands.request import Request
-    from autotune.commands.run import in_order, require_winners, tune_jobs, winners_of
-    from autotune.kernel_files.options import KernelOptions
-    from autotune.runtime.shelf import forget_results
-    from autotune.tuning.settings import SAMPLERS, Settings
+    from autotune.runtime.prepared_call import forget_results
+    from autotune.tuner.jobs import describe_job, list_jobs
+    from autotune.tuner.progress import ProgressBar
+    from autotune.tuner.request import Request
+    from autotune.tuner.run import in_order, require_winners, tune_jobs, winners_of
 
     values = {
         name: [value] if isinstance(value, int | float | str) else value
@@ -77,11 +89,12 @@ def tune(
         os.fspath(op), shapes, dtype, layout, batch, epilogue or "", families, values, file
     )
     placement = Placement(device, scheduler, wait)
-    jobs = list_jobs(request, workload, Observer(), None if dry_run else placement.local_device())
+    jobs = list_jobs(request, workload, None if dry_run else placement.local_device())
     if dry_run:
         return pd.DataFrame(map(describe_job, jobs))
     try:
-        outcomes = in_order(list(tune_jobs(jobs, settings, placement, db, Observer(), began)), jobs)
+        bar = ProgressBar(visible=False)
+        outcomes = in_order(list(tune_jobs(jobs, settings, placement, db, bar, began)), jobs)
     finally:
         forget_results()
     require_winners(outcomes)
@@ -106,7 +119,8 @@ def query(
 
     For a shape that has no winner, it gives the nearest legal one, with `exact` false.
     """
-    from autotune.commands.lookup import Query, find
+    from autotune.runtime.lookup import find
+    from autotune.store.query import Query
 
     return find(Query(op, shape, dtype, layout, batch, epilogue, family, gpu, db, objective), all)
 
@@ -131,9 +145,9 @@ def export(
 
     Raises `NoResultError` if nothing matches.
     """
-    from autotune.commands.export import export_pieces
-    from autotune.commands.lookup import Query
-    from autotune.commands.output import write_output
+    from autotune.exporters.formats import export_pieces
+    from autotune.exporters.output import write_output
+    from autotune.store.query import Query
 
     path = None if output is None else Path(output)
     asked = Query(op, shape, dtype, layout, batch, epilogue, family, gpu, db, objective)
@@ -141,3 +155,142 @@ def export(
     if path:
         write_output(path, [text])
     return text
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    out: Any = None,
+    *,
+    dtype: str | None = None,
+    stream: Any = None,
+    db: str | os.PathLike[str] | None = None,
+) -> Any:
+    """`a @ b`. For float32 arrays, `dtype` may allow `tf32` or `float32x3`."""
+    if is_watched_by_torch(a, b, out):
+        from autotune.pytorch import operators
+
+        _refuse(out, stream)
+        return operators.matmul(a, b, _text(dtype), _text(db))
+    return _calls().matmul(a, b, out, dtype, db, stream)
+
+
+def linear(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    activation: str | None = None,
+    *,
+    dtype: str | None = None,
+    stream: Any = None,
+    db: str | os.PathLike[str] | None = None,
+) -> Any:
+    """`activation(x @ weight.T + bias)` in one kernel. It may be `relu`, or `gelu`'s tanh form."""
+    if is_watched_by_torch(x, weight, bias):
+        from autotune.pytorch import operators
+
+        _refuse(None, stream)
+        return operators.linear(x, weight, bias, activation, _text(dtype), _text(db))
+    return _calls().linear(x, weight, bias, activation, dtype, db, stream)
+
+
+def transpose(
+    x: Any, out: Any = None, *, stream: Any = None, db: str | os.PathLike[str] | None = None
+) -> Any:
+    """A row-major copy of `x` with its last two axes exchanged."""
+    if is_watched_by_torch(x, out):
+        from autotune.pytorch import operators
+
+        _refuse(out, stream)
+        return operators.transpose(x, _text(db))
+    return _calls().transpose(x, out, db, stream)
+
+
+def load(
+    op: str | os.PathLike[str],
+    shape: str | Sequence[int],
+    *,
+    dtype: str = "float32",
+    layout: str = "nn",
+    batch: int = 1,
+    epilogue: str | Sequence[str] | None = None,
+    device: str = "auto",
+    db: str | os.PathLike[str] | None = None,
+) -> Callable[..., Any]:
+    """The kernel that `query` gives for a problem, compiled for `device`, as a function.
+
+    That takes the inputs in order or by name, any outputs to write into, and coefficients by name.
+    It returns the output, or a tuple of several. Raises `NoResultError` if no kernel serves.
+    With PyTorch, matmul and transpose have gradients; a call that would lose any is refused.
+    """
+    from autotune.runtime.loaded import load_kernel
+
+    manner = (dtype, layout, batch, epilogue or "")
+    return _Loaded(load_kernel(os.fspath(op), shape, *manner, device, db))
+
+
+def warmup(
+    op: str | None = None,
+    *,
+    dtype: str | None = None,
+    layout: str | None = None,
+    batched: bool | None = None,
+    epilogue: str | Sequence[str] | None = None,
+    device: str = "auto",
+    db: str | os.PathLike[str] | None = None,
+) -> int:
+    """Compiles every kernel that `matmul`, `linear` and `transpose` can choose, for any shape.
+
+    It covers the kinds of problem that are stored for the device, and any other that the keywords
+    spell out. Returns the number of kernels.
+    """
+    from autotune.runtime.warmup import warm_up
+
+    return warm_up(op, dtype, layout, batched, epilogue, device, db)
+
+
+def replace_linears(
+    model: Any, *, graphs: bool = False, db: str | os.PathLike[str] | None = None
+) -> list[str]:
+    """Lets a PyTorch model's `nn.Linear` layers use tuned kernels wherever those are faster.
+
+    `graphs` says that the model will run as a CUDA graph, where a call's cost on the host does not
+    count. The model changes in place; returns the names of the layers that did.
+    """
+    from autotune.pytorch.layers import replace_in
+
+    return replace_in(model, graphs, _text(db))
+
+
+class _Loaded:
+    def __init__(self, kernel: LoadedKernel) -> None:
+        self._kernel = kernel
+
+    def __repr__(self) -> str:
+        return repr(self._kernel)
+
+    def __call__(self, /, *arrays: Any, stream: Any = None, **named: Any) -> Any:
+        """Takes the tensors that are read and then, if given, those that are only written."""
+        ordered, numbers = self._kernel.arguments(arrays, named)
+        if is_watched_by_torch(*ordered):
+            from autotune.pytorch import loaded
+
+            return loaded.run(self._kernel, ordered, stream, numbers)
+        return self._kernel.launch(ordered, stream, numbers)
+
+
+@cache
+def _calls() -> ModuleType:
+    """It loads pandas, which `import autotune` should not; an import statement costs too much."""
+    return import_module("autotune.runtime.calls")
+
+
+def _text(option: object) -> str | None:
+    return None if option is None else str(option)
+
+
+def _refuse(out: Any, stream: Any) -> None:
+    if out is not None or stream is not None:
+        raise AutotuneError(
+            "out and stream cannot be used with gradients, tracing or torch.compile"
+        )

@@ -16,11 +16,11 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from autotune.catalog import load_subject
+from autotune.codegen.catalog import load_tunable
+from autotune.codegen.source import make_variant
+from autotune.codegen.space import legal_spaces
 from autotune.core.device import H100
 from autotune.core.trial import Status, Trial
-from autotune.rendering import make_variant
-from autotune.space import legal_spaces
 from autotune.store.database import Database
 
 TRIALS, VARIANTS, FINALISTS = 500_000, 1000, 8
@@ -31,12 +31,12 @@ COMMANDS = [
 
 
 def store_one_search(db):
-    subject, rng = load_subject("matmul"), random.Random(0)
-    problem = subject.operation.problem("4096x4096x4096", "bfloat16", "nt")
-    [family] = [family for family in subject.families if family.name == "wgmma"]
+    tunable, rng = load_tunable("matmul"), random.Random(0)
+    problem = tunable.operation.problem("4096x4096x4096", "bfloat16", "nt")
+    [family] = [family for family in tunable.families if family.name == "wgmma"]
     [space] = legal_spaces([family], problem, H100)
     with Database(db, create=True) as database:
-        stored = database.add_problem(H100, subject, problem)
+        stored = database.add_problem(H100, tunable, problem)
         for config in rng.sample(space.configs, VARIANTS):
             variant = make_variant(family, problem, config, H100)
             outcome = (Status.OK, "", rng.uniform(170, 900), 0.1, 168)

@@ -16,11 +16,11 @@ from collections import namedtuple
 from pathlib import Path
 
 import autotune
-from autotune.catalog import load_subject
+from autotune.codegen.catalog import load_tunable
+from autotune.codegen.source import make_variant
 from autotune.core.problem import format_shape
 from autotune.core.trial import Status
-from autotune.rendering import make_variant
-from autotune.tuning.lab import FINALIST_RUNS, Lab
+from autotune.device.session import FINALIST_RUNS, DeviceSession
 
 # Each is an operation, its dtype and layout, the families that suit them, and its grids by name.
 # Powers of two are won by tiles that are powers of two, so the second grid has other widths too.
@@ -59,17 +59,17 @@ def between(grid, unit, count):
     return [tuple(map(size, grid, (8, unit, unit))) for _ in range(count)]
 
 
-def race(lab, subject, problem, records):
+def race(session, tunable, problem, records):
     """The times of the records' kernels and of the baseline, taken in turns."""
-    lab.begin(subject, problem, seed=0)
-    families = {family.name: family for family in subject.families}
+    session.begin(tunable, problem, seed=0)
+    families = {family.name: family for family in tunable.families}
     variants = [
-        make_variant(families[r["family"]], problem, r["config"], lab.device) for r in records
+        make_variant(families[r["family"]], problem, r["config"], session.device) for r in records
     ]
     for variant in variants:
-        trial = lab.measure(variant, lab.compile(variant, proven=True), None, FINALIST_RUNS)
+        trial = session.measure(variant, session.compile(variant, proven=True), None, FINALIST_RUNS)
         assert trial.status is Status.OK, f"{problem}: {trial.message}"
-    result = lab.race(variants)
+    result = session.time_interleaved(variants)
     return [*(timing.time_us for timing in result.timings), result.peer_us]
 
 
@@ -81,7 +81,7 @@ def tune(op, shapes, manner, families, db):
 
 
 def measure(op, manner, families, grids, folder):
-    subject, databases = load_subject(op), {}
+    tunable, databases = load_tunable(op), {}
     for name, grid in grids.items():
         db = folder / f"{op}-{name}.db"
         if databases and not db.exists():  # Each grid holds the one before it.
@@ -90,13 +90,13 @@ def measure(op, manner, families, grids, folder):
         databases[name] = db
     units = {s: unit for unit, count in PROBES[op].items() for s in between(grid, unit, count)}
     own = tune(op, list(units), manner, families, folder / "probes.db")
-    with Lab("cuda:0") as lab:
+    with DeviceSession("cuda:0") as session:
         for winner in own:
             shape = winner["shape"]
             lent = [autotune.query(op, shape, db=db).iloc[0] for db in databases.values()]
             assert not any(nearest["exact"] for nearest in lent)
-            problem = subject.operation.problem(shape, **manner)
-            *lent_us, own_us, peer_us = race(lab, subject, problem, [*lent, winner])
+            problem = tunable.operation.problem(shape, **manner)
+            *lent_us, own_us, peer_us = race(session, tunable, problem, [*lent, winner])
             for name, nearest, us in zip(grids, lent, lent_us, strict=True):
                 shapes = map(format_shape, (shape, nearest["from_shape"]))
                 times = (round(time_us, 2) for time_us in (us, own_us, peer_us))

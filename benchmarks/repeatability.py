@@ -14,9 +14,9 @@ from pathlib import Path
 
 from nearest_loss import race
 
-from autotune.catalog import load_subject
+from autotune.codegen.catalog import load_tunable
 from autotune.core.trial import format_config
-from autotune.tuning.lab import Lab
+from autotune.device.session import DeviceSession
 
 RUNS, REPEATED = 10, "16x4096x4096"
 # A tuned shape, and a new one near it.
@@ -46,9 +46,9 @@ def run(shape, db, *options):
 
 
 def retime(shape, winners):
-    subject = load_subject("matmul")
-    with Lab("cuda:0") as lab:
-        return race(lab, subject, subject.operation.problem(shape, "bfloat16"), winners)[:-1]
+    tunable = load_tunable("matmul")
+    with DeviceSession("cuda:0") as session:
+        return race(session, tunable, tunable.operation.problem(shape, "bfloat16"), winners)[:-1]
 
 
 def independent_runs(folder):

@@ -16,10 +16,10 @@ import numpy as np
 
 from autotune.core.errors import AutotuneError
 from autotune.core.trial import Prior
-from autotune.replay.formats import Timing
-from autotune.replay.playing import play, prior_for
-from autotune.replay.table import make_table, read_table
-from autotune.tuning.settings import SAMPLERS
+from autotune.search.replay.formats import RecordedTime
+from autotune.search.replay.recording import make_recording, read_recording
+from autotune.search.replay.replay import play, prior_for
+from autotune.tuner.settings import SAMPLERS
 
 BUDGETS = (25, 50, 100, 200)
 COSTED = ((20_000, 200), (20_000, 3000), (200_000, 200))
@@ -48,7 +48,7 @@ def print_row(name, cells):
 
 
 def print_curves(options):
-    tables = {path: read_table(path) for path in options.tables}
+    tables = {path: read_recording(path) for path in options.tables}
     for start in ("cold", "warm"):
         print_row(start, BUDGETS)
         curves = []
@@ -69,8 +69,10 @@ def made_up_table(size):
     grid = np.array(list(itertools.product(range(4), repeat=9)))
     points = grid[random.choice(len(grid), size, replace=False)]
     logs = ((points - random.uniform(0, 3, 9)) ** 2).mean(axis=1) + random.normal(0, 0.05, size)
-    return make_table(
-        Timing("kernel", {f"p{axis}": 2**rank for axis, rank in enumerate(point)}, math.exp(log))
+    return make_recording(
+        RecordedTime(
+            "kernel", {f"p{axis}": 2**rank for axis, rank in enumerate(point)}, math.exp(log)
+        )
         for point, log in zip(points.tolist(), logs.tolist(), strict=True)
     )
 

@@ -17,13 +17,13 @@ from cuda.pathfinder import load_nvidia_dynamic_lib
 from pycuda.driver import Context
 
 import autotune
-from autotune.backends.launching import Program
-from autotune.backends.selection import find_toolchain, open_runner
-from autotune.catalog import load_subject
-from autotune.compiling.pool import CompilePool
-from autotune.measuring.arena import count_sets
-from autotune.measuring.timer import without_drift
-from autotune.rendering import make_variant
+from autotune.codegen.catalog import load_tunable
+from autotune.codegen.source import make_variant
+from autotune.device.backends import find_toolchain, open_runner
+from autotune.device.compile_pool import CompilePool
+from autotune.device.measurement.arena import count_sets
+from autotune.device.measurement.timer import without_drift
+from autotune.device.program import Program
 
 ROUNDS, LEAST_LAUNCHES, COMPILE_SECONDS = 10, 8, 60
 GEAM = {"float32": ("cublasSgeam", c_float), "float64": ("cublasDgeam", c_double)}
@@ -34,7 +34,7 @@ class Rivals:
     def __init__(self):
         self.runner = open_runner("cuda:0")
         self.pool = CompilePool(find_toolchain(self.runner.device))
-        self.subject = load_subject("transpose")
+        self.tunable = load_tunable("transpose")
         self.cublas, self.handle = (
             ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path),
             c_void_p(),
@@ -52,9 +52,9 @@ class Rivals:
         assert function(self.handle, TRANSPOSED, TRANSPOSED, rows, cols, *factors, c, rows) == 0
 
     def race(self, winner):
-        operation, device, dtype = self.subject.operation, self.runner.device, winner["dtype"]
+        operation, device, dtype = self.tunable.operation, self.runner.device, winner["dtype"]
         problem = operation.problem(winner["shape"], dtype)
-        [family] = (family for family in self.subject.families if family.name == winner["family"])
+        [family] = (family for family in self.tunable.families if family.name == winner["family"])
         variant = make_variant(family, problem, winner["config"], device)
         binary = self.pool.submit(variant.source, variant.plan.entries, COMPILE_SECONDS).result()
         program = Program(self.runner, variant.plan, binary)
@@ -62,9 +62,9 @@ class Rivals:
         def ours(source, target):
             program.bind({"input": source.data_ptr(), "output": target.data_ptr()}, {})()
 
-        contenders = {"time_us": ours, "torch_us": lambda source, target: target.copy_(source.T)}
+        launchables = {"time_us": ours, "torch_us": lambda source, target: target.copy_(source.T)}
         if dtype in GEAM:
-            contenders["geam_us"] = partial(self.geam, dtype)
+            launchables["geam_us"] = partial(self.geam, dtype)
         sources = [
             (40 * torch.randn(problem.shape, device="cuda")).to(getattr(torch, dtype))
             for _ in range(count_sets(operation.tensors(problem), device))
@@ -72,7 +72,7 @@ class Rivals:
         pairs = [(source, source.new_empty(source.T.shape)) for source in sources]
         pairs *= autotune.cdiv(LEAST_LAUNCHES, len(pairs))
         graphs = []
-        for name, launch in contenders.items():
+        for name, launch in launchables.items():
             source, target = pairs[0]
             launch(source, target.zero_())
             assert torch.equal(target, source.T), name
@@ -81,7 +81,7 @@ class Rivals:
         times = self.runner.time(graphs * (ROUNDS + 1))[len(graphs) :]
         timings = without_drift(np.reshape(times, (ROUNDS, -1)) / len(pairs))
         row = {"rows": problem.shape[0], "cols": problem.shape[1], "dtype": dtype}
-        return row | {name: t.time_us for name, t in zip(contenders, timings, strict=True)}
+        return row | {name: t.time_us for name, t in zip(launchables, timings, strict=True)}
 
 
 if __name__ == "__main__":

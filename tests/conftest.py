@@ -4,9 +4,9 @@ from importlib.util import find_spec
 import pytest
 from helpers import Cli
 
-from autotune.backends.selection import has_driver, open_runner
-from autotune.runtime.shelf import forget_results
-from autotune.tuning.lab import Lab
+from autotune.device.backends import has_driver, open_runner
+from autotune.device.session import DeviceSession
+from autotune.runtime.prepared_call import forget_results
 
 
 def pytest_runtest_setup(item):
@@ -37,8 +37,8 @@ def device(request):
 
 
 @pytest.fixture(scope="module")
-def lab(device):
-    with Lab(device) as opened:
+def session(device):
+    with DeviceSession(device) as opened:
         yield opened
 
 

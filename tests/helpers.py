@@ -6,17 +6,16 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.catalog import load_subject
-from autotune.commands.jobs import list_jobs
-from autotune.commands.observer import Observer
-from autotune.commands.request import Request
+from autotune.codegen.catalog import load_tunable
+from autotune.codegen.source import make_variant
+from autotune.codegen.space import legal_spaces
 from autotune.core.device import H100
 from autotune.core.plan import Launch, Plan
 from autotune.core.trial import Finalist, Recipe, Status, Trial, Variant
-from autotune.kernel_files.options import KernelOptions
-from autotune.rendering import make_variant
-from autotune.space import legal_spaces
 from autotune.store.database import Database, database_path
+from autotune.tuner.jobs import list_jobs
+from autotune.tuner.request import Request
+from autotune.tuner.user_kernel.options import KernelOptions
 
 ROOT = Path(__file__).parent.parent
 KERNELS = ROOT / "tests/fixtures/kernels"
@@ -50,25 +49,25 @@ def run_as_its_first_line_says(cli, name, device, expect=0):
     return cli(*(KERNELS / word if word == name else word for word in words), device, expect=expect)
 
 
-def subject_and_problem(op, shape, dtype="float32", layout="nn", batch=1, epilogue=""):
-    subject = load_subject(op)
-    return subject, subject.operation.problem(shape, dtype, layout, batch, epilogue)
+def tunable_and_problem(op, shape, dtype="float32", layout="nn", batch=1, epilogue=""):
+    tunable = load_tunable(op)
+    return tunable, tunable.operation.problem(shape, dtype, layout, batch, epilogue)
 
 
 def family_of(op, name):
-    return next(family for family in load_subject(op).families if family.name == name)
+    return next(family for family in load_tunable(op).families if family.name == name)
 
 
 def built_in_variant(
     op, shape, family, config, dtype="float32", layout="nn", device=H100, **manner
 ):
-    _, problem = subject_and_problem(op, shape, dtype, layout, **manner)
+    _, problem = tunable_and_problem(op, shape, dtype, layout, **manner)
     return make_variant(family_of(op, family), problem, config, device)
 
 
 def jobs_for(op, *shapes, kernel=None):
     request = Request(str(op), shapes, "float32", "nn", 1, "", (), {}, kernel or KernelOptions())
-    return list_jobs(request, None, Observer(), None)
+    return list_jobs(request, None, None)
 
 
 def handmade(source, grid, block, args, shared=0):
@@ -77,24 +76,26 @@ def handmade(source, grid, block, args, shared=0):
     return Variant("handmade", {}, Recipe("handmade.cu", {}), source, plan)
 
 
-def measure(lab, variant, **options):
-    return lab.measure(variant, lab.compile(variant), best_us=None, **options)
+def measure(session, variant, **options):
+    return session.measure(variant, session.compile(variant), best_us=None, **options)
 
 
-def assert_all_pass(lab, subject, problem, family, configs, device=None):
-    lab.begin(subject, problem, seed=0)
-    variants = [make_variant(family, problem, config, device or lab.device) for config in configs]
-    binaries = [lab.compile(variant, proven=True) for variant in variants]
+def assert_all_pass(session, tunable, problem, family, configs, device=None):
+    session.begin(tunable, problem, seed=0)
+    variants = [
+        make_variant(family, problem, config, device or session.device) for config in configs
+    ]
+    binaries = [session.compile(variant, proven=True) for variant in variants]
     for variant, binary in zip(variants, binaries, strict=True):
-        trial = lab.measure(variant, binary, best_us=None)
+        trial = session.measure(variant, binary, best_us=None)
         assert trial.status is Status.OK, f"{problem} {variant.config}: {trial.message}"
         assert trial.time_us > 0
 
 
-def assert_sample_passes(lab, rng, family, problem, count):
-    [space] = legal_spaces([family], problem, lab.device)
+def assert_sample_passes(session, rng, family, problem, count):
+    [space] = legal_spaces([family], problem, session.device)
     sample = rng.sample(space.configs, min(count, len(space.configs)))
-    assert_all_pass(lab, load_subject(problem.op), problem, family, sample)
+    assert_all_pass(session, load_tunable(problem.op), problem, family, sample)
 
 
 def wait_until(condition, seconds=120):
@@ -121,10 +122,10 @@ def store_winner(
     op, shape, family, config, device=H100, status=Status.OK, peer_us=None, db=None, **manner
 ):
     """With a made-up time of 10 us. A failure is stored as a trial only."""
-    subject, problem = subject_and_problem(op, shape, **manner)
+    tunable, problem = tunable_and_problem(op, shape, **manner)
     variant = make_variant(family_of(op, family), problem, config, device)
     trial = Trial(variant, "nvcc", status, time_us=10.0 if status is Status.OK else None)
     with Database(database_path(db), create=True) as database:
-        problem_id = database.add_problem(device, subject, problem)
+        problem_id = database.add_problem(device, tunable, problem)
         database.add_trial(problem_id, trial)
         database.add_finals(problem_id, [Finalist(trial, 10.0, 0.0, "cublas", peer_us)], 0)

@@ -5,14 +5,16 @@ import gc
 import re
 import signal
 import sys
+import warnings
+from typing import Any
 
 import typer
 
-from autotune.backends.address_space import limit_note
-from autotune.cli import benching, looking, replaying, reporting, sharing, soak, tuning
+from autotune.cli import bench, doctor, export, import_, query, replay, report, run, soak, source
 from autotune.cli.options import EXIT_BAD_INPUT, EXIT_INTERRUPTED, EXIT_NO_RESULT
-from autotune.core.errors import AutotuneError, NoResultError
+from autotune.core.errors import AutotuneError, NoResultError, Notice
 from autotune.core.problem import parse_shape
+from autotune.device.address_space import limit_note
 
 app = typer.Typer(
     help="Generates CUDA kernel variants, proves each one right, and keeps the fastest.",
@@ -21,16 +23,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(tuning.run)
-app.command()(looking.query)
-app.command()(sharing.export)
-app.command("import")(sharing.merge)
-app.command()(reporting.report)
-app.command()(looking.source)
-app.command()(benching.bench)
+app.command()(run.run)
+app.command()(query.query)
+app.command()(export.export)
+app.command("import")(import_.import_)
+app.command()(report.report)
+app.command()(source.source)
+app.command()(bench.bench)
 app.command()(soak.soak)
-app.command()(replaying.replay)
-app.command()(looking.doctor)
+app.command()(replay.replay)
+app.command()(doctor.doctor)
 
 
 def main() -> None:
@@ -40,6 +42,7 @@ def main() -> None:
     # Schedulers stop jobs with SIGTERM, and shells start background jobs with SIGINT ignored.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
+    _print_notices_plainly()
     try:
         # A negative shape would otherwise be reported as an unknown option.
         for argument in filter(re.compile(r"-[0-9]+[xX]").match, sys.argv[1:]):
@@ -53,3 +56,13 @@ def main() -> None:
     except (AutotuneError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(EXIT_NO_RESULT if isinstance(error, NoResultError) else EXIT_BAD_INPUT)
+
+
+def _print_notices_plainly() -> None:
+    usual = warnings.formatwarning
+
+    def format(message: Warning | str, category: type[Warning], *place: Any) -> str:
+        return f"{message}\n" if category is Notice else usual(message, category, *place)
+
+    warnings.formatwarning = format  # type: ignore[assignment]
+    warnings.simplefilter("always", Notice)

@@ -1,4 +1,4 @@
-"""Progress and tables for people. Results go to stdout, and everything else to stderr.
+"""Tables for people. Results go to stdout, and everything else to stderr.
 
 Rich is imported where it is used, so that `--json` does not wait for it.
 """
@@ -8,19 +8,18 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from autotune.cli.table import Column, lay_out
-from autotune.commands.observer import Observer
-from autotune.core.problem import Problem, describe_manner, format_shape
-from autotune.core.trial import Status, Trial, format_kernel
-from autotune.report.rates import limiting_rate
+from autotune.core.problem import describe_manner, format_shape
+from autotune.core.trial import Status, Trial, format_kernel, format_number, format_time
+from autotune.exporters.report.rates import limiting_rate
 
 if TYPE_CHECKING:
     import pandas as pd
     from rich.console import Console
 
-    from autotune.commands.run import Outcome
+    from autotune.tuner.recorder import Outcome
 
 _FAILURES_SHOWN = 12
 _FIGURES = [Column(heading, is_figure=True) for heading in ("time", "rate", "vs baseline")]
@@ -33,60 +32,6 @@ def console(*, stderr: bool) -> Console:
 
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else 400
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
-
-
-class ProgressBar(Observer):
-    def __init__(self) -> None:
-        from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-        from rich.table import Column as RichColumn
-
-        self._console = console(stderr=True)
-        self._bar = Progress(
-            # Rich's own column would cut a long problem short; this one wraps it.
-            TextColumn("{task.description}", markup=False, table_column=RichColumn()),
-            BarColumn(bar_width=12),
-            TextColumn("{task.fields[status]}", markup=False),
-            TimeElapsedColumn(),
-            console=self._console,
-            transient=True,
-            redirect_stdout=False,
-            disable=not self._console.is_terminal,
-        )
-        self._task = self._bar.add_task("", total=1.0, status="")
-        self._trials = 0
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.hide()
-
-    def hide(self) -> None:
-        if self._bar.live.is_started:
-            self._bar.stop()
-
-    def notice(self, text: str) -> None:
-        self._console.print(text, soft_wrap=True)
-
-    explain = notice
-
-    def started(self, problem: Problem) -> None:
-        self._trials = 0
-        self.begin(str(problem))
-
-    def begin(self, description: str) -> None:
-        self._bar.reset(self._task, description=description, status="")
-        self._bar.start()
-
-    def measured(self, trial: Trial) -> None:
-        self._trials += 1
-
-    def advanced(self, fraction: float, best_us: float | None) -> None:
-        best = f", best {_time(best_us)}" if best_us else ""
-        self.report(fraction, f"{self._trials} trials{best}")
-
-    def report(self, fraction: float, status: str) -> None:
-        self._bar.update(self._task, completed=fraction, status=status)
 
 
 def show_outcome(out: Console, outcome: Outcome, winner: pd.DataFrame) -> None:
@@ -119,7 +64,7 @@ def show_outcome(out: Console, outcome: Outcome, winner: pd.DataFrame) -> None:
 def _verdict(record: Mapping[Any, Any]) -> str:
     if not record["peer"]:
         return "No baseline."
-    baseline = f"The baseline, {record['peer']}, takes {_time(record['peer_us'])}"
+    baseline = f"The baseline, {record['peer']}, takes {format_time(record['peer_us'])}"
     return f"{baseline}{' and is faster' if record['speedup'] < 1 else ''}."
 
 
@@ -161,7 +106,7 @@ def show_round_trips(out: Console, records: pd.DataFrame) -> None:
             f"{r['op']} {format_shape(r['shape'])} {r['dtype']}"
             + describe_manner(r["layout"], r["batch"], r["epilogue"]),
             r["memory"],
-            *(_time(r[column]) for column in ("time_us", "round_trip_us", "numpy_us")),
+            *(format_time(r[column]) for column in ("time_us", "round_trip_us", "numpy_us")),
             f"{r['numpy_us'] / r['round_trip_us']:.2f}x",
             f"{r['max_difference']:.2g}",
         ]
@@ -188,7 +133,7 @@ def _figures(record: Mapping[Any, Any]) -> list[str]:
         return ["", "", ""]
     rate, unit = limiting_rate(record)
     ratio = f"{record['speedup']:.2f}x {record['peer']}" if record["peer"] else ""
-    return [_time(record["time_us"]), f"{_number(rate)} {unit}", ratio]
+    return [format_time(record["time_us"]), f"{format_number(rate)} {unit}", ratio]
 
 
 def _notes(record: Mapping[Any, Any]) -> str:
@@ -205,16 +150,8 @@ def _notes(record: Mapping[Any, Any]) -> str:
     return "; ".join(filter(None, [*notes, record["warning"]]))
 
 
-def _time(us: float) -> str:
-    return f"{_number(us)} us" if us < 10_000 else f"{_number(us / 1e3)} ms"
-
-
 def _energy(joules: float) -> str:
-    return f"{_number(joules * 1e3)} mJ"
-
-
-def _number(value: float) -> str:
-    return f"{value:.0f}" if value >= 999.95 else f"{value:.4g}"
+    return f"{format_number(joules * 1e3)} mJ"
 
 
 def _first_line(message: str) -> str:

@@ -8,9 +8,10 @@ from typing import Annotated
 
 from typer import Option
 
-from autotune.cli import display, options
-from autotune.core.errors import AutotuneError, NoResultError
-from autotune.tuning.settings import Settings
+from autotune.cli import options
+from autotune.codegen.space import narrow
+from autotune.core.errors import AutotuneError, NoResultError, notify
+from autotune.tuner.settings import Settings
 
 
 def soak(
@@ -22,42 +23,42 @@ def soak(
     device: options.Device = "auto",
 ) -> None:
     """Verify random built-in kernels on random problems, and launch each many times in a row."""
-    from autotune.catalog import built_in_operations, is_family_file, load_subject
-    from autotune.commands.bugs import describe_our_bug
-    from autotune.commands.run import open_lab
-    from autotune.soak import loop
-    from autotune.soak.draws import Draws
-    from autotune.space import narrow
+    from autotune.codegen.catalog import built_in_operations, is_family_file, load_tunable
+    from autotune.device.session import DeviceSession
+    from autotune.tuner.bug_report import describe_our_bug
+    from autotune.tuner.progress import ProgressBar
+    from autotune.tuner.soak import loop
+    from autotune.tuner.soak.draws import Draws
 
     settings = Settings(seed=seed, compiler=compiler.lower())
     if operation and is_family_file(operation):
         raise AutotuneError("soak takes a built-in operation, not a family file")
     if families and not operation:
         raise AutotuneError("--family needs an operation, as in: soak matmul --family wgmma")
-    subjects = [
-        replace(subject, families=tuple(narrow(subject.families, chosen, {})))
-        for subject in map(load_subject, [operation] if operation else built_in_operations())
+    tunables = [
+        replace(tunable, families=tuple(narrow(tunable.families, chosen, {})))
+        for tunable in map(load_tunable, [operation] if operation else built_in_operations())
         for chosen in [options.parse_families(families)]
     ]
     tried, failed = Counter[str](), Counter[str]()
-    bar = display.ProgressBar()
     try:
-        with bar, open_lab(device, None, bar, settings.compiler) as lab:
-            bar.begin("soak")
-            series = itertools.islice(Draws(subjects, lab.device, seed), draws)
-            for draw, failure in loop.soak(lab, series, seed):
+        with (
+            ProgressBar(visible=True) as bar,
+            DeviceSession(device, None, settings.compiler) as session,
+        ):
+            bar.show("soak")
+            series = itertools.islice(Draws(tunables, session.device, seed), draws)
+            for draw, failure in loop.soak(session, series, seed):
                 name = f"{draw.problem.op} {draw.family.name}"
                 tried[name] += 1
-                bar.report(tried.total() / draws, f"{tried.total()} draws, {failed.total()} failed")
+                bar.update(tried.total() / draws, f"{tried.total()} draws, {failed.total()} failed")
                 if failure:
                     failed[name] += 1
                     kernel = (draw.family.name, draw.config)
-                    bar.notice(
-                        describe_our_bug(draw.problem, *kernel, failure.status, str(failure))
-                    )
+                    notify(describe_our_bug(draw.problem, *kernel, failure.status, str(failure)))
     finally:
         for name, count in sorted(tried.items()):
             sys.stdout.write(f"{name:<24}{count:>7} draws{failed[name]:>7} failed\n")
     if failed:
         raise NoResultError(f"{failed.total()} of {tried.total()} draws failed")
-    print(f"All {tried.total()} draws passed on {lab.device.name}.")
+    print(f"All {tried.total()} draws passed on {session.device.name}.")

@@ -1,1 +1,1 @@
-"""Plain data that every other layer shares. Nothing here touches a GPU or a database."""
+"""Plain data that every other package shares. Nothing here touches a GPU or a database."""

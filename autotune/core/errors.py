@@ -1,7 +1,9 @@
-"""The errors that users are meant to see."""
+"""The errors and notices that users are meant to see."""
 
 import traceback
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -12,6 +14,14 @@ class AutotuneError(Exception):
 
 class NoResultError(AutotuneError):
     """The request was sound, but no valid kernel was found or no stored result matches."""
+
+
+class Notice(UserWarning):
+    """A warning in Python, and a plain line on the command line's stderr."""
+
+
+def notify(text: str) -> None:
+    warnings.warn(text, Notice, stacklevel=2)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -32,3 +42,14 @@ def place_of(error: BaseException, path: Path) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.lineno for frame in frames if frame.filename == str(path)]
     return f"{path}:{lines[-1]}" if lines else str(path)
+
+
+@contextmanager
+def errors_at(place: str) -> Iterator[None]:
+    """Puts the file and line, if there is one, in front of any complaint."""
+    try:
+        yield
+    except AutotuneError as error:
+        if not place:
+            raise
+        raise AutotuneError(f"{place}: {error}") from None

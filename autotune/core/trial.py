@@ -13,6 +13,7 @@ from autotune.core.tokens import tokens_of
 
 # Interleaved timings repeat to about 0.2%; closer than this is a tie.
 TIE = 0.005
+OBJECTIVES = ("time", "energy")
 NO_EDGE_CASES = "not tried on the edge cases, as others were faster"
 """The message of a user's kernel that has passed, but may not win as it stands."""
 
@@ -50,6 +51,14 @@ def format_config(config: Config) -> str:
 
 def format_kernel(family: str, config: Config) -> str:
     return f"{family} {format_config(config)}".strip()
+
+
+def format_time(us: float) -> str:
+    return f"{format_number(us)} us" if us < 10_000 else f"{format_number(us / 1e3)} ms"
+
+
+def format_number(value: float) -> str:
+    return f"{value:.0f}" if value >= 999.95 else f"{value:.4g}"
 
 
 def digest(text: str) -> str:

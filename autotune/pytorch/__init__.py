@@ -1,1 +1,1 @@
-"""Tuned kernels inside PyTorch models. Importing anything here imports PyTorch."""
+"""Tuned kernels inside PyTorch models. Every module but `routes` imports PyTorch."""

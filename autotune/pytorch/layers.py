@@ -9,11 +9,11 @@ from torch.fx.experimental.symbolic_shapes import has_static_value
 from autotune.core.errors import AutotuneError
 from autotune.core.problem import parse_shape
 from autotune.pytorch import operators
-from autotune.pytorch.judging import HOST_US, is_worthwhile
-from autotune.runtime import operands
-from autotune.runtime.invocation import invoke
-from autotune.runtime.shelf import shared_shelves
-from autotune.runtime.torch_routes import DIRECT, OPERATOR, TRANSFORMED, route_of
+from autotune.pytorch.gain import HOST_US, is_worthwhile
+from autotune.pytorch.routes import DIRECT, OPERATOR, TRANSFORMED, route_of
+from autotune.runtime import calls
+from autotune.runtime.kernel_cache import shared_cache
+from autotune.runtime.targets import gpu_at
 
 
 def _winning_dtype(device: torch.device, stored: torch.dtype, *problem: Any) -> str:
@@ -37,7 +37,8 @@ class TunedLinear(nn.Linear):  # type: ignore[misc]
     graphs: bool
     db: str | None
     hopeless: set[int]
-    """The sizes of input for which PyTorch's kernel has been chosen: asking takes microseconds."""
+    """The sizes of input for which PyTorch's kernel has been chosen: asking takes microseconds.
+    Saved models hold these attributes, and this class by its module and name."""
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.weight, self.bias
@@ -50,8 +51,7 @@ class TunedLinear(nn.Linear):  # type: ignore[misc]
             if dtype := _winning_dtype(x.device, x.dtype, *problem, host_us, self.db):
                 if route == OPERATOR:
                     return operators.linear(x, weight, bias, None, dtype, self.db)
-                arrays, options = (x, weight, bias, None), (None, dtype, self.db)
-                return invoke(operands.describe_linear, options, arrays)
+                return calls.linear(x, weight, bias, None, dtype, self.db)
             if route == DIRECT:
                 self.hopeless.add(x.numel())
         return nn.functional.linear(x, weight, bias)
@@ -85,7 +85,8 @@ def _may_gain(layer: nn.Linear, host_us: float, db: str | None) -> bool:
     weight = layer.weight
     if not weight.is_cuda or type(weight) is not nn.Parameter:
         return False
-    shelf = shared_shelves("matmul", db).at((weight.device.index, 0))
+    stored = shared_cache("matmul", db).stored_problems(gpu_at((weight.device.index, 0)).device)
     kind = (_dtype(weight.dtype), "nt", "" if layer.bias is None else "bias")
-    rows = {parse_shape(key.shape)[0] for key in shelf.stored_problems()}
-    return any(is_worthwhile(weight.device, *kind, m, *weight.shape, host_us, db) for m in rows)
+    rows = {parse_shape(key.shape)[0] for key in stored}
+    n, k = weight.shape
+    return any(is_worthwhile(weight.device, *kind, m, n, k, host_us, db) for m in rows)

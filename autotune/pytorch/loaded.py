@@ -1,7 +1,7 @@
 """Kernels from `load`, where PyTorch is watching: they are differentiated, or else refused."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,26 +11,23 @@ from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from autotune.core.errors import AutotuneError
-from autotune.core.problem import Problem
 from autotune.pytorch.operators import activation_backward, faster_product
+from autotune.runtime.loaded import LoadedKernel
 
 
 @dataclass(frozen=True)
-class LoadedCall:
-    problem: Problem
-    launch: Callable[[Sequence[Any]], Any]
-    """Takes every tensor, with None for an output that it is to make."""
-    input_shapes: Sequence[tuple[int, ...]]
-    """Of those that are only read."""
-    has_float_output: bool
-    alpha: float
-    db: str | None
+class _LoadedCall:
+    kernel: LoadedKernel
+    stream: Any
+    numbers: Mapping[str, float]
 
     def on(self, *inputs: Tensor) -> Tensor:
-        return self.launch([*inputs, None])
+        return self.kernel.launch([*inputs, None], self.stream, self.numbers)
 
 
-def _run(call: LoadedCall, arrays: Sequence[Any]) -> Any:
+def _run(
+    kernel: LoadedKernel, arrays: Sequence[Any], stream: Any, numbers: Mapping[str, float]
+) -> Any:
     tensors = [array for array in arrays if isinstance(array, Tensor)]
     if torch.jit.is_tracing() or get_proxy_mode() or any(map(_has_no_memory, tensors)):
         raise AutotuneError(
@@ -38,19 +35,21 @@ def _run(call: LoadedCall, arrays: Sequence[Any]) -> Any:
             "and `transpose` can"
         )
     wants_gradients = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
-    if not (wants_gradients and call.has_float_output):
-        return call.launch(arrays)
+    if not (wants_gradients and any(t.is_written and t.dtype.is_float for t in kernel.tensors)):
+        return kernel.launch(arrays, stream, numbers)
+    problem = kernel.problem
     remedy = "call it under torch.no_grad(), or in a torch.autograd.Function of your own"
-    if call.problem.op not in _FUNCTIONS or call.problem.dtype.name == "float8_e4m3":
-        raise AutotuneError(f"{call.problem} has no gradient: {remedy}")
-    if arrays[-1] is not None or "beta" in call.problem.steps:
+    if problem.op not in _FUNCTIONS or problem.dtype.name == "float8_e4m3":
+        raise AutotuneError(f"{problem} has no gradient: {remedy}")
+    if arrays[-1] is not None or "beta" in problem.steps:
         raise AutotuneError(f"a kernel that writes into a given tensor has no gradient: {remedy}")
     # A single number may come without its axes.
+    shapes = [tensor.extents for tensor in kernel.tensors if not tensor.is_written]
     inputs = [
         x.reshape(shape) if isinstance(x, Tensor) and not x.dim() and math.prod(shape) == 1 else x
-        for x, shape in zip(arrays, call.input_shapes, strict=False)
+        for x, shape in zip(arrays, shapes, strict=False)
     ]
-    return _FUNCTIONS[call.problem.op].apply(call, *inputs)
+    return _FUNCTIONS[problem.op].apply(_LoadedCall(kernel, stream, numbers), *inputs)
 
 
 run = torch.compiler.disable(_run)
@@ -62,19 +61,20 @@ def _has_no_memory(tensor: Tensor) -> bool:
 
 class _Matmul(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, call: LoadedCall, *inputs: Tensor) -> Tensor:
+    def forward(ctx: Any, call: _LoadedCall, *inputs: Tensor) -> Tensor:
         ctx.call, output = call, call.on(*inputs)
-        ctx.save_for_backward(output if "relu" in call.problem.steps else None, *inputs)
+        ctx.save_for_backward(output if "relu" in call.kernel.problem.steps else None, *inputs)
         return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
         call, (output, a, b, *bias) = ctx.call, ctx.saved_tensors
-        problem, (_, wants_a, wants_b, *wants_bias) = call.problem, ctx.needs_input_grad
+        problem, (_, wants_a, wants_b, *wants_bias) = call.kernel.problem, ctx.needs_input_grad
+        alpha = call.numbers.get("alpha", 1)
 
         def product(left: Tensor, right: Tensor) -> Tensor:
-            unscaled = faster_product(left, right, problem.dtype.name, call.db)
-            return unscaled if call.alpha == 1 else call.alpha * unscaled
+            unscaled = faster_product(left, right, problem.dtype.name, call.kernel.db)
+            return unscaled if alpha == 1 else alpha * unscaled
 
         a_turned, b_turned = (letter == "t" for letter in problem.layout)
         left, right = a.mT if a_turned else a, b.mT if b_turned else b
@@ -93,7 +93,7 @@ class _Matmul(torch.autograd.Function):  # type: ignore[misc]
 
 class _Transpose(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, call: LoadedCall, x: Tensor) -> Tensor:
+    def forward(ctx: Any, call: _LoadedCall, x: Tensor) -> Tensor:
         return call.on(x)
 
     @staticmethod

@@ -6,14 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autotune.pytorch.judging import HOST_US, is_worthwhile
-from autotune.runtime import operands
-from autotune.runtime.invocation import invoke
-from autotune.runtime.torch_routes import OPERATOR
+from autotune.pytorch.gain import HOST_US, is_worthwhile
+from autotune.pytorch.routes import OPERATOR
+from autotune.runtime import calls
 
 
 def _matmul(a: Tensor, b: Tensor, dtype: str | None, db: str | None) -> Tensor:
-    return invoke(operands.describe_matmul, (dtype, db), (a, b, None))
+    return calls.matmul(a, b, None, dtype, db)
 
 
 def _linear(
@@ -24,12 +23,11 @@ def _linear(
     dtype: str | None,
     db: str | None,
 ) -> Tensor:
-    options = (activation, dtype, db)
-    return invoke(operands.describe_linear, options, (x, weight, bias, None))
+    return calls.linear(x, weight, bias, activation, dtype, db)
 
 
 def _transpose(x: Tensor, db: str | None) -> Tensor:
-    return invoke(operands.describe_transpose, (db,), (x, None))
+    return calls.transpose(x, None, db)
 
 
 matmul = torch.library.custom_op("autotune::matmul", _matmul, mutates_args=())

@@ -1,1 +1,1 @@
-"""Runs stored kernels on a program's own arrays."""
+"""Picks a stored kernel for a call, and launches it on the program's own arrays."""

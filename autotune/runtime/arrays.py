@@ -1,4 +1,4 @@
-"""What a call needs from each library's arrays. No library is imported: its arrays show it is."""
+"""What a call needs from each library's arrays. Only NumPy is imported here."""
 
 import math
 import sys
@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
+
+import numpy as np
 
 from autotune.core.dtypes import DTYPES
 from autotune.core.errors import AutotuneError
@@ -94,8 +96,6 @@ class Arrays:
 
     def _dtype(self, array: Any) -> Any:
         """The interface has no code for bfloat16, so an array's own dtype says more."""
-        import numpy as np
-
         own = getattr(array, "dtype", None)
         return (
             own
@@ -104,7 +104,7 @@ class Arrays:
         )
 
     def _place(self, array: Any) -> Place:
-        from autotune.backends.gpu.contexts import place_of
+        from autotune.device.gpu.contexts import place_of
 
         return place_of(self.address(array))
 

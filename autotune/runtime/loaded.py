@@ -1,63 +1,57 @@
-"""One problem's kernel as a Python callable."""
+"""`load`: one problem's kernel, compiled, and the arguments that it takes."""
 
 import os
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
+from autotune.codegen.catalog import built_in_operations, is_family_file, load_tunable
 from autotune.core.errors import AutotuneError
-from autotune.core.problem import Problem
+from autotune.core.problem import Kind, Problem, parse_shape
 from autotune.core.symbolic import evaluate
 from autotune.core.trial import format_kernel
 from autotune.runtime.arrays import View
-from autotune.runtime.invocation import Operand, Request, invoke
-from autotune.runtime.shelf import Shelves
-from autotune.runtime.torch_routes import is_watched_by_torch
+from autotune.runtime.kernel_cache import KernelCache
+from autotune.runtime.prepared_call import CallSpec, Operand, invoke
+from autotune.runtime.targets import default_place, target_at
+from autotune.store.database import Database, database_path
+from autotune.store.query import Query
+from autotune.store.results import Results
 
 
-class Loaded:
+class LoadedKernel:
     def __init__(
         self, origin: str, problem: Problem, device: str, db: str | os.PathLike[str] | None
     ) -> None:
-        self._problem, self._shelves = problem, Shelves(origin, db)
-        self._db = None if db is None else os.fspath(db)
+        self.problem, self._cache = problem, KernelCache(origin, db)
+        self.db = None if db is None else os.fspath(db)
         self._sizes = tuple(evaluate(size, {}) for size in (*problem.shape, problem.batch))
-        shelf = self._shelves.at_default(device)
-        self._choice = shelf.decide(problem.kind, self._sizes, {}).choice
-        shelf.compile([self._choice])
-        tensors = shelf.tensors(problem.kind, self._sizes)
-        self._tensors = sorted(tensors, key=lambda tensor: not tensor.is_read)
-        self._names = [tensor.name for tensor in self._tensors]
-        self._coefficients = shelf.stock(problem.kind).signature.coefficients
+        target = target_at(default_place(device))
+        kernels = self._cache.kernels(target.device, problem.kind)
+        self._choice = kernels.decide(self._sizes, {}).choice
+        self._cache.compile(target.device, [self._choice])
+        self.tensors = sorted(kernels.tensors(self._sizes), key=lambda tensor: not tensor.is_read)
+        self._names = [tensor.name for tensor in self.tensors]
+        self._coefficients = kernels.dispatcher.signature.coefficients
 
     def __repr__(self) -> str:
         kernel = format_kernel(self._choice.family, self._choice.config)
-        return f"<{self._problem} ({', '.join([*self._names, *self._coefficients])}): {kernel}>"
+        return f"<{self.problem} ({', '.join([*self._names, *self._coefficients])}): {kernel}>"
 
-    def __call__(self, /, *arrays: Any, stream: Any = None, **named: Any) -> Any:
-        """Takes the tensors that are read and then, if given, those that are only written."""
+    def arguments(
+        self, arrays: Sequence[Any], named: dict[str, Any]
+    ) -> tuple[list[Any], Mapping[str, float]]:
+        """An array or None for each tensor, and the coefficients."""
         ordered = [*arrays, *[named.pop(name, None) for name in self._names[len(arrays) :]]]
         if len(ordered) > len(self._names) or named.keys() != self._coefficients.keys():
             raise AutotuneError(
-                f"{self._problem} takes {', '.join([*self._names, *self._coefficients])}"
+                f"{self.problem} takes {', '.join([*self._names, *self._coefficients])}"
             )
-        numbers = named and self._numbers(named)
-        if is_watched_by_torch(*ordered):
-            return self._call_watched(ordered, stream, numbers)
-        return invoke(self._describe, (), ordered, stream, numbers)
+        return ordered, named and self._numbers(named)
 
-    def _call_watched(self, arrays: list[Any], stream: Any, numbers: Mapping[str, float]) -> Any:
-        from autotune.pytorch import loaded
-
-        call = loaded.LoadedCall(
-            self._problem,
-            lambda given: invoke(self._describe, (), given, stream, numbers),
-            [tensor.extents for tensor in self._tensors if not tensor.is_written],
-            any(tensor.is_written and tensor.dtype.is_float for tensor in self._tensors),
-            numbers.get("alpha", 1),
-            self._db,
-        )
-        return loaded.run(call, arrays)
+    def launch(self, arrays: Sequence[Any], stream: Any, numbers: Mapping[str, float]) -> Any:
+        return invoke(self._describe, (), arrays, stream, numbers)
 
     def _numbers(self, given: Mapping[str, Any]) -> dict[str, float]:
         numbers = {}
@@ -70,12 +64,12 @@ class Loaded:
             numbers[name] = kind(value)
         return numbers
 
-    def _describe(self, *views: View | None) -> Request:
-        return Request(self._shelves, self._problem.kind, self._sizes, self._operands(views))
+    def _describe(self, *views: View | None) -> CallSpec:
+        return CallSpec(self._cache, self.problem.kind, self._sizes, self._operands(views))
 
     def _operands(self, views: Sequence[View | None]) -> list[Operand]:
         operands = []
-        for tensor, view in zip(self._tensors, views, strict=True):
+        for tensor, view in zip(self.tensors, views, strict=True):
             dtype, shape = tensor.dtype.stored_as or tensor.dtype.name, tensor.extents
             # A single number may come without an axis.
             found = view and (
@@ -89,3 +83,28 @@ class Loaded:
             own_shape = view.shape if view else shape
             operands.append(Operand(tensor.name, own_shape, dtype, tensor.is_written, is_copied))
         return operands
+
+
+def load_kernel(
+    op: str,
+    shape: str | Sequence[int],
+    dtype: str,
+    layout: str,
+    batch: int,
+    epilogue: str | Sequence[str],
+    device: str,
+    db: str | os.PathLike[str] | None,
+) -> LoadedKernel:
+    if is_family_file(op) or op.lower() in built_in_operations():
+        operation = load_tunable(op).operation
+        origin = str(Path(op).resolve()) if is_family_file(op) else operation.name
+        return LoadedKernel(
+            origin, operation.problem(shape, dtype, layout, batch, epilogue), device, db
+        )
+    with Database(database_path(db), create=False) as database:
+        query = Query(op, shape, dtype, layout, batch, epilogue)
+        stored = query.selection(Results(database, with_shipped=False))
+    kind = Kind(
+        stored.op or "", stored.dtype or "", stored.layout or "", False, stored.epilogue or ""
+    )
+    return LoadedKernel(kind.op, kind.problem(parse_shape(shape), batch), device, db)

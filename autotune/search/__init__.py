@@ -1,5 +1,1 @@
 """Chooses the next config to measure. Optuna lives here and nowhere else."""
-
-from autotune.search.proposing import Search
-
-__all__ = ["Search"]

@@ -1,1 +1,1 @@
-"""Stored results. SQL and pandas live here and nowhere else."""
+"""The database, and the files that are read into it."""

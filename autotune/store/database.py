@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from autotune.catalog import Subject
+from autotune.codegen.catalog import Tunable
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError
 from autotune.core.plan import Plan
@@ -50,7 +50,7 @@ class Database:
     def __init__(self, path: Path, *, create: bool) -> None:
         """Without `create`, a missing or empty file reads as a database with nothing in it."""
         self.path = path
-        with self._explaining():
+        with self._as_user_errors():
             if create:
                 path.parent.mkdir(parents=True, exist_ok=True)
             self._connection = _connect(path if create or path.exists() else ":memory:")
@@ -78,7 +78,7 @@ class Database:
 
     def select(self, sql: str, parameters: Sequence[object] = ()) -> tuple[list[str], list[Any]]:
         """Column names and rows."""
-        with self._explaining():
+        with self._as_user_errors():
             cursor = self._connection.execute(sql, parameters)
             return [column[0] for column in cursor.description], cursor.fetchall()
 
@@ -89,7 +89,7 @@ class Database:
     @contextmanager
     def attached(self, path: Path, name: str) -> Iterator[None]:
         """Lets SQL read another database, which cannot be written, as `name.table`."""
-        with self._explaining():
+        with self._as_user_errors():
             self._connection.execute("ATTACH ? AS ?", (f"{path.absolute().as_uri()}?mode=ro", name))
             try:
                 yield
@@ -100,18 +100,18 @@ class Database:
         _, rows = self.select("SELECT name, description FROM devices")
         return {name: Device(**json.loads(description)) for name, description in rows}
 
-    def add_problem(self, device: Device, subject: Subject, problem: Problem) -> int:
+    def add_problem(self, device: Device, tunable: Tunable, problem: Problem) -> int:
         """Gives the problem's id."""
-        flops, moved = map(float, subject.operation.work(problem))
-        facts = {"flops": flops, "bytes": moved, "definition": subject.definition}
+        flops, moved = map(float, tunable.operation.work(problem))
+        facts = {"flops": flops, "bytes": moved, "definition": tunable.definition}
         with self.transaction():
             self._upsert(
                 "devices", {"name": device.name}, {"description": json.dumps(asdict(device))}
             )
             redefine = "UPDATE problems SET definition = ? WHERE op = ?"
-            self._connection.execute(redefine, (subject.definition, problem.op))
+            self._connection.execute(redefine, (tunable.definition, problem.op))
             problem_id = self._upsert("problems", problem_key(problem, device), facts)
-            signature = subject.operation.signature(problem).to_json()
+            signature = tunable.operation.signature(problem).to_json()
             self._upsert("signatures", {"problem": problem_id}, {"signature": signature})
             return problem_id
 
@@ -229,7 +229,7 @@ class Database:
 
     def _check_length(self) -> None:
         """SQLite notices a missing page, but reads the missing end of the last one as zeros."""
-        with self._explaining(), self._connection:
+        with self._as_user_errors(), self._connection:
             self._connection.execute("BEGIN")  # Once it has read, no run can write until it ends.
             _, [(pages, size)] = self.select("SELECT * FROM pragma_page_count, pragma_page_size")
             length = self.path.stat().st_size
@@ -263,12 +263,12 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._explaining(), self._connection:
+        with self._as_user_errors(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _as_user_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.DatabaseError, OSError) as error:

@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from autotune.catalog import built_in_operations
+from autotune.codegen.catalog import built_in_operations
+from autotune.codegen.includes import without_line_markers
+from autotune.codegen.source import hash_built_in
 from autotune.core.device import KNOWN_DEVICES
 from autotune.core.errors import AutotuneError
 from autotune.core.trial import Recipe
-from autotune.includes import without_line_markers
-from autotune.rendering import hash_built_in
 from autotune.store.database import Database
 from autotune.store.tables import EXPORTED, to_dicts, to_records
 

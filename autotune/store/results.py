@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from autotune.codegen.source import generated_source
 from autotune.core.device import KNOWN_DEVICES, Device
 from autotune.core.errors import AutotuneError, unknown
 from autotune.core.operation import Signature
 from autotune.core.problem import Kind, Problem
 from autotune.core.trial import NO_EDGE_CASES, Variant
-from autotune.rendering import generated_source
 from autotune.store.database import Database, problem_key
 from autotune.store.ranking import PROBLEM_KEY, best
 from autotune.store.schema import IS_WRONG
@@ -25,7 +25,7 @@ from autotune.store.successors import Successors
 from autotune.store.tables import conform, stack
 
 _VARIANT_KEY = [*PROBLEM_KEY, "variant_hash"]
-_JUDGED = [
+_CHECKED = [
     *(*_VARIANT_KEY, "family", "config", "source_hash", "recipe", "plan"),
     *("status", "provisional", "measured_at"),
 ]
@@ -42,7 +42,7 @@ _TRIALS = """problems p CROSS JOIN trials t ON t.problem = p.id
     LEFT JOIN finalists f ON f.trial = t.id LEFT JOIN energies e ON e.trial = t.id"""
 _TRIALS_BY_ID = """trials t CROSS JOIN problems p ON t.problem = p.id
     LEFT JOIN finalists f ON f.trial = t.id LEFT JOIN energies e ON e.trial = t.id"""
-_WEIGHED = """energies e CROSS JOIN trials t ON e.trial = t.id
+_WITH_ENERGY = """energies e CROSS JOIN trials t ON e.trial = t.id
     CROSS JOIN problems p ON t.problem = p.id LEFT JOIN finalists f ON f.trial = t.id"""
 
 
@@ -166,7 +166,7 @@ class Results:
             return self._read(tables, selection, f"p.id IN ({listed}) AND status = 'ok'")
 
         if self._objective == "energy":
-            return self._best(read(_WEIGHED, ids))
+            return self._best(read(_WITH_ENERGY, ids))
         shipped = self.shipped(selection, among)
         finals = self._best(stack([read(_FINALISTS, ids), shipped]) if ids else shipped)
         unsettled = ids.keys() - set(_rows(finals[~finals["retired"]], PROBLEM_KEY))
@@ -187,7 +187,7 @@ class Results:
         frame = _matching(self._shipped, selection)
         frame = _where_true(frame, (among is None or k in among for k in _rows(frame, PROBLEM_KEY)))
         frame = self._with_staleness(self._as_generated_today(frame))
-        rows = frame[[*_JUDGED, "stale"]].itertuples(index=False)
+        rows = frame[[*_CHECKED, "stale"]].itertuples(index=False)
         replaced = (self._successors.replace_shipped(row, is_stale=bool(row.stale)) for row in rows)
         return _where_true(frame, (not is_replaced for is_replaced in replaced))
 
@@ -236,17 +236,17 @@ class Results:
         return stored[stored["variant_hash"].isin([variant.identity for variant in variants])]
 
     def _with_staleness(self, frame: pd.DataFrame, *, could_win: bool = False) -> pd.DataFrame:
-        verdicts = [self._judge(row, could_win) for row in frame[_JUDGED].itertuples(index=False)]
-        found = pd.DataFrame(verdicts, frame.index, ["stale", "retired"], dtype=bool)
+        checked = [self._check(row, could_win) for row in frame[_CHECKED].itertuples(index=False)]
+        found = pd.DataFrame(checked, frame.index, ["stale", "retired"], dtype=bool)
         return frame.assign(**{name: frame[name] | found[name] for name in ("stale", "retired")})
 
-    def _judge(self, row: Row, could_win: bool) -> tuple[bool, bool]:
+    def _check(self, row: Row, could_win: bool) -> tuple[bool, bool]:
         """Whether it is stale, and whether it is retired."""
         if row[: len(_VARIANT_KEY)] in self._known_fresh:
             return False, False
         if not could_win and (row.provisional or row.status != "ok"):
-            return self._staleness.judge_source(row), False
-        stale, today = self._staleness.judge(row)
+            return self._staleness.check_source(row), False
+        stale, today = self._staleness.check(row)
         if today is None or today.variant_hash == row.variant_hash:
             return stale, stale
         return stale, self._successors.replace_stored(row, is_stale=stale)
@@ -254,9 +254,11 @@ class Results:
     def _as_generated_today(self, shipped: pd.DataFrame) -> pd.DataFrame:
         """A fresh winner whose comments have changed takes today's text: its own is not stored."""
         shipped = shipped.copy()
-        for index, row in zip(shipped.index, shipped[_JUDGED].itertuples(index=False), strict=True):
+        for index, row in zip(
+            shipped.index, shipped[_CHECKED].itertuples(index=False), strict=True
+        ):
             if row[: len(_VARIANT_KEY)] not in self._known_fresh:
-                stale, today = self._staleness.judge(row)
+                stale, today = self._staleness.check(row)
                 if today and not stale:
                     shipped.loc[index, list(Today._fields)] = list(today)
         return shipped

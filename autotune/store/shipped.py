@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from autotune.codegen.source import hash_templates, render
 from autotune.core.trial import Recipe, hash_code
-from autotune.rendering import hash_templates, render
 from autotune.store.tables import read_csv, stack
 
 SHIPPED = files("autotune.results")

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-from autotune.catalog import built_in_family
+from autotune.codegen.catalog import built_in_family
+from autotune.codegen.source import hash_built_in, is_stale, make_recipe, render
 from autotune.core.device import Device
 from autotune.core.family import Family, make_plan
 from autotune.core.plan import IllegalConfigError, Plan
 from autotune.core.problem import Kind, parse_shape
 from autotune.core.trial import Recipe, config_key, hash_code, hash_source, hash_variant
-from autotune.rendering import hash_built_in, is_stale, make_recipe, render
 
 Row = Any
 """A flat record, as a named tuple."""
@@ -27,7 +27,7 @@ class Today(NamedTuple):
     variant_hash: str
 
 
-class Verdict(NamedTuple):
+class Freshness(NamedTuple):
     stale: bool
     today: Today | None = None
     """Without it, a stale result cannot serve."""
@@ -48,26 +48,26 @@ class Staleness:
         self._compare_code = cache(self._render_and_compare)
         self._by_source: dict[tuple[str, str], bool] = {}
 
-    def judge(self, row: Row) -> Verdict:
+    def check(self, row: Row) -> Freshness:
         """A user's kernel runs with its stored launch, and a built-in one with today's."""
         family = built_in_family(row.op, row.family, self._recipe(row.recipe))
         if family is None:
-            return Verdict(self._file_has_changed(row.recipe, row.source_hash))
-        return self._judge_built_in(family, row)
+            return Freshness(self._file_has_changed(row.recipe, row.source_hash))
+        return self._check_built_in(family, row)
 
-    def judge_source(self, row: Row) -> bool:
+    def check_source(self, row: Row) -> bool:
         """Quick enough for a million trials, since one of those that share a source stands for all.
 
         It can miss a launch that has changed, so it must not decide what wins.
         """
         key = (row.recipe, row.source_hash)
         if key not in self._by_source:
-            verdict = self.judge(row)
-            if verdict.today is None and self._recipe(row.recipe).is_built_in:
-                return verdict.stale  # The config may be illegal for this shape alone.
-            today = verdict.today
+            freshness = self.check(row)
+            if freshness.today is None and self._recipe(row.recipe).is_built_in:
+                return freshness.stale  # The config may be illegal for this shape alone.
+            today = freshness.today
             is_same = today and self._compare_code(today.recipe, row.source_hash)[1]
-            self._by_source[key] = not is_same if today else verdict.stale
+            self._by_source[key] = not is_same if today else freshness.stale
         return self._by_source[key]
 
     def is_same_code(self, source_hash: str, source: str) -> bool:
@@ -77,23 +77,23 @@ class Staleness:
         known = hash_code(stored) if stored else self._code_hashes.get(source_hash)
         return known == hash_code(source)
 
-    def _judge_built_in(self, family: Family, row: Row) -> Verdict:
+    def _check_built_in(self, family: Family, row: Row) -> Freshness:
         config = family.completed(json.loads(row.config))
         if config.keys() != family.space.keys():
-            return Verdict(stale=True)
+            return Freshness(stale=True)
         kind = Kind(row.op, row.dtype, row.layout, row.batch > 1, row.epilogue)
         problem = kind.problem(parse_shape(row.shape), row.batch)
         try:
             plan = make_plan(family, problem, config, self._devices()[row.device])
         except IllegalConfigError:
-            return Verdict(stale=True)
+            return Freshness(stale=True)
         recipe = make_recipe(family, config, plan).to_json()
         key, text = config_key(config), plan.to_json()
         source_hash, same_code = self._compare_code(recipe, row.source_hash)
         same_launch = text == row.plan or plan.launches_like(Plan.from_json(row.plan))
         identity = hash_variant(family.name, key, source_hash, text)
         today = Today(key, source_hash, recipe, text, identity)
-        return Verdict(not (same_code and same_launch), today)
+        return Freshness(not (same_code and same_launch), today)
 
     def _render_and_compare(self, recipe: str, source_hash: str) -> tuple[str, bool]:
         if (today := hash_built_in(recipe)) == source_hash:

@@ -4,7 +4,7 @@ import itertools
 import json
 from collections import namedtuple
 
-from autotune.catalog import built_in_family
+from autotune.codegen.catalog import built_in_family
 from autotune.core.trial import Recipe, config_key
 from autotune.store.database import Database
 from autotune.store.ranking import PROBLEM_KEY
@@ -37,7 +37,7 @@ class Successors:
     def _of(self, row: Row) -> list[Row]:
         key = (*row[: len(PROBLEM_KEY)], row.family, json.dumps(_spellings(row)))
         stored = map(_Stored._make, self._database.select(_OF_CONFIG, key)[1])
-        return [it for it in stored if not self._staleness.judge(it).stale]
+        return [it for it in stored if not self._staleness.check(it).stale]
 
 
 def _spellings(row: Row) -> list[str]:

@@ -4,13 +4,16 @@ import io
 import json
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 from pandas.api.types import pandas_dtype
 
 from autotune.core.problem import parse_shape
+
+Record = Mapping[Any, Any]
+"""A flat row of the store."""
 
 RECORD = {
     "op": "str",

@@ -1,1 +1,0 @@
-"""Compilers and runners: one pair for NVIDIA GPUs, one for the CPU."""

@@ -1,0 +1,1 @@
+"""Finds families, lists their legal configs and generates their source."""

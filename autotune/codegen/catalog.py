@@ -1,0 +1,122 @@
+"""Finds operations and families. Each is an object at the top level of a Python module."""
+
+import importlib
+import json
+import pkgutil
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from autotune.codegen.family_file import FamilyFile
+from autotune.core.errors import AutotuneError, unknown
+from autotune.core.family import Family
+from autotune.core.operation import Operation
+from autotune.core.plan import Config
+from autotune.core.trial import Recipe
+
+BUILT_IN_PACKAGE = "autotune.templates"
+TEMPLATES = Path(str(files(BUILT_IN_PACKAGE))).resolve()
+
+
+@dataclass(frozen=True)
+class Tunable:
+    """An operation, and the families that compete at it."""
+
+    operation: Operation
+    families: tuple[Family, ...]
+    origin: str
+    """What `load_tunable` takes to find the operation again in another process."""
+    definition: str = ""
+    """A hash of a user's operation. Results that were verified against another one are stale."""
+    description: str = ""
+    """For a user's kernel file, how its parameters were matched to the operation's tensors."""
+
+
+def load_tunable(name: str) -> Tunable:
+    """`name` is a built-in operation, or a family file: then only its own families compete."""
+    if is_family_file(name):
+        return _load_from_file(Path(name).resolve())
+    operations, families = _collect(_built_in_modules())
+    operation = operations.get(name.lower())
+    if operation is None:
+        raise unknown("operation", name, operations)
+    return _tunable(operation, families, name)
+
+
+def is_family_file(name: str) -> bool:
+    return name.lower().endswith(".py")
+
+
+def _load_from_file(path: Path) -> Tunable:
+    file = FamilyFile(path)
+    own, families = _collect([file.load()])
+    built_in = built_in_operations()
+    families = [file.adopt_family(family) for family in families]
+    names = {family.operation for family in families}
+    if len(names) != 1:
+        raise AutotuneError(f"{path} must define a Family, or several that name one operation")
+    [name] = names
+    if name in built_in and own.get(name, built_in[name]) is not built_in[name]:
+        raise AutotuneError(f"{path}: the operation {name!r} is built in; give yours another name")
+    if name in built_in:
+        return _tunable(built_in[name], families, name)
+    if name not in own:
+        raise unknown("operation", name, [*own, *built_in])
+    tunable = _tunable(file.adopt_operation(own[name]), families, str(path))
+    return replace(tunable, definition=file.definition_of(own[name]))
+
+
+def _tunable(operation: Operation, families: Iterable[Family], origin: str) -> Tunable:
+    rivals = [family for family in families if family.operation == operation.name]
+    if len({family.name for family in rivals}) < len(rivals):
+        raise AutotuneError(f"two families of {operation.name} have the same name")
+    return Tunable(operation, tuple(sorted(rivals, key=lambda family: -family.level)), origin)
+
+
+def family_of(
+    winner: Mapping[Any, Any], families: Sequence[Family]
+) -> tuple[Family, Config] | None:
+    """The family that a stored result came from, if it is among these, and its config today."""
+    recipe = Recipe.from_json(winner["recipe"])
+    for family in (family for family in families if family.name == winner["family"]):
+        template = Path(family.template).resolve()
+        # A built-in template may have been renamed since.
+        are_built_in = recipe.is_built_in and template.is_relative_to(TEMPLATES)
+        is_its_own = are_built_in or template == Path(recipe.template)
+        config = family.completed(json.loads(winner["config"]))
+        if is_its_own and config.keys() == family.space.keys():
+            return family, config
+    return None
+
+
+def built_in_family(op: str, name: str, recipe: Recipe) -> Family | None:
+    """The one that a variant came from, whatever its template is called today."""
+    return _built_in_families().get((op, name)) if recipe.is_built_in else None
+
+
+@cache
+def _built_in_families() -> dict[tuple[str, str], Family]:
+    return {(f.operation, f.name): f for f in _collect(_built_in_modules())[1]}
+
+
+def built_in_operations() -> dict[str, Operation]:
+    return _collect(_built_in_modules())[0]
+
+
+@cache
+def _built_in_modules() -> list[ModuleType]:
+    package = importlib.import_module(BUILT_IN_PACKAGE)
+    found = pkgutil.walk_packages(package.__path__, f"{BUILT_IN_PACKAGE}.")
+    return [importlib.import_module(module.name) for module in found]
+
+
+def _collect(modules: Iterable[ModuleType]) -> tuple[dict[str, Operation], list[Family]]:
+    objects = {id(value): value for module in modules for value in vars(module).values()}.values()
+    operations = {value.name: value for value in objects if isinstance(value, Operation)}
+    # An operation's own reference and peers do not compete.
+    helpers = [kernel for op in operations.values() for kernel in (op.reference_kernel, *op.peers)]
+    return operations, [v for v in objects if isinstance(v, Family) and v not in helpers]

@@ -1,0 +1,1 @@
+"""Parses a user's CUDA file, and cuts one kernel out of it."""

@@ -1,0 +1,159 @@
+"""Enumerates the configs that are legal for a problem."""
+
+import itertools
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError, unknown
+from autotune.core.family import Family, check_plan
+from autotune.core.plan import Config, IllegalConfigError, Scalar, collecting_guards
+from autotune.core.problem import Problem
+from autotune.core.symbolic import evaluate
+
+MAX_COMBINATIONS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Space:
+    """The legal configs of one family."""
+
+    family: Family
+    configs: Sequence[Config]
+    least_us: Sequence[float] = ()
+    """For each config, a time that it cannot beat, if the family knows one."""
+    estimates: Mapping[int, int] = field(default_factory=dict)
+    """By their places, rough times for the configs that the family has one for."""
+
+
+def count_combinations(family: Family) -> int:
+    return math.prod(map(len, family.space.values()))
+
+
+def narrow(
+    families: Sequence[Family], names: Sequence[str], values: Mapping[str, Sequence[Scalar]]
+) -> list[Family]:
+    """The named families (or all) that have the given parameters, limited to the given values."""
+    by_name = {family.name: family for family in families}
+    for name in names:
+        if name not in by_name:
+            raise unknown("family", name, by_name)
+    chosen = [by_name[name] for name in dict.fromkeys(names or by_name)]
+    parameters = [parameter for family in chosen for parameter in family.space]
+    for parameter in values:
+        if parameter not in parameters:
+            raise unknown("parameter", parameter, parameters)
+    if not names:
+        chosen = [family for family in chosen if values.keys() <= family.space.keys()]
+    if not chosen:
+        raise AutotuneError(f"no one family has all of {', '.join(values)}; name the families")
+    narrowed = [_with_values(family, values) for family in chosen]
+    combinations = sum(map(count_combinations, narrowed))
+    if combinations > MAX_COMBINATIONS:
+        raise AutotuneError(
+            f"the space has {combinations:,} combinations, and at most {MAX_COMBINATIONS:,} "
+            "can be enumerated; give some parameters fewer values"
+        )
+    return narrowed
+
+
+def _with_values(family: Family, values: Mapping[str, Sequence[Scalar]]) -> Family:
+    space = dict(family.space)
+    for parameter in space.keys() & values.keys():
+        _check_values(parameter, values[parameter], declared=space[parameter])
+        space[parameter] = list(dict.fromkeys(values[parameter]))
+    return replace(family, space=space)
+
+
+def _check_values(parameter: str, values: Sequence[Scalar], declared: Sequence[Scalar]) -> None:
+    """Values beyond the declared ones are welcome, but `plan()` may rely on their kind."""
+    if not values:
+        raise AutotuneError(f"parameter {parameter!r} was given no values")
+    if not all(isinstance(value, int) for value in declared):
+        return
+    least = min(1, *map(int, declared))
+    for value in values:
+        if not isinstance(value, int) or value < least:
+            raise AutotuneError(f"{parameter} takes whole numbers from {least} up, not {value!r}")
+
+
+def legal_spaces(families: Sequence[Family], problem: Problem, device: Device) -> list[Space]:
+    """Raises, with each family's commonest reason, if nothing at all is legal."""
+    spaces, refusals = [], []
+    for family in families:
+        reasons = Counter[str]()
+        if configs := [c for c in check_each(family, problem, device, reasons) if c is not None]:
+            spaces.append(space_of(family, configs, problem, device))
+        else:
+            refusals.append(f"{family.name}: {reasons.most_common(1)[0][0]}")
+    if not spaces:
+        raise AutotuneError(f"no config is legal for {problem} ({'; '.join(refusals)})")
+    return spaces
+
+
+class _WatchedConfig(Mapping[str, Scalar]):
+    """Notes the last parameter, in the order of the space, that a plan has read."""
+
+    def __init__(self, values: Sequence[Scalar], places: Mapping[str, int]) -> None:
+        self._values, self._places, self.deepest = values, places, -1
+
+    def __getitem__(self, name: str) -> Scalar:
+        place = self._places[name]
+        if place > self.deepest:
+            self.deepest = place
+        return self._values[place]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+
+def check_each(
+    family: Family, problem: Problem, device: Device, reasons: Counter[str]
+) -> Iterator[Config | None]:
+    """Gives each legal config, and None for each refusal, so that a caller can stop at any time.
+
+    A refusal holds for every config that differs only in parameters that were not read.
+    """
+    axes, places = list(family.space.values()), {name: i for i, name in enumerate(family.space)}
+    followers = [math.prod(map(len, axes[place:])) for place in range(len(axes) + 1)]
+    combinations, number = itertools.product(*axes), 0
+    for combination in combinations:
+        config, passed = _WatchedConfig(combination, places), 1
+        try:
+            check_plan(family, problem, config, device)
+        except IllegalConfigError as reason:
+            alike = followers[config.deepest + 1]
+            passed = alike - number % alike
+            reasons[str(reason)] += passed
+            deque(itertools.islice(combinations, passed - 1), maxlen=0)
+            yield None
+        else:
+            yield dict(zip(places, combination, strict=True))
+        number += passed
+
+
+def space_of(family: Family, configs: Sequence[Config], problem: Problem, device: Device) -> Space:
+    bound = family.least_us
+    bounds = [bound(problem, config, device) for config in configs] if bound else []
+    return Space(family, configs, bounds, dict(_estimates(family, configs, problem, device)))
+
+
+def _estimates(
+    family: Family, configs: Sequence[Config], problem: Problem, device: Device
+) -> Iterator[tuple[int, int]]:
+    if family.estimate is None:
+        return
+    aligned_addresses = defaultdict[str, int](int)
+    for place, config in enumerate(configs):
+        try:
+            with collecting_guards():
+                time = family.estimate(problem, config, device)
+        except IllegalConfigError:
+            continue
+        if time is not None:
+            yield place, evaluate(time, aligned_addresses)

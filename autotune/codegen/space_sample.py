@@ -1,0 +1,111 @@
+"""Lists only a part of the legal configs, where there is no time for them all."""
+
+import math
+import operator
+import random
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from autotune.codegen.space import Space, check_each, count_combinations, legal_spaces, space_of
+from autotune.core.device import Device
+from autotune.core.family import Family, check_plan
+from autotune.core.plan import Config, IllegalConfigError, Scalar
+from autotune.core.problem import Problem
+
+# How many combinations of each family to try, beyond its starts, before trying them all.
+_FIRST_SAMPLES = (0, 300)
+
+
+@dataclass(frozen=True)
+class Sample:
+    size: int
+    """How many combinations to draw from each family, beyond its starts."""
+    seed: int
+    known: Sequence[tuple[str, Config]] = ()
+    """Configs by family that must stay in: the measured ones, and those that won elsewhere."""
+    least_new: int = 1
+    """A sample that might leave fewer configs to measure gives way to the whole space."""
+    whole_seconds: float = 0.0
+    """For this long, the families are listed whole, in their order."""
+
+
+def sampled_spaces(
+    families: Sequence[Family], problem: Problem, device: Device, sample: Sample
+) -> tuple[list[Space], bool]:
+    """A part of `legal_spaces` for a short search, and whether it may have left configs out."""
+    deadline = time.monotonic() + sample.whole_seconds
+    listings = [_Listing(family, problem, device) for family in families]
+    for listing in listings:
+        listing.extend_until(deadline)
+        listing.draw(sample)
+    if sum(len(listing.configs) for listing in listings) < len(sample.known) + sample.least_new:
+        for listing in listings:
+            listing.extend_until()
+    spaces = [space_of(it.family, it.configs, problem, device) for it in listings if it.configs]
+    is_sample = not all(listing.is_whole for listing in listings)
+    # With nothing legal, `legal_spaces` raises and says why.
+    return spaces or legal_spaces(families, problem, device), is_sample
+
+
+def check_legal(families: Sequence[Family], problem: Problem, device: Device) -> None:
+    """Raises as `legal_spaces` does, but stops at the first legal config."""
+    for size in _FIRST_SAMPLES:
+        for family in reversed(families):  # The simplest families refuse the least.
+            for _ in _drawn(family, problem, device, Sample(size, seed=0)):
+                return
+    legal_spaces(families, problem, device)
+
+
+class _Listing:
+    """One family's legal configs: all of them once it is whole, and until then a random part."""
+
+    def __init__(self, family: Family, problem: Problem, device: Device) -> None:
+        self.family, self._problem, self._device = family, problem, device
+        self._verdicts = check_each(family, problem, device, Counter())
+        self._listed: list[Config] = []
+        self.is_whole = False
+        self.configs: list[Config] = []
+
+    def extend_until(self, deadline: float = math.inf) -> None:
+        while not self.is_whole and time.monotonic() < deadline:
+            try:
+                if (config := next(self._verdicts)) is not None:
+                    self._listed.append(config)
+            except StopIteration:
+                self.configs, self.is_whole = self._listed, True
+
+    def draw(self, sample: Sample) -> None:
+        if sample.size >= count_combinations(self.family):
+            self.extend_until()
+        elif not self.is_whole:
+            self.configs = list(_drawn(self.family, self._problem, self._device, sample))
+            # A family whose starts are illegal too is hardly meant for this problem.
+            if not (self.configs or self.family.starts):
+                self.extend_until()
+
+
+def _drawn(family: Family, problem: Problem, device: Device, sample: Sample) -> Iterator[Config]:
+    for combination in _combinations(family, sample):
+        config = dict(zip(family.space, combination, strict=True))
+        try:
+            check_plan(family, problem, config, device)
+        except IllegalConfigError:
+            continue
+        yield config
+
+
+def _combinations(family: Family, sample: Sample) -> Iterator[list[Scalar]]:
+    """The starting and known combinations and the random ones, in the order of the space."""
+    axes = list(family.space.values())
+    strides = [math.prod(map(len, axes[axis + 1 :])) for axis in range(len(axes))]
+    total = count_combinations(family)
+    numbers = set(random.Random(sample.seed).sample(range(total), min(sample.size, total)))
+    known = [config for name, config in sample.known if name == family.name]
+    for config in map(family.completed, (*family.starts, *known)):
+        if all(config.get(name) in values for name, values in family.space.items()):
+            ranks = [values.index(config[name]) for name, values in family.space.items()]
+            numbers.add(sum(map(operator.mul, ranks, strides)))
+    for number in sorted(numbers):
+        yield [values[number // by % len(values)] for values, by in zip(axes, strides, strict=True)]

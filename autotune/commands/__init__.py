@@ -1,1 +1,0 @@
-"""What each command does, shared by the Python API and the command line."""

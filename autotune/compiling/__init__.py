@@ -1,1 +1,0 @@
-"""Compiles sources on every core, into a cache."""

@@ -1,0 +1,1 @@
+"""Compiles, verifies and times variants, on an NVIDIA GPU or on the CPU."""

@@ -1,0 +1,60 @@
+"""Compiled binaries on disk. Writes are atomic, so any number of runs may share it."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+from autotune.core.errors import AutotuneError
+
+MAX_BYTES = 2**30
+_SUFFIX = ".binary"
+
+
+def cache_directory() -> Path:
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("AUTOTUNE_CACHE") or user_cache / "autotune")
+
+
+class CompileCache:
+    def __init__(self) -> None:
+        self.directory = cache_directory()
+
+    def get(self, key: str) -> bytes | None:
+        path = self._path(key)
+        with contextlib.suppress(OSError):
+            stored = path.read_bytes()
+            os.utime(path)  # Marks it as recently used.
+            digest, binary = stored[:32], stored[32:]
+            # A power cut can leave a short file behind, and a good variant would take the blame.
+            if hashlib.sha256(binary).digest() == digest:
+                return binary
+        return None
+
+    def put(self, key: str, binary: bytes) -> None:
+        try:
+            self.directory.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(
+                dir=self.directory, suffix=_SUFFIX, delete=False
+            ) as file:
+                file.write(hashlib.sha256(binary).digest() + binary)
+            Path(file.name).replace(self._path(key))
+        except OSError as error:
+            raise AutotuneError(
+                f"cannot write to the compile cache {self.directory}: {error.strerror}; "
+                "AUTOTUNE_CACHE moves it"
+            ) from error
+
+    def trim(self, max_bytes: int = MAX_BYTES) -> None:
+        """Drops the least recently used binaries until the rest fit."""
+        with contextlib.suppress(OSError):  # Another run may be trimming too.
+            entries = [(path.stat(), path) for path in self.directory.glob(f"*{_SUFFIX}")]
+            kept = 0
+            for stat, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+                kept += stat.st_size
+                if kept > max_bytes:
+                    path.unlink()
+
+    def _path(self, key: str) -> Path:
+        return self.directory / f"{hashlib.sha256(key.encode()).hexdigest()}{_SUFFIX}"

@@ -1,0 +1,102 @@
+"""Runs compilers in child processes, one for each core that this process may use."""
+
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+
+from autotune.core.trial import Status, VariantError
+from autotune.device.child import STARTUP_SECONDS, Child, ChildDiedError, ChildTimeoutError
+from autotune.device.compile_cache import CompileCache
+from autotune.device.protocols import Toolchain
+
+# The measuring process must not wait for a core.
+_NICENESS = 10
+_MOST_SPARES = 32
+# PyCUDA imports NumPy, which would start a thread for each core in each child.
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
+
+
+class CompilePool:
+    def __init__(self, toolchain: Toolchain) -> None:
+        self.toolchain = toolchain
+        self.size = len(os.sched_getaffinity(0))
+        self._cache = CompileCache()
+        self._threads = ThreadPoolExecutor(self.size)
+        self._children: dict[int, Child] = {}
+        self._spares: list[Child] = []
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def prestart(self) -> None:
+        """Starts the children before they are needed: loading a compiler takes a while."""
+        with self._lock:
+            while len(self._spares) + len(self._children) < min(self.size, _MOST_SPARES):
+                self._spares.append(self._loading_child())
+
+    def submit(self, source: str, entries: Sequence[str], timeout: float) -> Future[bytes]:
+        """The future holds the binary, or raises `VariantError`."""
+        key = self.toolchain.cache_key(source, entries)
+        binary = self._cache.get(key)
+        if binary is None:
+            return self._threads.submit(self._compile, key, source, entries, timeout)
+        done = Future[bytes]()
+        done.set_result(binary)
+        return done
+
+    def resize(self, size: int) -> None:
+        """For sharing the cores with other pools. Whatever is compiling may be dropped."""
+        if size != self.size:
+            self._stop()
+            self.size, self._threads = size, ThreadPoolExecutor(size)
+            self._children, self._spares, self._closed = {}, [], False
+
+    def terminate(self) -> None:
+        """Drops whatever is compiling, without waiting for the children to die."""
+        with self._lock:
+            self._closed = True
+        for child in (*self._children.values(), *self._spares):
+            child.terminate()
+
+    def close(self) -> None:
+        self._stop()
+        self._cache.trim()
+
+    def _stop(self) -> None:
+        self.terminate()
+        self._threads.shutdown(cancel_futures=True)
+        for child in (*self._children.values(), *self._spares):
+            child.close()
+
+    def _compile(self, key: str, source: str, entries: Sequence[str], timeout: float) -> bytes:
+        # Configs that differ only in their launch share a source, which may be done by now.
+        if (cached := self._cache.get(key)) is not None:
+            return cached
+        try:
+            binary: bytes = self._child().call("compile", source, entries, timeout=timeout)
+        except ChildTimeoutError:
+            raise VariantError(Status.TIMEOUT, f"still compiling after {timeout:g} s") from None
+        except ChildDiedError as cause:
+            raise VariantError(Status.COMPILE_ERROR, f"the compiler died: {cause}") from None
+        self._cache.put(key, binary)
+        return binary
+
+    def _child(self) -> Child:
+        """The calling thread's own child."""
+        thread = threading.get_ident()
+        with self._lock:
+            if self._closed:
+                raise CancelledError
+            if thread in self._children:
+                if self._children[thread].alive:
+                    return self._children[thread]
+                self._children.pop(thread).close()
+            child = self._spares.pop(0) if self._spares else self._loading_child()
+            self._children[thread] = child
+        child.answer(STARTUP_SECONDS)
+        return child
+
+    def _loading_child(self) -> Child:
+        child = Child(self.toolchain, niceness=_NICENESS, environment=_ENVIRONMENT)
+        child.ask("load")
+        return child

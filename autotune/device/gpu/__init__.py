@@ -1,0 +1,1 @@
+"""Compiles and times through PyCUDA, with cuda-bindings for what it lacks."""

@@ -1,0 +1,136 @@
+"""Decides whether a variant is right."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from autotune.core.device import ALIGNMENT
+from autotune.core.input_cases import InputCase
+from autotune.core.operation import Addresses, Tensor
+from autotune.core.trial import Status, VariantError
+from autotune.device.measurement.arena import Buffer
+from autotune.device.measurement.datasets import Datasets
+from autotune.device.measurement.inspector import Comparison, Inspector, Report
+from autotune.device.measurement.reference import Dataset, in_reference_precision
+from autotune.device.program import Program
+
+# NaN, then a huge number. No element equals both, and a maximum that ignores NaN keeps the other.
+POISONS = (0xFF, 0x7F)
+# Stray reads near an input find NaN. Outputs get another byte, so that copying one band to another
+# shows too.
+_INPUT_GUARD, _OUTPUT_GUARD = 0xFF, 0xA5
+
+
+class Verifier:
+    def __init__(self, inspector: Inspector, tensors: Sequence[Tensor], datasets: Datasets) -> None:
+        self.tensors = tensors
+        self.datasets = datasets
+        self._inspector = inspector
+        self._runner = inspector.runner
+
+    def verify(
+        self, program: Program, buffers: Mapping[str, Buffer], runs: int, alignment: int
+    ) -> tuple[float, float]:
+        """Gives the worst error and a rough time in microseconds, or raises `VariantError`.
+
+        Runs alternate between the start and the end of the buffers' regions, so that any access
+        beyond either side faults. The start comes first: the commoner overrun then lands in a guard
+        band, which tells more than a fault and spares the worker.
+        """
+        ends = {
+            name: buffer.flush_with_end(max(alignment, program.plan.alignment(name, ALIGNMENT)))
+            for name, buffer in buffers.items()
+        }
+        starts = {name: buffer.flush_with_start() for name, buffer in buffers.items()}
+        datasets, results = self.datasets.ordinary, []
+        for run in range(runs):
+            # Each round through the datasets starts one later, so that each meets both placements.
+            dataset = datasets[(run + run // len(datasets)) % len(datasets)]
+            results.append(self._run(program, buffers, ends if run % 2 else starts, dataset, run))
+        errors, times = zip(*results, strict=True)
+        return max(errors), min(times)
+
+    def verify_edge_cases(self, program: Program, buffers: Mapping[str, Buffer]) -> None:
+        starts = {name: buffer.flush_with_start() for name, buffer in buffers.items()}
+        self.datasets.for_each_edge_case(lambda data: self._run(program, buffers, starts, data, 0))
+
+    def _run(
+        self,
+        program: Program,
+        buffers: Mapping[str, Buffer],
+        addresses: Addresses,
+        dataset: Dataset,
+        run: int,
+    ) -> tuple[float, float]:
+        action = program.bind(addresses, {name: buffer.nbytes for name, buffer in buffers.items()})
+        for name, buffer in buffers.items():
+            for band, nbytes in buffer.guard_bands(addresses[name]):
+                self._runner.set_bytes(band, self._guard_byte(name), nbytes)
+        self.stage(dataset, buffers, addresses, POISONS[run % 2])
+        self._runner.order_threads(backwards=bool(run % 2))
+        [time_us] = self._runner.time([action])
+        self._check_guard_bands(buffers, addresses)
+        return self.check(dataset, addresses), time_us
+
+    def stage(
+        self, dataset: Dataset, buffers: Mapping[str, Buffer], addresses: Addresses, poison: int
+    ) -> None:
+        """Copies the inputs in, and poisons everything else."""
+        for name, buffer in buffers.items():
+            if name in dataset.inputs:
+                self._runner.copy(addresses[name], dataset.inputs[name].address, buffer.nbytes)
+            else:
+                self._runner.set_bytes(addresses[name], poison, buffer.nbytes)
+
+    def check(self, dataset: Dataset, addresses: Addresses) -> float:
+        """Inputs must be unchanged and outputs right. Gives the worst error."""
+        case, worst_error = dataset.case, 0.0
+        for tensor in sorted(self.tensors, key=lambda tensor: tensor.is_written):
+            if tensor.is_written:
+                want, comparison = dataset.expected[tensor.name], dataset.comparison(tensor)
+            else:
+                want, comparison = dataset.inputs[tensor.name], Comparison.SAME_BITS
+            got = addresses[tensor.name]
+            report = self._inspector.compare(got, want.address, tensor, comparison, case.tolerance)
+            if report.wrong:
+                message = self._describe(report, tensor, case, got, want.address)
+                raise VariantError(Status.WRONG_RESULT, message)
+            worst_error = max(worst_error, report.worst_error)
+        return worst_error
+
+    def _describe(
+        self, report: Report, tensor: Tensor, case: InputCase, got: int, want: int
+    ) -> str:
+        def element(address: int, stored: Tensor) -> str:
+            at = address + report.first_wrong * stored.dtype.size
+            (value,) = self._inspector.read(at, stored.dtype, 1)
+            return f"{float(value):.9g}" if stored.dtype.is_float else str(value)
+
+        index = ", ".join(map(str, np.unravel_index(report.first_wrong, tensor.extents)))
+        wanted = in_reference_precision(tensor, case) if tensor.is_written else tensor
+        hint = " (outputs start as NaN: never written, or read first?)"
+        found = element(got, tensor)
+        is_poison = found == "nan" and not (tensor.is_read or case.exponents)
+        return (
+            f"{'' if tensor.is_written else 'changed its input: '}{tensor.name}[{index}] is "
+            f"{found}{hint if is_poison else ''}, expected "
+            f"{element(want, wanted)}; {report.wrong} of {tensor.count} elements differ "
+            f"on {case.description}"
+        )
+
+    def _guard_byte(self, name: str) -> int:
+        read_only = any(tensor.name == name and not tensor.is_written for tensor in self.tensors)
+        return _INPUT_GUARD if read_only else _OUTPUT_GUARD
+
+    def _check_guard_bands(self, buffers: Mapping[str, Buffer], addresses: Addresses) -> None:
+        for name, buffer in buffers.items():
+            for band, nbytes in buffer.guard_bands(addresses[name]):
+                report = self._inspector.find_other_bytes(band, nbytes, self._guard_byte(name))
+                if report.wrong:
+                    offset = band + report.first_wrong - addresses[name]
+                    side = "before the start" if offset < 0 else "past the end"
+                    raise VariantError(
+                        Status.OUT_OF_BOUNDS,
+                        f"wrote {report.wrong} bytes {side} of {name}, first at byte {offset} "
+                        f"of its {buffer.nbytes}",
+                    )

@@ -1,0 +1,252 @@
+"""The object that the worker process serves: it holds the device and one problem's buffers."""
+
+import gc
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from autotune.codegen.catalog import load_tunable
+from autotune.core.device import ALIGNMENT, Device
+from autotune.core.errors import AutotuneError
+from autotune.core.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
+from autotune.core.plan import Plan
+from autotune.core.problem import Problem
+from autotune.core.symbolic import evaluate
+from autotune.core.trial import Status, VariantError
+from autotune.device.backends import open_runner
+from autotune.device.measurement.arena import Arena
+from autotune.device.measurement.datasets import Datasets
+from autotune.device.measurement.inspector import Inspector
+from autotune.device.measurement.round_trip import RoundTrip, time_round_trip
+from autotune.device.measurement.timer import Launchable, Timer, Timing
+from autotune.device.measurement.verifier import Verifier
+from autotune.device.program import Program
+from autotune.device.protocols import Action
+
+# A variant this far behind the best is timed only roughly.
+_HOPELESS_FACTOR = 3
+
+
+@dataclass(frozen=True)
+class CompiledPlan:
+    plan: Plan
+    binary: bytes
+
+
+@dataclass(frozen=True)
+class ProblemSetup:
+    """All that a fresh worker needs in order to take up a problem."""
+
+    origin: str
+    problem: Problem
+    seed: int
+    inspector: bytes
+    reference: CompiledPlan | None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    time_us: float
+    error: float
+    registers: int | None
+
+
+@dataclass(frozen=True)
+class InterleavedTimes:
+    timings: Sequence[Timing]
+    peer: str | None
+    peer_us: float | None
+    warnings: Sequence[str]
+    tuned_peer_us: float | None = None
+    """The best of all the algorithms that the libraries offered, if they were asked for."""
+    joules: Sequence[float] = ()
+    """Each finalist's, if they were asked for."""
+    peer_joules: float | None = None
+
+
+@dataclass(frozen=True)
+class TimingOptions:
+    tune_peers: bool = False
+    measure_energy: bool = False
+    """Whether to measure energy too."""
+    brief: bool = False
+
+
+class Worker:
+    _prepared: "_PreparedProblem"
+
+    def open(self, device: str) -> Device:
+        self._runner = open_runner(device)
+        return self._runner.device
+
+    def read_joules(self) -> float:
+        return self._runner.read_joules()
+
+    def load_peers(self, origin: str, problem: Problem) -> None:
+        """Vendor libraries take a while to load, and while configs are listed there is time."""
+        for peer in load_tunable(origin).operation.peers:
+            if isinstance(peer, LibraryPeer):
+                with suppress(PeerUnavailableError):
+                    peer.prepare(problem)
+
+    def prepare(self, setup: ProblemSetup) -> None:
+        vars(self).pop("_prepared", None)
+        gc.collect()  # The last problem's memory may be needed for this one.
+        try:
+            with self._runner.translating_faults():
+                self._prepared = _PreparedProblem(Inspector(self._runner, setup.inspector), setup)
+        except MemoryError as error:
+            raise AutotuneError(f"{setup.problem} does not fit: {error}") from None
+
+    def measure(
+        self, compiled: CompiledPlan, runs: int, alignment: int, best_us: float | None
+    ) -> Measurement:
+        with self._as_variant_errors():
+            return self._prepared.measure(compiled, runs, alignment, best_us)
+
+    def verify_edge_cases(self, compiled: CompiledPlan) -> None:
+        with self._as_variant_errors():
+            self._prepared.verify_edge_cases(compiled)
+
+    def soak(self, compiled: CompiledPlan, launches: int) -> None:
+        with self._as_variant_errors():
+            self._prepared.soak(compiled, launches)
+
+    def time_interleaved(
+        self,
+        finalists: Sequence[CompiledPlan],
+        peers: Sequence[tuple[str, CompiledPlan]],
+        options: TimingOptions,
+    ) -> InterleavedTimes:
+        with self._as_variant_errors():
+            return self._prepared.time_interleaved(finalists, peers, options)
+
+    def round_trip(self, compiled: CompiledPlan, memory: str) -> RoundTrip:
+        with self._as_variant_errors():
+            return self._prepared.round_trip(compiled, memory)
+
+    def run_once(self, compiled: CompiledPlan) -> None:
+        """Verifies a single launch, for a sanitizer to watch."""
+        with self._as_variant_errors():
+            self._prepared.run_once(compiled)
+
+    @contextmanager
+    def _as_variant_errors(self) -> Iterator[None]:
+        try:
+            with self._runner.translating_faults():
+                yield
+        except MemoryError as error:
+            raise VariantError(Status.LAUNCH_ERROR, f"no room for its buffers: {error}") from None
+
+
+class _PreparedProblem:
+    """One problem, set up on the device."""
+
+    def __init__(self, inspector: Inspector, setup: ProblemSetup) -> None:
+        self._runner = runner = inspector.runner
+        self._problem = problem = setup.problem
+        self._operation = operation = load_tunable(setup.origin).operation
+        tensors = operation.tensors(problem)
+        reference = self._load(setup.reference) if setup.reference else None
+        datasets = Datasets(inspector, operation, problem, reference, setup.seed)
+        self._arena = Arena(runner, tensors)
+        self._verifier = Verifier(inspector, tensors, datasets)
+        self._timer = Timer(runner, self._verifier, self._arena.sets)
+
+    def measure(
+        self, compiled: CompiledPlan, runs: int, alignment: int, best_us: float | None
+    ) -> Measurement:
+        program = self._load(compiled)
+        launchable = self._launchable(program)
+        runs = max(runs, len(self._verifier.datasets.ordinary))
+        error, time_us = self._verifier.verify(program, launchable.buffers, runs, alignment)
+        hopeless_us = _HOPELESS_FACTOR * (best_us or math.inf)
+        time_us = self._timer.time_alone(launchable, time_us, hopeless_us)
+        return Measurement(time_us, error, program.registers)
+
+    def verify_edge_cases(self, compiled: CompiledPlan) -> None:
+        program = self._load(compiled)
+        self._verifier.verify_edge_cases(program, self._launchable(program).buffers)
+
+    def soak(self, compiled: CompiledPlan, launches: int) -> None:
+        program = self._load(compiled)
+        launchable = self._launchable(program)
+        runs = max(2, len(self._verifier.datasets.ordinary))
+        self._verifier.verify(program, launchable.buffers, runs, alignment=1)
+        self._verifier.verify_edge_cases(program, launchable.buffers)
+        self._timer.repeat(launchable, launches)
+
+    def time_interleaved(
+        self,
+        finalists: Sequence[CompiledPlan],
+        peers: Sequence[tuple[str, CompiledPlan]],
+        options: TimingOptions,
+    ) -> InterleavedTimes:
+        baselines = [(name, self._launchable(self._load(compiled))) for name, compiled in peers]
+        alternatives, warnings = [], []
+        libraries = [peer for peer in self._operation.peers if isinstance(peer, LibraryPeer)]
+        for peer in [] if self._runner.device.is_cpu else libraries:
+            try:
+                choices = peer.prepare(self._problem)
+                baselines += [(peer.name, self._library_launchable(peer, c)) for c in choices[:1]]
+            except PeerUnavailableError as reason:
+                warnings.append(f"not compared with {peer.name}: {reason}")
+                continue
+            for enqueue in choices[1:] if options.tune_peers else ():
+                with suppress(PeerUnavailableError):
+                    alternatives.append(self._library_launchable(peer, enqueue))
+
+        programs = [self._load(compiled) for compiled in finalists]
+        warnings += sorted({caveat for program in programs for caveat in program.caveats})
+        ours = [self._launchable(program) for program in programs]
+        others = self._runner.count_other_processes()
+        everything = [*ours, *(launchable for _, launchable in baselines), *alternatives]
+        timings = self._timer.time_interleaved(everything, brief=options.brief)
+        if others := max(others, self._runner.count_other_processes()):
+            warnings.append(f"timed while other processes ({others}) were using the GPU")
+        theirs = [timing.time_us for timing in timings[len(ours) :]]
+        names = (name for name, _ in baselines)
+        peer_us, name = min(zip(theirs, names, strict=False), default=(None, None))
+        tuned_peer_us = min(theirs, default=None) if options.tune_peers else None
+        baseline = [everything[len(ours) + theirs.index(peer_us)]] if peer_us else []
+        times = InterleavedTimes(timings[: len(ours)], name, peer_us, warnings, tuned_peer_us)
+        if not options.measure_energy:
+            return times
+        joules = self._timer.measure_energy([*ours, *baseline])
+        return replace(
+            times,
+            joules=joules[: len(ours)],
+            peer_joules=joules[-1] if baseline else None,
+        )
+
+    def round_trip(self, compiled: CompiledPlan, memory: str) -> RoundTrip:
+        launchable = self._launchable(self._load(compiled))
+
+        def bind(tensors: Addresses) -> Action:
+            return launchable.bind({**launchable.addresses(0), **tensors})
+
+        return time_round_trip(self._runner, self._operation, self._problem, bind, memory)
+
+    def run_once(self, compiled: CompiledPlan) -> None:
+        program = self._load(compiled)
+        self._verifier.verify(program, self._launchable(program).buffers, 1, ALIGNMENT)
+
+    def _load(self, compiled: CompiledPlan) -> Program:
+        plan = compiled.plan.substituted({}, self._operation.coefficients(self._problem))
+        return Program(self._runner, plan, compiled.binary)
+
+    def _launchable(self, program: Program) -> Launchable:
+        workspaces = {name: evaluate(size, {}) for name, size in program.plan.workspaces.items()}
+        buffers = self._arena.buffers(workspaces)
+        sizes = {name: buffer.nbytes for name, buffer in buffers.items()}
+        return Launchable(partial(program.bind, sizes=sizes), buffers)
+
+    def _library_launchable(self, peer: LibraryPeer, enqueue: Enqueue) -> Launchable:
+        def bind(addresses: Addresses) -> Action:
+            return partial(enqueue, addresses, self._runner.stream_handle)
+
+        launchable = Launchable(bind, self._arena.buffers({"workspace": peer.workspace_bytes}))
+        bind(launchable.addresses(0))()  # A library may refuse only now.
+        return launchable

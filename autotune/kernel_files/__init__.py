@@ -1,1 +1,0 @@
-"""Makes a family out of a plain CUDA file, which is left unchanged."""

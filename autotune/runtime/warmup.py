@@ -1,0 +1,51 @@
+"""`warmup`: compiles before the first call."""
+
+import os
+from collections.abc import Sequence
+
+from autotune.codegen.catalog import built_in_operations, load_tunable
+from autotune.core.dtypes import parse_dtype
+from autotune.core.problem import Kind
+from autotune.runtime.kernel_cache import shared_cache
+from autotune.runtime.targets import default_place, target_at
+
+
+def warm_up(
+    op: str | None,
+    dtype: str | None,
+    layout: str | None,
+    batched: bool | None,
+    epilogue: str | Sequence[str] | None,
+    device: str,
+    db: str | os.PathLike[str] | None,
+) -> int:
+    """Without an operation, the keywords apply to each one that takes them."""
+    operations = [load_tunable(op).operation] if op else list(built_in_operations().values())
+    wanted_dtype = dtype and parse_dtype(dtype).name
+    takers = [
+        operation
+        for operation in operations
+        if wanted_dtype in (None, *operation.dtypes)
+        and (layout is None or layout.lower() in operation.layouts)
+        and (operation.epilogue_steps or not epilogue)
+    ]
+    compiled, card = set(), target_at(default_place(device)).device
+    for operation in takers or operations:  # If none takes them, the first one says why.
+        cache = shared_cache(operation.name, db)
+        keys = cache.stored_problems(card)
+        stored = {key.kind for key in keys if wanted_dtype in (None, key.dtype)}
+        plain = Kind(operation.name, wanted_dtype or "float32", operation.layouts[0], False, "")
+        kinds = {
+            operation.problem(
+                [1] * len(operation.dims),
+                kind.dtype,
+                layout or kind.layout,
+                1 + (kind.batched if batched is None else batched),
+                kind.epilogue if epilogue is None else epilogue,
+            ).kind
+            for kind in stored or {plain}
+        }
+        choices = [choice for kind in sorted(kinds) for choice in cache.kernels(card, kind).choices]
+        cache.compile(card, choices)
+        compiled |= {choice.source for choice in choices}
+    return len(compiled)

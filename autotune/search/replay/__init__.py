@@ -1,0 +1,1 @@
+"""`autotune replay`: runs the search against recorded timings."""

@@ -1,0 +1,1 @@
+"""`autotune import`: checks other databases and exports, and merges them in."""

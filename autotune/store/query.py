@@ -1,0 +1,88 @@
+"""Which stored results a user has asked for."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from autotune.codegen.catalog import built_in_operations, is_family_file, load_tunable
+from autotune.core.dtypes import parse_dtype
+from autotune.core.errors import NoResultError, unknown
+from autotune.core.problem import check_batch, format_shape, parse_shape, split_epilogue
+from autotune.core.trial import OBJECTIVES
+from autotune.store.database import Database, database_path
+from autotune.store.results import Results, Selection, match_device
+
+
+@dataclass(frozen=True)
+class Query:
+    """What a user asked for, as they spelled it."""
+
+    op: str | None = None
+    shape: str | Sequence[int] | None = None
+    dtype: str | None = None
+    layout: str | None = None
+    batch: int | None = None
+    epilogue: str | Sequence[str] | None = None
+    family: str | None = None
+    gpu: str | None = None
+    db: str | os.PathLike[str] | None = None
+    objective: str = OBJECTIVES[0]
+
+    def results(self, database: Database) -> Results:
+        objective = _match("objective", self.objective, set(OBJECTIVES)) or ""
+        return Results(database, with_shipped=self.db is None, objective=objective)
+
+    def selection(self, results: Results) -> Selection:
+        built_in = built_in_operations()
+        layouts = {layout for operation in built_in.values() for layout in operation.layouts}
+        op = (
+            load_tunable(self.op).operation.name if self.op and is_family_file(self.op) else self.op
+        )
+        return Selection(
+            device=self.gpu and match_device(self.gpu, results.names("device")),
+            op=_match("operation", op, {*built_in, *results.names("op")}),
+            shape=None if self.shape is None else format_shape(parse_shape(self.shape)),
+            dtype=self.dtype and parse_dtype(self.dtype).name,
+            layout=_match("layout", self.layout, {*layouts, *results.names("layout")}),
+            batch=None if self.batch is None else check_batch(self.batch),
+            epilogue=_match_epilogue(self.epilogue, results.names("epilogue")),
+            family=self.family,
+        )
+
+    def origin(self, selection: Selection) -> str:
+        """The family file, if one was given; otherwise the operation's name."""
+        return self.op if self.op and is_family_file(self.op) else selection.op or ""
+
+    def no_match(self) -> NoResultError:
+        path = database_path(self.db)
+        absent = "" if path.exists() else f" (there is no database at {path})"
+        op = self.op or ""
+        is_foreign = op and not (is_family_file(op) or op.lower() in built_in_operations())
+        hint = ", and its family file as OPERATION lets a winner serve other shapes"
+        return NoResultError(
+            f"no stored result matches{absent}; `autotune run` tunes a problem"
+            + (hint if is_foreign and self.shape else "")
+        )
+
+
+def _match(kind: str, text: str | None, names: set[str]) -> str | None:
+    if text is None or text in names:
+        return text
+    for name in sorted(names):
+        if name.lower() == text.lower():
+            return name
+    raise unknown(kind, text, sorted(names))
+
+
+def _match_epilogue(text: str | Sequence[str] | None, names: set[str]) -> str | None:
+    """Its steps may be given in any order."""
+    if text is None:
+        return None
+    steps = set(split_epilogue(text))
+    built_in = (
+        s for op in built_in_operations().values() for ways in op.epilogue_steps for s in ways
+    )
+    known = {*built_in, *split_epilogue(sorted(names))}
+    for step in steps - known:
+        raise unknown("epilogue step", step, sorted(known))
+    return next((name for name in names if set(split_epilogue(name)) == steps), "+".join(steps))

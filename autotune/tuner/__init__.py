@@ -1,0 +1,1 @@
+"""The tuning loop, its budgets, and the runs that record what it finds."""

@@ -1,0 +1,164 @@
+"""`bench`: verifies stored winners again and re-times them beside their peers."""
+
+import csv
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
+from typing import Any
+
+import pandas as pd
+
+from autotune.core.errors import AutotuneError, NoResultError, unknown
+from autotune.core.problem import Problem
+from autotune.core.trial import Finalist, Status, Trial, format_config
+from autotune.device.backends import resolve_device
+from autotune.device.measurement.round_trip import MEMORIES
+from autotune.device.session import FINALIST_RUNS, DeviceSession
+from autotune.store.database import Database, database_path
+from autotune.store.query import Query
+from autotune.store.results import Results, Selection
+from autotune.store.shipped import SHIPPED
+from autotune.store.tables import stack, to_csv, to_records
+from autotune.tuner.bench_variants import StoredWinner, best_of_each_family, stored_winners
+from autotune.tuner.finals import time_finalists
+from autotune.tuner.progress import ProgressBar
+
+_SIZE_COLUMNS = ("m", "n", "k")
+COLUMNS = (
+    *("op", "group", *_SIZE_COLUMNS, "dtype", "layout", "family", "config"),
+    *("time_us", "peer", "peer_us", "speedup", "floor_us", "tuned_peer_us", "batch", "epilogue"),
+)
+
+
+@dataclass(frozen=True)
+class Benched:
+    row: Mapping[str, Any]
+    """For the benchmark table. It has no times if the winner failed."""
+    record: pd.DataFrame
+    transfers: Mapping[str, Any] = field(default_factory=dict)
+    """More columns for both, if the round trip was timed."""
+    refusal: str = ""
+    """Why it could not be."""
+
+
+def bench_winners(
+    query: Query, device: str, bar: ProgressBar, *, families: bool, memory: str | None
+) -> Iterator[Benched]:
+    """Each new result is stored in place of the old one.
+
+    `families` adds each other family's best, and a kind of `memory` the time with transfers.
+    """
+    if memory and memory not in MEMORIES:
+        raise unknown("memory", memory, MEMORIES)
+    if families and (memory or query.shape is None):
+        raise AutotuneError("--families takes an operation and a shape, and no --transfers")
+    if memory and resolve_device(device) == "cpu":
+        raise AutotuneError("--transfers needs a GPU: the CPU device transfers nothing")
+    with DeviceSession(device) as session:
+        entries = stored_winners(query, session.device)
+        for entry in entries:  # The pool fills the cache while earlier ones are timed.
+            session.compile(entry.variant, proven=True)
+        with Database(database_path(query.db), create=True) as database:
+            for entry in entries:
+                bar.show(str(entry.problem))
+                for benched in _bench(entry, session, database, families):
+                    yield _with_transfers(benched, entry, session, memory)
+
+
+def _with_transfers(
+    benched: Benched, entry: StoredWinner, session: DeviceSession, memory: str | None
+) -> Benched:
+    if not memory or benched.row["time_us"] is None:
+        return benched
+    try:
+        return replace(benched, transfers=asdict(session.round_trip(entry.variant, memory)))
+    except AutotuneError as reason:
+        return replace(benched, refusal=str(reason))
+
+
+def _bench(
+    entry: StoredWinner, session: DeviceSession, database: Database, families: bool
+) -> Iterator[Benched]:
+    """From the slowest to the fastest."""
+    problem, variants = entry.problem, [entry.variant]
+    problem_id = database.add_problem(session.device, entry.tunable, problem)
+    if families:
+        variants = best_of_each_family(
+            entry, [trial for trial, _ in database.trials(problem_id)], session.device
+        )
+    # Another card's winner has not beaten this one's finalists.
+    known_finalists = database.latest_finalist() if entry.device == session.device.name else 0
+    session.begin(entry.tunable, problem, seed=0)
+    binaries = [(variant, session.compile(variant, proven=True)) for variant in variants]
+    trials = [session.measure(*compiled, best_us=None, runs=FINALIST_RUNS) for compiled in binaries]
+    passed = [trial for trial in trials if trial.status is Status.OK]
+    finalists = time_finalists(session, passed, trials.append, tune_peers=True)
+
+    latest = {trial.variant.identity: trial for trial in trials}
+    for trial in latest.values():
+        database.add_trial(problem_id, trial)
+    database.add_finals(problem_id, finalists, known_finalists)
+    floor_us = session.device.floor_us(problem.dtype.name, *entry.tunable.operation.work(problem))
+    timed = {finalist.trial.variant.identity: finalist for finalist in finalists}
+    results = Results(database, with_shipped=False)
+    for key in sorted(latest, key=lambda key: -timed[key].time_us if key in timed else -math.inf):
+        yield Benched(
+            _row(problem, latest[key], timed.get(key), floor_us),
+            results.trials_of(Selection.of(problem, session.device), [latest[key].variant]),
+        )
+
+
+def benchmark_records(benched: Sequence[Benched]) -> pd.DataFrame:
+    records = to_records(stack(entry.record for entry in benched))
+    return records.join(pd.DataFrame([entry.transfers for entry in benched]))
+
+
+def benchmark_csv(benched: Sequence[Benched]) -> str:
+    rows = pd.DataFrame([entry.row for entry in benched], columns=list(COLUMNS))
+    return to_csv(rows.join(pd.DataFrame([entry.transfers for entry in benched])))
+
+
+def require_all_passed(benched: Sequence[Benched]) -> None:
+    if not benched:
+        raise NoResultError("none of the stored winners can run here")
+    if failed := sum(entry.row["time_us"] is None for entry in benched):
+        raise NoResultError(
+            f"{failed} of {len(benched)} kernels failed; none of those is a winner now"
+        )
+    if refusals := [entry.refusal for entry in benched if entry.refusal]:
+        raise AutotuneError("; ".join(refusals))
+
+
+def _row(
+    problem: Problem, trial: Trial, finalist: Finalist | None, floor_us: float | None
+) -> dict[str, Any]:
+    is_plain = not (problem.is_batched or problem.epilogue)
+    row = dict.fromkeys(COLUMNS) | dict(zip(_SIZE_COLUMNS, map(str, problem.shape), strict=False))
+    row |= {
+        "op": problem.op,
+        "group": _suite_groups().get((problem.op, *map(str, problem.shape))) if is_plain else None,
+        "dtype": problem.dtype.name,
+        "layout": problem.layout,
+        "batch": problem.batch,
+        "epilogue": problem.epilogue,
+        "family": trial.variant.family,
+        "config": format_config(trial.variant.config),
+        "floor_us": floor_us,
+    }
+    if finalist:
+        speedup = finalist.peer_us and finalist.peer_us / finalist.time_us
+        row.update(
+            time_us=finalist.time_us,
+            peer=finalist.peer,
+            peer_us=finalist.peer_us,
+            speedup=speedup,
+            tuned_peer_us=finalist.tuned_peer_us,
+        )
+    return row
+
+
+@cache
+def _suite_groups() -> dict[tuple[str, ...], str]:
+    rows = csv.DictReader((SHIPPED / "shapes.csv").read_text().splitlines())
+    return {(row["op"], *filter(None, map(row.get, _SIZE_COLUMNS))): row["group"] for row in rows}

@@ -1,0 +1,35 @@
+"""What is said when a built-in kernel fails."""
+
+from autotune.codegen.catalog import built_in_family
+from autotune.core.plan import Config
+from autotune.core.problem import Problem, format_shape
+from autotune.core.trial import Status, Trial, format_kernel
+
+# These say more about the machine, or about the user's --timeout, than about the kernel.
+_EXCUSES = ("still running", "still compiling", "no room", "the compiler died")
+
+
+def is_our_bug(trial: Trial, op: str) -> bool:
+    """`plan()` must refuse whatever a built-in family cannot do, so any failure of one is ours."""
+    if trial.status is Status.OK or trial.message.startswith(_EXCUSES):
+        return False
+    return built_in_family(op, trial.variant.family, trial.variant.recipe) is not None
+
+
+def describe_our_bug(
+    problem: Problem, family: str, config: Config, status: Status, message: str
+) -> str:
+    cause = message.strip().partition("\n")[0]
+    command = [
+        f"autotune run {problem.op} {format_shape(problem.shape)} --dtype {problem.dtype.name}",
+        *[f"--layout {problem.layout}"] * (problem.layout != "nn"),
+        *[f"--batch {problem.batch}"] * problem.is_batched,
+        *[f"--epilogue {problem.epilogue}"] * bool(problem.epilogue),
+        f"--family {family}",
+        *(f"--set {name}={value}" for name, value in sorted(config.items())),
+        "--retry",
+    ]
+    return (
+        f"The built-in kernel {format_kernel(family, config)} failed ({status.value}: {cause}). "
+        f"This is a bug in autotune. Please report it, with this command:\n  {' '.join(command)}"
+    )

@@ -1,0 +1,109 @@
+"""The database's side of a run: what a problem starts from, and where its results go."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from autotune.codegen.catalog import family_of
+from autotune.core.device import Device
+from autotune.core.errors import notify
+from autotune.core.problem import Problem
+from autotune.core.trial import Finalist, Trial, Variant
+from autotune.store.database import Database, problem_key
+from autotune.store.results import ProblemKey, Results, Selection
+from autotune.store.tables import Record, conform, to_dicts
+from autotune.tuner.bug_report import describe_our_bug, is_our_bug
+from autotune.tuner.history import read_history
+from autotune.tuner.progress import ProgressBar
+from autotune.tuner.request import Job
+from autotune.tuner.schedule import Priority, expected_gain
+from autotune.tuner.tuner import Listed, SearchResult
+
+_BUGS_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    problem: Problem
+    winner: pd.DataFrame
+    """One flat record, or none: the best within the requested families and values."""
+    trials: Sequence[Trial]
+    measured: int
+    listed: Listed | None
+    """None if there was no search."""
+
+
+class RunRecorder:
+    def __init__(self, database: Database, *, with_shipped: bool, objective: str) -> None:
+        self._database, self._with_shipped = database, with_shipped
+        self._results = Results(database, with_shipped=with_shipped, objective=objective)
+        self._objective, self._stored_winners = objective, dict[ProblemKey, Record]()
+
+    def open(self, job: Job, device: Device, bar: ProgressBar) -> "ProblemRecorder":
+        return ProblemRecorder(self._database, self._results, job, device, bar)
+
+    def priorities(self, jobs: Sequence[Job], device: Device) -> list[Priority]:
+        known = self._fresh_winners(device, "time", with_shipped=self._with_shipped)
+        self._stored_winners |= self._fresh_winners(device, self._objective, with_shipped=False)
+        trials = self._results.count_trials(Selection(device=device.name))
+        priorities = []
+        for job in jobs:
+            key = ProblemKey(**problem_key(job.problem, device))
+            best_us, peer_us = (known.get(key, {}).get(column) for column in ("time_us", "peer_us"))
+            gain = expected_gain(
+                job.tunable.operation, job.problem, device, best_us, peer_us, trials.get(key, 0)
+            )
+            priorities.append(Priority(gain, is_new=key not in self._stored_winners))
+        return priorities
+
+    def stored_outcome(self, job: Job, device: Device) -> Outcome | None:
+        """For a problem that gets no time: the winner that `priorities` read, if that will do."""
+        winner = self._stored_winners.get(ProblemKey(**problem_key(job.problem, device)))
+        if winner is None or winner["provisional"]:
+            return None
+        found = family_of(winner, job.tunable.families)
+        if not (found and all(value in found[0].space[name] for name, value in found[1].items())):
+            return None
+        return Outcome(job.problem, conform(pd.DataFrame([winner])), (), 0, None)
+
+    def _fresh_winners(
+        self, device: Device, objective: str, *, with_shipped: bool
+    ) -> dict[ProblemKey, Record]:
+        results = Results(self._database, with_shipped=with_shipped, objective=objective)
+        winners = results.winners(Selection(device=device.name))
+        return {ProblemKey.of(row): row for row in to_dicts(winners[~winners["stale"]])}
+
+
+class ProblemRecorder:
+    """The tuner's sink, for one problem on one device. It commits each result as it comes."""
+
+    def __init__(
+        self, database: Database, results: Results, job: Job, device: Device, bar: ProgressBar
+    ) -> None:
+        self._database, self._results, self._bar = database, results, bar
+        self._problem, self._selection = job.problem, Selection.of(job.problem, device)
+        self._problem_id = database.add_problem(device, job.tunable, job.problem)
+        self._known_finalists, self._bugs = database.latest_finalist(), 0
+        self.history = read_history(database, results, self._problem_id, job, device)
+
+    def trial(self, trial: Trial) -> None:
+        self._database.add_trial(self._problem_id, trial)
+        if self._bugs < _BUGS_NAMED and is_our_bug(trial, self._problem.op):
+            self._bugs += 1
+            kernel = (self._problem, trial.variant.family, trial.variant.config)
+            notify(describe_our_bug(*kernel, trial.status, trial.message))
+
+    def moved(self, variant: Variant) -> None:
+        self._database.update_recipe(self._problem_id, variant)
+
+    def finals(self, finalists: Sequence[Finalist]) -> None:
+        self._database.add_finals(self._problem_id, finalists, self._known_finalists)
+
+    def progress(self, fraction: float, measured: int, best_us: float | None) -> None:
+        self._bar.update_search(fraction, measured, best_us)
+
+    def outcome(self, result: SearchResult) -> Outcome:
+        variants = [trial.variant for trial in result.trials]
+        winner = self._results.winner_among(self._selection, variants)
+        return Outcome(self._problem, winner, result.trials, result.measured, result.listed)

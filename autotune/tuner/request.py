@@ -1,0 +1,125 @@
+"""Checks what a user wants tuned, before any device is opened."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from autotune.codegen.catalog import Tunable, is_family_file, load_tunable
+from autotune.codegen.space import MAX_COMBINATIONS, narrow
+from autotune.codegen.space_sample import check_legal
+from autotune.core.device import Device
+from autotune.core.errors import AutotuneError, errors_at
+from autotune.core.plan import IllegalConfigError, Scalar
+from autotune.core.problem import Problem, format_shape
+from autotune.device.backends import resolve_device, upper_bound
+from autotune.device.limits import check_size
+from autotune.tuner.user_kernel.options import KernelOptions
+from autotune.tuner.workloads.numbers import without_zero_fractions
+
+
+@dataclass(frozen=True)
+class Job:
+    tunable: Tunable
+    problem: Problem
+    place: str = ""
+    """The file and line that asked for it, if one did."""
+    request: "Request | None" = None
+    """What narrowed the tunable, so that a worker can do so again."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """As the user spelled it."""
+
+    op: str
+    shapes: Sequence[str | Sequence[int]]
+    dtype: str
+    layout: str
+    batch: int
+    epilogue: str | Sequence[str]
+    families: Sequence[str]
+    values: Mapping[str, Iterable[Scalar]]
+    kernel: KernelOptions
+
+    def resolve(self, device: str | None = None) -> tuple[Tunable, list[Problem]]:
+        """The tunable, narrowed to the families and values asked for, and its problems."""
+        tunable = load_tunable(self.op)
+        operation = tunable.operation
+        if not self.shapes:
+            raise AutotuneError(
+                f"give a shape: {operation.name} takes {' x '.join(operation.dims)}"
+            )
+        manner = (self.dtype, self.layout, self.batch, self.epilogue)
+        texts = [shape if isinstance(shape, str) else format_shape(shape) for shape in self.shapes]
+        problems = [operation.problem(without_zero_fractions(text), *manner) for text in texts]
+        tunable = self.narrowed(tunable, problems[0])
+        check_sizes([Job(tunable, problem) for problem in problems], device)
+        return tunable, list(dict.fromkeys(problems))
+
+    def narrowed(self, tunable: Tunable, problem: Problem) -> Tunable:
+        """With the families and values asked for. A kernel file is bound to `problem`'s tensors."""
+        if self.kernel.file is not None:
+            return self._with_user_kernel(tunable, problem)
+        if any(vars(self.kernel).values()):
+            raise AutotuneError(
+                "--args, --block, --grid, --shared, --entry and -I go with --kernel"
+            )
+        families = narrow(tunable.families, self.families, self.listed_values)
+        return replace(tunable, families=tuple(families))
+
+    def portable(self) -> "Request":
+        """As plain data, which means the same in any working directory."""
+        op = str(Path(self.op).resolve()) if is_family_file(self.op) else self.op
+        file = self.kernel.file and Path(self.kernel.file).resolve()
+        folders = [Path(folder).resolve() for folder in self.kernel.include_dirs]
+        kernel = replace(self.kernel, file=file, include_dirs=folders)
+        families, values = list(self.families), self.listed_values
+        return replace(self, op=op, shapes=(), families=families, values=values, kernel=kernel)
+
+    @cached_property
+    def listed_values(self) -> dict[str, list[Scalar]]:
+        return {
+            name: list(dict.fromkeys(map(_plain, itertools.islice(given, MAX_COMBINATIONS + 1))))
+            for name, given in self.values.items()
+        }
+
+    def _with_user_kernel(self, tunable: Tunable, problem: Problem) -> Tunable:
+        from autotune.tuner.user_kernel.family import KernelFile
+
+        if self.families:
+            raise AutotuneError("give --kernel or --family, not both")
+        for name, listed in self.listed_values.items():
+            if not (name.isascii() and name.isidentifier() and listed):
+                raise AutotuneError(f"a parameter needs a C++ name and a value, unlike {name!r}")
+        try:
+            kernel = KernelFile(self.kernel, tunable.operation, self.listed_values, problem)
+            description = kernel.describe()
+        except IllegalConfigError as reason:
+            raise AutotuneError(str(reason)) from None
+        families = narrow([kernel.family()], (), {})
+        return replace(tunable, families=tuple(families), description=description)
+
+
+def check_job(job: Job, device: Device) -> None:
+    """Refuses what is too large for the device, or has no legal config on it."""
+    with errors_at(job.place):
+        check_size(job.tunable.operation, job.problem, device)
+        check_legal(job.tunable.families, job.problem, device)
+
+
+def check_sizes(jobs: Sequence[Job], device: str | None) -> None:
+    """Refuses what is surely too large for the device, without opening it."""
+    if device and (bound := upper_bound(resolve_device(device))):
+        for job in jobs:
+            with errors_at(job.place):
+                check_size(job.tunable.operation, job.problem, bound)
+
+
+def _plain(value: Scalar) -> Scalar:
+    """True and NumPy's 1 must be stored as the same config as 1."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return int(value) if isinstance(value, bool) else value

@@ -1,0 +1,1 @@
+"""`--workload`: reads the lists of problems that users bring."""

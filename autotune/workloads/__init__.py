@@ -1,1 +1,0 @@
-"""Reads the lists of problems that users bring."""

@@ -1,0 +1,309 @@
+"""`export --format cuda`, compiled with nvcc."""
+
+import ctypes
+import itertools
+import random
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, store_winner, tunable_and_problem
+
+import autotune
+from autotune.core.device import H100
+from autotune.core.plan import Plan
+from autotune.core.trial import Recipe, format_config
+from autotune.device.gpu.nvcc import find_tool
+from autotune.exporters.header import builtins
+from autotune.exporters.header.names import identifiers, plain
+from autotune.exporters.header.plans import SM_COUNT
+from autotune.exporters.header.sources import Sources
+from autotune.runtime.choices import Choice
+from autotune.runtime.dispatcher import Dispatcher
+from autotune.runtime.kernel_cache import KernelCache
+from autotune.runtime.winner_index import WinnerIndex
+from autotune.store.database import Database
+from autotune.store.results import Results, Selection
+
+HOPPER = "-gencode=arch=compute_90a,code=sm_90a"
+WGMMA = {"block_m": 64, "block_n": 64, "consumers": 1, "stages": 4, "cluster": 2, "resident": 1}
+TILED = {"tile": 16, "pad": 0, "bounds_check": 0}
+
+
+def nvcc(*arguments):
+    try:
+        compiler = find_tool("nvcc")
+    except autotune.AutotuneError:
+        pytest.skip("needs nvcc")
+    strict = ["-std=c++17", "-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"]
+    done = subprocess.run([compiler, *strict, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_two_translation_units_link_and_choose_as_query_does():
+    manner = {"dtype": "bfloat16", "layout": "nt", "db": "t.db"}
+    store_winner("matmul", "512x512x512", "wgmma", {**WGMMA, "group": 8}, **manner)
+    store_winner("matmul", "64x64x4096", "wgmma_split_k", {**WGMMA, "team": 2}, **manner)
+    for m, n in itertools.product([16, 64, 256, 1024, 4096, 8192], repeat=2):
+        tiles = {"block_m": min(m, 64), "block_n": 128 if n > 256 else 64, "group": 1 + n // 512}
+        store_winner("matmul", (m, n, 256), "wgmma", {**WGMMA, "cluster": 1, **tiles}, **manner)
+    store_winner("matmul", "32x32x32", "tiled", TILED, **manner)
+    store_winner("matmul", "33x9x17", "linear", {"block": 64}, **manner | {"layout": "nn"})
+    autotune.export("matmul", layout="nt", output="tuned.cuh", db="t.db")
+    assert "arch=compute_90a,code=sm_90a" in Path("tuned.cuh").read_text()[:300]
+
+    rng, sizes = random.Random(0), [1, 9, 32, 48, 64, 100, 128, 512, 1001, 4096, 30000]
+    cases = [(rng.choices(sizes, k=3), rng.choices([256, 256, 256, 8, 2], k=3)) for _ in range(300)]
+    calls = "".join(
+        "show({}, {}, {}, {}, {}, {});\n".format(*shape, *addresses) for shape, addresses in cases
+    )
+    Path("other.cu").write_text("""#include "tuned.cuh"
+        size_t size(int m, int n, int k) { return matmul_bf16_nt_workspace_size(m, n, k); }""")
+    Path("main.cu").write_text(f"""#include <cstdio>
+        #include "tuned.cuh"
+        #include "tuned.cuh"
+        using P = __nv_bfloat16*;
+        size_t size(int, int, int);
+        void show(int m, int n, int k, size_t a, size_t b, size_t c) {{
+          const char* kernel = matmul_bf16_nt_kernel(P(a), P(b), P(c), m, n, k, true);
+          printf("%zu %s\\n", size(m, n, k), kernel);
+        }}
+        int main() {{
+          {calls}
+          return matmul_bf16_nt(P(2), P(2), P(2), 0, 1, 1, nullptr, 0) != cudaErrorInvalidValue ||
+                 matmul_bf16_nt(P(1), P(2), P(2), 1, 1, 1, nullptr, 0) != cudaErrorInvalidValue;
+        }}""")
+    nvcc("-c", HOPPER, "main.cu")
+    nvcc("-c", "-arch=sm_80", "other.cu")  # Every Hopper kernel must be left out of this one.
+    nvcc(HOPPER, "main.o", "other.o", "-o", "main")
+
+    kind = tunable_and_problem("matmul", "1x1x1", "bf16", "nt")[1].kind
+    kernels = KernelCache("matmul", "t.db").kernels(H100, kind)
+    lines, families = subprocess.check_output(["./main"], text=True).splitlines(), set()
+    for (shape, addresses), line in zip(cases, lines, strict=True):
+        choice = kernels.decide((*shape, 1), dict(zip("abc", addresses, strict=True))).choice
+        workspace, _, name = line.partition(" ")
+        assert name == f"{choice.family} {format_config(choice.config)}"
+        needed = choice.plan.substituted(dict(zip("mnk", shape, strict=True)), {}).workspaces
+        assert int(workspace) >= sum(needed.values())
+        families.add(choice.family)
+    # `linear` is legal everywhere, so `wgmma_repacked` is a fallback that has beaten a far winner.
+    assert {"wgmma", "wgmma_split_k", "wgmma_repacked", "tiled", "linear"} <= families
+    [record] = autotune.query("matmul", cases[0][0], layout="nt", db="t.db").to_dict("records")
+    assert record["config"] == kernels.decide((*cases[0][0], 1), {}).choice.config
+
+
+# Three Hopper cards, which print the grid of each launch.
+FAKE_RUNTIME = """#include <cstdio>
+    #include <cuda.h>
+    #include <cuda_runtime.h>
+    int current, counts[] = {16, 114, 144};
+    template <typename T>
+    cudaError_t give(T* place, T value) { return *place = value, cudaSuccess; }
+    int attribute(cudaDeviceAttr which, int device) {
+      if (which == cudaDevAttrMultiProcessorCount) return counts[device];
+      return which == cudaDevAttrComputeCapabilityMajor ? 9 : 0;
+    }
+    template <typename... Others>
+    CUresult encoded(Others...) { return CUDA_SUCCESS; }
+    template <typename... Others>
+    void* encoder(CUresult (*)(Others...)) { return (void*)encoded<Others...>; }
+    cudaError_t show(const cudaLaunchConfig_t* config, const void*, void**) {
+      return printf("%u ", config->gridDim.x), cudaSuccess;
+    }
+    #define cudaGetDevice(device) give(device, current)
+    #define cudaGetDeviceCount(count) give(count, 3)
+    #define cudaDeviceGetAttribute(value, which, device) give(value, attribute(which, device))
+    #define cudaFuncGetAttributes(facts, k) ((void)k, give(&(facts)->maxThreadsPerBlock, 64))
+    #define cudaFuncSetAttribute(...) cudaSuccess
+    #define cudaGetDriverEntryPointByVersion(name, function, ...) \\
+      give(function, encoder(decltype(&cuTensorMapEncodeTiled)()))
+    #define cudaLaunchKernelExC show
+    """
+
+
+def test_launches_follow_the_number_of_sms_of_the_current_device():
+    manner = {"dtype": "bfloat16", "layout": "nt", "db": "t.db"}
+    store_winner("matmul", "4096x4096x512", "wgmma", {**WGMMA, "group": 8}, **manner)
+    store_winner("matmul", "64x64x65536", "wgmma_split_k", {**WGMMA, "team": 2}, **manner)
+    autotune.export("matmul", output="tuned.cuh", db="t.db")
+    shapes = [(4096, 4096, 512), (64, 64, 65536), (256, 256, 65536)]
+    Path("main.cu").write_text(f"""{FAKE_RUNTIME}
+        #include "tuned.cuh"
+        int run(int m, int n, int k) {{
+          const auto p = (__nv_bfloat16*)256;
+          printf("\\n%zu ", matmul_bf16_nt_workspace_size(m, n, k));
+          return matmul_bf16_nt(p, p, p, m, n, k, p, 0);
+        }}
+        int main() {{
+          for (; current < 3; ++current)
+            if ({" || ".join(f"run{shape}" for shape in shapes)}) return 1;
+        }}""")
+    nvcc(HOPPER, "main.cu", "-o", "main")
+    printed = subprocess.check_output(["./main"], text=True).strip().splitlines()
+    lines = [list(map(int, line.split())) for line in printed]
+    assert [line[1] for line in lines[::3]] == [16, 114, 144]
+    assert len({line[0] for line in lines[1::3]}) == 1
+
+    kind = tunable_and_problem("matmul", "1x1x1", "bf16", "nt")[1].kind
+    cases = itertools.product((16, 114, 144), shapes)
+    for (count, shape), (workspace, *grids) in zip(cases, lines, strict=True):
+        kernels = KernelCache("matmul", "t.db").kernels(replace(H100, sm_count=count), kind)
+        plan = kernels.decide((*shape, 1), {}).choice.plan
+        plan = plan.substituted(dict(zip("mnk", shape, strict=True)), {})
+        assert grids == [step.grid[0] for step in plan.steps]
+        assert workspace >= sum(plan.workspaces.values())
+
+
+@pytest.mark.parametrize("op", ["matmul", "transpose"])
+def test_every_shipped_winner_and_fallback_can_leave_the_number_of_sms_open(op):
+    with Database(Path("absent.db"), create=False) as database:
+        index = WinnerIndex(Results(database, with_shipped=True), op, H100, Selection())
+        kinds = {key.kind for key in index.keys}
+        assert kinds
+        for kind in kinds:
+            dispatcher = Dispatcher(index, kind)
+            for choice in (*(c for _, c in dispatcher.winners()), *dispatcher.fallbacks):
+                assert index.retraced(choice, kind, replace(H100, sm_count=SM_COUNT))
+
+
+def test_users_kernels_and_operations_compile_beside_each_other(device):
+    source = (ROOT / "examples/textbook_matmul.cu").read_text()
+    name = 'odd"name\\.cu'
+    Path(name).write_text(
+        "#include <absent.h>\n#include <cooperative_groups.h>\n"
+        + "using namespace cooperative_groups;\n"
+        + source.replace("__global__", 'extern "C" __global__')
+    )
+    launch = {"args": "a,b,c,m,n,k", "block": "TILE,TILE", "grid": "cdiv(n,TILE),cdiv(m,TILE)"}
+    for tile in (4, 8):
+        shape, params = (tile * 2,) * 3, {"TILE": tile}
+        autotune.tune(
+            "matmul", shape, kernel=name, params=params, **launch, device=device, db="t.db"
+        )
+    autotune.tune(ROOT / "examples/reduction.py", "1000", trials=1, device=device, db="t.db")
+    header = autotune.export(format="cuda", output="tuned.cuh", db="t.db")
+    assert header.count("odd_name_.cu TILE=") == 4
+    Path("main.cu").write_text("""#include "tuned.cuh"
+        constexpr int TILE = 3;  // The kernels' macros have not leaked.
+        int main(int argc, char**) {
+          float *x, total = 0, ones[1000];
+          if (argc == 1) return 0;
+          for (float& one : ones) one = TILE - 2;
+          cudaMalloc(&x, 16384);
+          cudaMemset(x, 0, 16384);
+          cudaMemcpy(x, ones, sizeof(ones), cudaMemcpyHostToDevice);
+          if (sum_f32(x, x + 1024, 999, nullptr, 0) != cudaErrorNotSupported) return 1;
+          if (matmul_f32_nn(x, x, x + 1024, 16, 16, 16, nullptr, 0)) return 2;
+          if (sum_f32(x + 1024, x + 1024 * 2, 1000, nullptr, 0)) return 3;
+          cudaMemcpy(&total, x + 1024 * 2, sizeof(total), cudaMemcpyDeviceToHost);
+          return total == 16 * 16 * 16 ? 0 : 4;
+        }""")
+    nvcc(HOPPER, "main.cu", "-o", "main")
+    subprocess.run(["./main", *(["run"] if device != "cpu" else [])], check=True)
+
+
+def test_a_users_overload_does_not_hide_cudas_own():
+    source = """__device__ short min(short a, short b) { return a < b ? a : b; }
+        static_assert(sizeof(min(1, 2)) == sizeof(int));
+        #define KERNEL(name) __global__ void name(int* x) { \\
+          *x = min(*x, 2); }
+        KERNEL(one)
+        __global__ void other() { }"""
+    choice = Choice("mine", {}, Recipe("/mine.cu", {}), Plan([]), stored_source=source)
+    embedded = Sources("GUARD").embed(choice, guarded=True)
+    assert embedded.count("#if GUARD") == 1
+    every_builtin = "".join(f"using ::{name};\n" for name in builtins._BUILTINS)
+    Path("main.cu").write_text(f"""#include <cstdio>
+        #define GUARD 1
+        namespace mine {{\n{embedded}\n}}
+        namespace every {{ {every_builtin} }}""")
+    nvcc("-c", "main.cu")
+
+
+def test_one_family_still_gets_a_portable_kernel():
+    header = autotune.export(
+        "matmul", "4096x4096x4096", family="wgmma", dtype="half", format="cuda"
+    )
+    assert "(portable)" in header
+
+
+def test_a_header_is_for_one_device():
+    store_winner("matmul", "32x32x32", "tiled", TILED, replace(H100, name="A100", arch="sm_80"))
+    assert "__CUDA_ARCH__ == 800" in autotune.export("matmul", dtype="fp32", format="cuda")
+    store_winner("matmul", "32x32x32", "tiled", TILED, replace(H100, name="H200\n#error"))
+    with pytest.raises(autotune.AutotuneError, match="--gpu picks"):
+        autotune.export("matmul", dtype="fp32", format="cuda")
+    assert "\n#error" not in autotune.export("matmul", "32x32x32", format="cuda", gpu="h200")
+
+
+def test_users_words_become_distinct_harmless_names():
+    words = ["m", "float", "stream", "a b", "a-b", "2d", "NULL", "t1", "é"]
+    names = ["m", "float_", "stream_", "a_b", "a_b_", "x2d", "NULL_", "t1_", "x"]
+    assert list(identifiers(words).values()) == names
+    assert plain('a"b\\\n??/') == "a_b____/"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("shape", "dtype", "layout", "batch", "epilogue", "flags"),
+    [
+        ("4096x4096x1024", "bfloat16", "nn", 1, "alpha+beta", HOPPER),
+        ("4096x11008x4096", "bfloat16", "nt", 1, "bias+gelu", HOPPER),
+        ("512x512x512", "bfloat16", "nn", 64, "", HOPPER),
+        ("64x64x65536", "float8_e4m3", "nt", 1, "", HOPPER),
+        ("630x840x1001", "tf32", "nn", 1, "", HOPPER),
+        ("512x512x512", "int32", "nn", 1, "", HOPPER),
+        ("256x256x32768", "float64", "nn", 1, "", HOPPER),
+        ("8191x8193", "int8", "nn", 1, "", HOPPER),
+        ("1024x1024x1024", "float32", "nn", 1, "", "-arch=sm_90"),
+        ("1024x1024x1024", "int8", "nt", 1, "", "-arch=compute_80"),
+    ],
+)
+def test_the_header_computes_what_python_does(shape, dtype, layout, batch, epilogue, flags):
+    torch = pytest.importorskip("torch")
+    op = "matmul" if shape.count("x") == 2 else "transpose"
+    manner = {"dtype": dtype, "layout": layout, "batch": batch, "epilogue": epilogue}
+    header = autotune.export(op, shape, **manner, format="cuda")
+    name = header.rpartition("static inline cudaError_t ")[2].partition("(")[0]
+    Path("shim.cu").write_text(f"""{header}
+        extern "C" {{ auto run = {name}; auto size = {name}_workspace_size; }}""")
+    nvcc(flags, "-shared", "-Xcompiler=-fPIC", "shim.cu", "-o", "shim.so")
+    shim = ctypes.CDLL(str(Path("shim.so").resolve()))
+    run, size = (
+        ctypes.CFUNCTYPE(result)(ctypes.c_void_p.in_dll(shim, symbol).value)
+        for symbol, result in (("run", ctypes.c_int), ("size", ctypes.c_size_t))
+    )
+
+    tunable, problem = tunable_and_problem(op, shape, **manner)
+    arrays = {
+        t.name: torch.randint(-2, 3, t.extents, device="cuda").to(
+            getattr(torch, t.dtype.array_name)
+        )
+        for t in tunable.operation.tensors(problem)
+    }
+    for scale in arrays.keys() & {"a_scale", "b_scale"}:
+        arrays[scale].fill_(0.5)
+    numbers = dict.fromkeys(tunable.operation.coefficients(problem), -2.0)
+    wanted = autotune.load(op, shape, **manner)(
+        **{n: a.clone() for n, a in arrays.items()}, **numbers
+    )
+    sizes = [ctypes.c_longlong(size) for size in (*problem.shape, *problem.batch_axis)]
+    workspace = torch.empty(size(*sizes), dtype=torch.uint8, device="cuda")
+    pointers = [ctypes.c_void_p(array.data_ptr()) for array in (*arrays.values(), workspace)]
+    coefficients = map(ctypes.c_double, numbers.values())
+    assert run(*pointers[:-1], *sizes, *coefficients, pointers[-1], None) == 0
+    assert torch.equal(arrays["c" if op == "matmul" else "output"], wanted)
+    assert wanted.any()
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not (shutil.which("cmake") and shutil.which("autotune")), reason="needs both")
+def test_the_cpp_example_builds_and_passes():
+    subprocess.run(["cmake", "-S", ROOT / "examples/cpp", "-B", "build"], check=True)
+    subprocess.run(["cmake", "--build", "build"], check=True)
+    printed = subprocess.check_output(["build/tuned_matmul"], text=True)
+    assert printed.count(" ok ") == 8
+    assert "portable" not in printed

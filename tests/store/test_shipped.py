@@ -1,0 +1,84 @@
+"""The results that ship with the package, and the package itself."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from dataclasses import replace
+
+import pytest
+from helpers import ROOT, built_in_variant, family_of, tunable_and_problem
+
+import autotune
+from autotune.core.device import H100
+from autotune.core.trial import Finalist, Status, Trial
+from autotune.store.database import Database, database_path
+
+HEADLINE = {"op": "matmul", "shape": "4096x4096x4096", "dtype": "bfloat16", "epilogue": ""}
+
+
+def test_query_answers_on_a_fresh_install_and_creates_nothing(tmp_path):
+    [winner] = autotune.query(**HEADLINE, layout="nn").to_dict("records")
+    assert (winner["family"], winner["device"], winner["peer"]) == ("wgmma", H100.name, "cublas")
+    assert not list(tmp_path.iterdir())
+    assert autotune.query(**HEADLINE, db="other.db").empty
+
+
+def test_shipped_winners_are_what_todays_families_generate():
+    """If a template or plan has changed, docs/benchmarks.md says how to refresh them."""
+    for record in json.loads(autotune.export()):
+        keys = ("op", "shape", "family", "config", "dtype", "layout", "batch", "epilogue")
+        problem = {key: record[key] for key in keys}
+        assert built_in_variant(**problem).identity == record["variant_hash"]
+
+
+@pytest.mark.parametrize("status", [Status.OK, Status.WRONG_RESULT])
+def test_what_was_measured_here_overrides_a_shipped_winner(status):
+    [shipped] = autotune.query(**HEADLINE, layout="nn").to_dict("records")
+    tunable, problem = tunable_and_problem(**HEADLINE)
+    variant = built_in_variant(**HEADLINE, family=shipped["family"], config=shipped["config"])
+    trial = Trial(variant, "nvcc", Status.OK, time_us=999.0)
+    with Database(database_path(None), create=True) as database:
+        problem_id = database.add_problem(H100, tunable, problem)
+        database.add_trial(problem_id, replace(trial, status=status))
+        database.add_finals(problem_id, [Finalist(trial, 999.0, 0.0, "cublas", 100.0)], 0)
+    [record] = autotune.query(**HEADLINE, layout="nn").to_dict("records")
+    if status is Status.OK:
+        assert record["time_us"] == 999.0
+    else:
+        assert not record["exact"]
+        assert record["config"] != shipped["config"]
+
+
+def test_the_wheel_works_outside_the_checkout(tmp_path):
+    for folder in ("autotune", "templates", "results"):
+        shutil.copytree(ROOT / folder, tmp_path / "source" / folder)
+    for file in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / file, tmp_path / "source")
+    build = "from setuptools.build_meta import build_wheel; build_wheel('..')"
+    subprocess.run([sys.executable, "-c", build], cwd="source", check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall("site")
+    shutil.rmtree("source")
+
+    script = """
+import autotune, autotune.codegen.source
+print(autotune.codegen.source.TEMPLATES)
+print(len(autotune.query()))
+print(autotune.tune("matmul", "9x8x7", trials=1, device="cpu")["status"][0])
+"""
+    path = os.pathsep.join([str(tmp_path / "site"), os.environ.get("PYTHONPATH", "")])
+    environment = {**os.environ, "PYTHONPATH": path}
+    shipped = len(autotune.query())
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert printed.split() == [str(tmp_path / "site/autotune/templates"), str(shipped), "ok"]
+
+
+def test_no_shipped_winner_beats_its_familys_bound():
+    """Or the search would put such configs last."""
+    for record in autotune.query("matmul").to_dict("records"):
+        manner = (record[key] for key in ("shape", "dtype", "layout", "batch", "epilogue"))
+        _, problem = tunable_and_problem("matmul", *manner)
+        bound = family_of("matmul", record["family"]).least_us(problem, record["config"], H100)
+        assert bound < record["time_us"], problem

@@ -1,0 +1,137 @@
+"""Compiles the families for real GPUs with NVRTC, which needs neither a GPU nor a toolkit."""
+
+import random
+import re
+from dataclasses import replace
+
+import pytest
+from cuda.bindings import nvrtc
+from cuda.pathfinder import find_nvidia_header_directory
+from helpers import assert_all_pass, built_in_variant, family_of, tunable_and_problem
+
+from autotune.codegen.source import make_variant
+from autotune.codegen.space import legal_spaces
+from autotune.core.device import H100
+from autotune.core.trial import VariantError
+from autotune.device.gpu.nvrtc import Nvrtc
+from autotune.device.measurement import inspector
+from autotune.device.session import DeviceSession
+
+
+def build(source, arch):
+    """The PTX, once it has been assembled into a cubin with no spills and no lost overlap."""
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    flags = [f"-arch={arch}", "-std=c++17", f"-I{find_nvidia_header_directory('cudart')}"]
+    flags.append("--ptxas-options=--warn-on-spills")
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+    log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+    assert b"spilled" not in log
+    assert b"Performance Loss" not in log
+    assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
+    ptx = bytes(nvrtc.nvrtcGetPTXSize(program)[1])
+    nvrtc.nvrtcGetPTX(program, ptx)
+    return ptx.decode()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layout", "operands"),
+    [
+        ("bfloat16", "nn", "k16.f32.bf16.bf16"),
+        ("float16", "tt", "k16.f32.f16.f16"),
+        ("tf32", "nn", "k8.f32.tf32.tf32"),
+        ("float8_e4m3", "nt", "k32.f32.e4m3.e4m3"),
+        ("int8", "nt", "k32.s32.s8.s8"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("wgmma", "16x512x512"), ("wgmma_split_k", "16x512x512"), ("wgmma_repacked", "511x513x512")],
+)
+def test_wgmma_builds_for_hopper(name, shape, dtype, layout, operands):
+    family = family_of("matmul", name)
+    _, problem = tunable_and_problem("matmul", shape, dtype, layout)
+    [space] = legal_spaces([family], problem, H100)
+    starts = [start for start in family.starts if start in space.configs]
+    for config in random.Random(dtype).sample(starts, 2):
+        ptx = build(make_variant(family, problem, config, H100).source, "sm_90a")
+        assert re.search(rf"wgmma.mma_async.sync.aligned.m64n\d+{operands}", ptx)
+        assert ("multicast" in ptx) == (config["cluster"] > 1)
+
+
+@pytest.mark.parametrize(("dtype", "operands"), [("float32x3", "tf32.tf32"), ("int32", "u8.u8")])
+def test_planes_build_for_hopper(dtype, operands):
+    config = family_of("matmul", "wgmma_planes").starts[1]
+    variant = built_in_variant("matmul", "512x512x512", "wgmma_planes", config, dtype)
+    ptx = build(variant.source, "sm_90a")
+    assert operands in ptx
+    assert "satfinite" not in ptx
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "layout", "instruction"),
+    [
+        ("sm_80", "bfloat16", "nn", "m16n8k16"),
+        ("sm_80", "tf32", "tn", "m16n8k8"),
+        ("sm_80", "float64", "nn", "m8n8k4"),
+        ("sm_86", "int8", "nt", "m16n8k32"),
+        ("sm_89", "float8_e4m3", "nt", "m16n8k32"),
+        ("sm_120", "float16", "tt", "m16n8k16"),
+    ],
+)
+def test_mma_builds_for_other_gpus(arch, dtype, layout, instruction):
+    smaller = replace(H100, arch=arch, shared_bytes=99 * 1024)
+    tiles = {
+        "block_m": 128,
+        "block_n": 64,
+        "block_k": 16 if "64" in dtype else 32,
+        "warp_m": 32,
+        "warp_n": 32,
+    }
+    for split_k in (0, 1):
+        config = {**tiles, "stages": 3, "split_k": split_k, "aligned": 1}
+        variant = built_in_variant("matmul", "512x512x512", "mma", config, dtype, layout, smaller)
+        ptx = build(variant.source, arch)
+        assert f"mma.sync.aligned.{instruction}" in ptx
+        assert "cp.async" in ptx
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "name"),
+    [
+        *(("matmul", "512x512x512", name) for name in ("naive", "linear", "tiled")),
+        *(("matmul", "1x512x512", name) for name in ("register_tiled", "warp_tiled", "few_rows")),
+        *(("transpose", "512x512", name) for name in ("naive", "tiled", "vectorized", "realigned")),
+        ("transpose", "3x512", "narrow"),
+        ("transpose", "60x72", "packed"),
+    ],
+)
+def test_portable_families_build_for_ampere(op, shape, name):
+    variant = built_in_variant(op, shape, name, family_of(op, name).starts[0])
+    assert variant.plan.entries[0] in build(variant.source, "sm_80")
+
+
+def test_nvrtc_gives_a_cubin_or_quotes_the_error():
+    compiler = Nvrtc.find("sm_90")
+    assert compiler.compile(inspector.SOURCE.read_text(), inspector.ENTRIES).startswith(b"\x7fELF")
+    with pytest.raises(VariantError, match=r'^mine\.cu\(7\): error: identifier "x" is undefined'):
+        compiler.compile('#line 7 "mine.cu"\n__global__ void k() { x = 1; }', ["k"])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "problem",
+    [
+        ("matmul", "8x264x1024", "bfloat16"),
+        ("matmul", "132x67x520", "float32x3"),
+        ("matmul", "131x67x257", "float8_e4m3", "nt", 2, "bias+gelu"),
+        ("transpose", "16x4096", "int8"),
+    ],
+)
+def test_every_family_passes_when_nvrtc_compiles_it(problem):
+    tunable, problem = tunable_and_problem(*problem)
+    with DeviceSession("cuda:0", compiler="nvrtc") as session:
+        for space in legal_spaces(tunable.families, problem, session.device):
+            config = next(start for start in space.family.starts if start in space.configs)
+            assert_all_pass(session, tunable, problem, space.family, [config])

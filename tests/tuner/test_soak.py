@@ -1,0 +1,124 @@
+"""The soak: what it draws, and what it catches."""
+
+import itertools
+import shlex
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from helpers import Cli, assert_all_pass, family_of, tunable_and_problem
+
+import autotune
+from autotune.codegen.catalog import built_in_operations, load_tunable
+from autotune.codegen.source import make_variant
+from autotune.core.device import H100
+from autotune.core.family import check_plan
+from autotune.core.trial import Status
+from autotune.tuner import tuner
+from autotune.tuner.bug_report import describe_our_bug
+from autotune.tuner.soak.draws import Draw, Draws
+from autotune.tuner.soak.loop import soak
+
+SUBJECTS = [load_tunable(op) for op in built_in_operations()]
+NAIVE = family_of("matmul", "naive")
+
+
+def first(count, seed=0):
+    return list(itertools.islice(Draws(SUBJECTS, H100, seed), count))
+
+
+def test_every_family_is_drawn_on_every_kind_of_problem_and_at_the_extremes():
+    draws = first(2000)
+    for draw in draws:
+        check_plan(draw.family, draw.problem, draw.config, H100)
+    counts = Counter((draw.problem.op, draw.family.name) for draw in draws)
+    assert counts.keys() == {(f.operation, f.name) for s in SUBJECTS for f in s.families}
+    assert min(counts.values()) > 20
+
+    matmul = built_in_operations()["matmul"]
+    problems = [draw.problem for draw in draws if draw.problem.op == "matmul"]
+    assert {problem.dtype.name for problem in problems} == set(matmul.dtypes)
+    assert {problem.layout for problem in problems} == set(matmul.layouts)
+    assert {s for p in problems for s in p.steps} == set(itertools.chain(*matmul.epilogue_steps))
+    assert {problem.is_batched for problem in problems} == {False, True}
+
+    clusters = [d for d in draws if d.config.get("cluster") == 2]
+    assert any(d.problem.shape[2] * d.problem.dtype.size <= 128 for d in clusters)
+    assert any(d.problem.shape[0] < d.config["block_m"] for d in clusters)
+    assert any(d.problem.shape[0] > 100 * H100.sm_count * d.config["block_m"] for d in clusters)
+
+
+def test_a_seed_repeats_its_draws():
+    assert first(50) == first(50) != first(50, seed=1)
+
+
+def test_the_command_passes(device):
+    shown = Cli(None)("soak", "--draws", 12, "--device", device).stdout
+    assert "All 12 draws passed" in shown
+
+
+@pytest.mark.parametrize(
+    "arguments", [("--draws", 0), ("conv",), ("--family", "tiled"), ("matmul", "--family", "x")]
+)
+def test_bad_input_is_refused(arguments):
+    Cli(None)("soak", *arguments, expect=2)
+
+
+@pytest.mark.parametrize(("good_launches", "status"), [(10**6, None), (9, Status.WRONG_RESULT)])
+def test_a_kernel_that_goes_wrong_only_after_its_verification_fails(session, good_launches, status):
+    """Verifying takes two launches, and the edge cases six."""
+    tunable, problem = tunable_and_problem("matmul", "1x1x4")
+    source = make_variant(NAIVE, problem, NAIVE.starts[0], session.device).source
+    head, kernel = source.split("__global__")
+    tiring = (
+        f"{{ if (threadIdx.x + threadIdx.y == 0 && ++launches > {good_launches}) return;"
+        + kernel.partition("{")[2]
+    )
+    text = f"{head}__device__ int launches; __global__{kernel.partition('{')[0]}{tiring}"
+    Path("tiring.cu.j2").write_text(f"{{% raw %}}{text}{{% endraw %}}")
+    family = replace(NAIVE, template=Path("tiring.cu.j2").resolve())
+    [(_, failure)] = soak(session, [Draw(tunable, problem, family, NAIVE.starts[0])], seed=0)
+    assert (failure and failure.status) == status
+
+
+def test_a_run_says_that_a_built_in_familys_failure_is_our_bug(monkeypatch):
+    def broken(*arguments):
+        variant = make_variant(*arguments)
+        return replace(variant, source=variant.source + "not C++")
+
+    monkeypatch.setattr(tuner, "make_variant", broken)
+    values = {"tile": 8, "pad": 0, "bounds_check": 1}
+    named = "kernel tiled bounds_check=1 pad=0 tile=8 failed.*bug in autotune"
+    with pytest.warns(UserWarning, match=named), pytest.raises(autotune.AutotuneError):
+        autotune.tune("matmul", "5x6x7", family="tiled", params=values, device="cpu")
+
+
+def test_a_users_failure_is_not_called_our_bug(cli):
+    Path("k.cu").write_text("__global__ void k(const float* input, float* output) {}")
+    launch = ("--kernel", "k.cu", "--args", "input,output", "--block", 1, "--grid", 1)
+    shown = cli("run", "transpose", "2x2", *launch, "--device", "cpu", expect=1)
+    assert "wrong_result" in shown.stdout
+    assert "bug in autotune" not in shown.stdout + shown.stderr
+
+
+def test_the_command_in_a_bug_report_runs_that_very_kernel(cli):
+    _, problem = tunable_and_problem("matmul", "5x6x7", "int8", "nt", 3, "bias+relu")
+    config = {"tile": 8, "pad": 1, "bounds_check": 1}
+    command = describe_our_bug(problem, "tiled", config, Status.CRASHED, "").splitlines()[-1]
+    [record] = cli.json(*shlex.split(command)[1:], "--device", "cpu")
+    found = [record[key] for key in ("shape", "dtype", "layout", "batch", "epilogue", "config")]
+    assert found == [[5, 6, 7], "int8", "nt", 3, "bias+relu", config]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda:0"], indirect=True)
+@pytest.mark.parametrize("shape", ["500000x64x64", "20000x24x40"])
+def test_a_block_outlives_its_neighbours_arrivals(session, shape):
+    tunable, problem = tunable_and_problem("matmul", shape, "bfloat16")
+    wgmma = family_of("matmul", "wgmma")
+    faulted = [(128, 64, 1, 3, 2, 2, 16), (128, 64, 2, 8, 2, 1, 8), (32, 64, 1, 3, 2, 2, 8)]
+    configs = [dict(zip(wgmma.space, values, strict=True)) for values in faulted]
+    assert_all_pass(session, tunable, problem, wgmma, configs)
+    draws = [Draw(tunable, problem, wgmma, config) for config in configs]
+    assert [failure for _, failure in soak(session, draws, seed=0)] == [None] * 3

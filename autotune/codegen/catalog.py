@@ -71,10 +71,10 @@ def _load_from_file(path: Path) -> Tunable:
 
 
 def _tunable(operation: Operation, families: Iterable[Family], origin: str) -> Tunable:
-    rivals = [family for family in families if family.operation == operation.name]
-    if len({family.name for family in rivals}) < len(rivals):
+    own = [family for family in families if family.operation == operation.name]
+    if len({family.name for family in own}) < len(own):
         raise AutotuneError(f"two families of {operation.name} have the same name")
-    return Tunable(operation, tuple(sorted(rivals, key=lambda family: -family.level)), origin)
+    return Tunable(operation, tuple(sorted(own, key=lambda family: -family.level)), origin)
 
 
 def family_of(

@@ -25,12 +25,12 @@ class Family:
     starts: Sequence[Config] = ()
     """Configs that are usually good; the search tries the legal ones first."""
     level: int = 0
-    """Its rung on the ladder from naive to fastest. Higher rungs are tried sooner."""
+    """Its place in the order from naive to fastest. Higher levels are tried sooner."""
     least_us: Callable[[Problem, Config, Device], float] | None = None
     """A time that a config cannot beat. The search leaves those that cannot win until last."""
     estimate: Callable[[Problem, Config, Device], Size | None] | None = None
     """A rough time in picoseconds, written like `plan`. It ranks winners on untuned shapes, and
-    the search tries its favourites early."""
+    the search tries the configs that it ranks best early."""
     any_shape: bool = False
     """Whether its kernels are right for every shape that `plan()` accepts, so that a winner may
     serve shapes that it was not verified on. The built-in families' are."""

@@ -141,7 +141,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Finalist:
-    """A trial that was verified again, and re-timed in turns with its rivals and the baseline."""
+    """A trial that was verified again, and re-timed in turns with the others and the baseline."""
 
     trial: Trial
     time_us: float

@@ -97,7 +97,7 @@ def _watch(tool: _Tool, session: DeviceSession, compiled: CompiledPlan) -> str |
             child.call("open", session.device_choice, timeout=SECONDS)
             child.call("prepare", session.setup(), timeout=SECONDS)
             launched = True
-            child.call("run_once", compiled, timeout=SECONDS)
+            child.call("run", "run_once", compiled, timeout=SECONDS)
         except (VariantError, ChildDiedError, ChildTimeoutError) as error:
             failure = error
         child.finish(SECONDS)

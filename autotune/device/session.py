@@ -81,7 +81,7 @@ class DeviceSession:
         self._tools = self._compile_tools()
 
     def begin(self, tunable: Tunable, problem: Problem, seed: int) -> None:
-        """Turns to a problem. What verifies it compiles, and its peers load, in the background."""
+        """Starts on a problem. What verifies it compiles, and its peers load, in the background."""
         operation, on_gpu = tunable.operation, not self.device.is_cpu
         if on_gpu and self._worker.alive and not self._is_loading_peers:
             self._worker.ask("load_peers", tunable.origin, problem)
@@ -257,7 +257,7 @@ class DeviceSession:
     def _ask(self, method: str, *args: object) -> None:
         self.make_ready()
         with suppress(ChildDiedError):  # `_answer` finds that out too.
-            self._worker.ask(method, *args)
+            self._worker.ask("run", method, *args)
 
     def _answer(self, timeout: float) -> Any:
         try:
@@ -296,7 +296,7 @@ class DeviceSession:
 
     @contextmanager
     def _setting_up(self) -> Iterator[None]:
-        """No variant is to blame for what goes wrong here, so it ends the run."""
+        """What goes wrong here is no variant's failure, so it ends the run."""
         try:
             yield
         except (VariantError, ChildDiedError, ChildTimeoutError) as cause:

@@ -86,11 +86,11 @@ class Arrays:
             f"a {type(array).__name__} must be dense, row-major or transposed, and not broadcast"
         )
 
-    def borrow(self, like: Any, nbytes: int, stream: int) -> int:
+    def allocate_workspace(self, like: Any, nbytes: int, stream: int) -> int:
         """A workspace, if the library's allocator knows about streams and graphs; otherwise 0."""
         return 0
 
-    def give_back(self, address: int) -> None: ...
+    def free_workspace(self, address: int) -> None: ...
 
     def mark_written(self, array: Any) -> None: ...
 
@@ -150,7 +150,7 @@ class _NumPy(Arrays):
 class _CuPy(_NumPy):
     def __init__(self, module: Any) -> None:
         super().__init__(module)
-        self._borrowed: dict[int, Any] = {}
+        self._workspaces: dict[int, Any] = {}
 
     def _traits(self, array: Any) -> Hashable:
         return array.shape, array.strides, array.dtype, array.data.device_id
@@ -185,18 +185,18 @@ class _CuPy(_NumPy):
                 )
             return super().dense(array, shape)
 
-    def borrow(self, like: Any, nbytes: int, stream: int) -> int:
+    def allocate_workspace(self, like: Any, nbytes: int, stream: int) -> int:
         """CuPy's pool knows about streams, but would hand out again what a graph still uses."""
         cuda = self._module.cuda
         is_elsewhere = like.data.device_id != cuda.runtime.getDevice()
         if is_elsewhere or (stream and self._is_capturing()):
             return 0
         memory = cuda.alloc(nbytes)
-        self._borrowed[memory.ptr] = memory
+        self._workspaces[memory.ptr] = memory
         return int(memory.ptr)
 
-    def give_back(self, address: int) -> None:
-        del self._borrowed[address]
+    def free_workspace(self, address: int) -> None:
+        del self._workspaces[address]
 
     def _is_capturing(self) -> bool:
         stream = self._module.cuda.get_current_stream()
@@ -246,14 +246,14 @@ class _Torch(Arrays):
     def dense(self, array: Any, shape: tuple[int, ...]) -> Any:
         return array.resolve_neg().expand(shape).contiguous()
 
-    def borrow(self, like: Any, nbytes: int, stream: int) -> int:
+    def allocate_workspace(self, like: Any, nbytes: int, stream: int) -> int:
         """As `caching_allocator_alloc` does it, in a third of the time that a tensor would take."""
         if like.get_device() != self._core._cuda_getDevice():
             return 0
         address: int = self._core._cuda_cudaCachingAllocator_raw_alloc(nbytes, stream)
         return address
 
-    def give_back(self, address: int) -> None:
+    def free_workspace(self, address: int) -> None:
         self._core._cuda_cudaCachingAllocator_raw_delete(address)
 
     def mark_written(self, array: Any) -> None:

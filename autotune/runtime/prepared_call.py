@@ -93,12 +93,14 @@ class _PreparedCall:
             handle, others = library.streams(arrays, stream)
             if others:
                 self._order(first=others, then={handle})
-            scratch = launcher.scratch and library.borrow(like, launcher.scratch, handle)
+            scratch = launcher.scratch and library.allocate_workspace(
+                like, launcher.scratch, handle
+            )
             try:
                 launcher(addresses, scratch, handle, numbers)
             finally:
                 if scratch:
-                    library.give_back(scratch)
+                    library.free_workspace(scratch)
             if others:  # Inputs' streams too: they must not overwrite what is still being read.
                 self._order(first={handle}, then=others)
         return self._results(arrays)

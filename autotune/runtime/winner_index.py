@@ -36,7 +36,7 @@ class WinnerIndex:
         self.device = device
         self.operation: Operation | None = None
         self._open_signature = cache(self._trace_signature)
-        # Kinds borrow from the same problems, and many problems have the same winner.
+        # Several kinds read the same problems, and many problems have the same winner.
         self._winners: dict[ProblemKey, Record | None] = {}
         self._generate = cache(self._generate_anew)
         self._wrong_sources = cache(self._read_wrong_sources)

@@ -18,7 +18,7 @@ class LineError(AutotuneError):
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvTable:
     """A text from its header on."""
 
     stream: io.StringIO
@@ -66,7 +66,7 @@ class Table:
 
 def find_table(
     text: str, is_header: Callable[[list[str]], bool], separators: str = SEPARATORS
-) -> Table | None:
+) -> CsvTable | None:
     stream = io.StringIO(text, newline=None)
     filled = (entry for entry in enumerate(stream, 1) if entry[1].strip(separators + ' "\n'))
     top = list(itertools.islice(filled, _MOST_TITLE_ROWS + 1))
@@ -79,5 +79,5 @@ def find_table(
                 continue
             if is_header(header := [cell.strip() for cell in cells]):
                 is_padded = first.partition(separator)[2].startswith(" ")
-                return Table(stream, number, separator, header, is_padded)
+                return CsvTable(stream, number, separator, header, is_padded)
     return None

@@ -21,8 +21,8 @@ def best(candidates: pd.DataFrame, objective: str = "time") -> pd.DataFrame:
     problem = frame.groupby(PROBLEM_KEY, sort=False).ngroup()
 
     tier = 2 * frame["retired"] + (frame["provisional"] & (objective == "time"))
-    standing = tier == tier.groupby(problem).transform("min")
-    cost = _comparable(frame[own].where(standing), frame[peer], [problem, frame["peer"]])
+    is_top_tier = tier == tier.groupby(problem).transform("min")
+    cost = _comparable(frame[own].where(is_top_tier), frame[peer], [problem, frame["peer"]])
     tied = cost <= (1 + TIE) * cost.groupby(problem).transform("min")
     order = pd.DataFrame({"family": frame["family"], "config": frame["config"], "cost": cost})
     ranked = order[tied].sort_values(["family", "config", "cost"]).index

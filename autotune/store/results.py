@@ -200,7 +200,7 @@ class Results:
         return next((str(text) for (text,) in self._database.select(find, (source_hash,))[1]), None)
 
     def _best(self, candidates: pd.DataFrame) -> pd.DataFrame:
-        """Finding staleness takes a rendering, so only a retired leader's rivals are looked at."""
+        """Finding staleness takes a rendering, so others are checked only if the best retires."""
         if not candidates.empty:
             candidates = candidates[candidates["message"] != NO_EDGE_CASES]
         if candidates.empty:
@@ -208,8 +208,8 @@ class Results:
         leaders = self._with_staleness(best(candidates, self._objective), could_win=True)
         if not leaders["retired"].any():
             return leaders
-        rivals = candidates.merge(leaders.loc[leaders["retired"], PROBLEM_KEY])
-        successors = best(self._with_staleness(rivals, could_win=True), self._objective)
+        others = candidates.merge(leaders.loc[leaders["retired"], PROBLEM_KEY])
+        successors = best(self._with_staleness(others, could_win=True), self._objective)
         return stack([leaders[~leaders["retired"]], successors])
 
     def _problem_ids(self, selection: Selection) -> dict[ProblemKey, int]:

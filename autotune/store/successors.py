@@ -28,7 +28,7 @@ class Successors:
         return any(is_stale or it.is_final or it.status != "ok" for it in self._of(row))
 
     def replace_stored(self, row: Row, *, is_stale: bool) -> bool:
-        """A stale finalist stays until the next finals, where today's code defends its place."""
+        """A stale finalist stays until the next finals, where today's code competes for it."""
         others = [it for it in self._of(row) if it.variant_hash != row.variant_hash]
         if is_stale:
             return any(row.provisional or it.is_final or it.status != "ok" for it in others)

@@ -29,7 +29,7 @@ class Budget:
         self._busy_limit = _DEFAULT_BUSY_SECONDS if by_default else math.inf
         self._start = time.monotonic()
 
-    def excuse_long_listing(self) -> None:
+    def discount_long_listing(self) -> None:
         """Listing a sparse space cannot be cut short, but it must leave the search some time."""
         if self.share is None:
             self._start += max(0.0, self.elapsed() - self._seconds / 3)

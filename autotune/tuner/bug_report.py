@@ -6,12 +6,12 @@ from autotune.core.problem import Problem, format_shape
 from autotune.core.trial import Status, Trial, format_kernel
 
 # These say more about the machine, or about the user's --timeout, than about the kernel.
-_EXCUSES = ("still running", "still compiling", "no room", "the compiler died")
+_NOT_THE_KERNELS = ("still running", "still compiling", "no room", "the compiler died")
 
 
 def is_our_bug(trial: Trial, op: str) -> bool:
     """`plan()` must refuse whatever a built-in family cannot do, so any failure of one is ours."""
-    if trial.status is Status.OK or trial.message.startswith(_EXCUSES):
+    if trial.status is Status.OK or trial.message.startswith(_NOT_THE_KERNELS):
         return False
     return built_in_family(op, trial.variant.family, trial.variant.recipe) is not None
 

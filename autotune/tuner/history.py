@@ -26,8 +26,8 @@ def read_history(
 ) -> History:
     stored, selection = database.trials(problem_id), Selection.of(job.problem, device)
     finalists = [trial for trial, final in stored if final]
-    standing = results.winner_among(selection, [trial.variant for trial in finalists])
-    serving = standing[~standing["retired"]]
+    best = results.winner_among(selection, [trial.variant for trial in finalists])
+    serving = best[~best["retired"]]
     winners = [t for t in finalists if t.variant.identity in set(serving["variant_hash"])]
     is_stale = serving["stale"].any()
     winner = winners[0] if winners and not is_stale else None
@@ -60,10 +60,10 @@ def _distance_from(
 
     @cache
     def start(kind: Kind, other_card: bool) -> int:
-        kin = kind_distance(
+        related = kind_distance(
             problem.kind, kind, only_moves_bits=only_moves_bits, other_card=other_card
         )
-        return kin or _OTHER_DTYPE * (1 + other_card)
+        return related or _OTHER_DTYPE * (1 + other_card)
 
     def distance_to(key: ProblemKey) -> float | None:
         theirs = (*parse_shape(key.shape), key.batch)

@@ -93,7 +93,7 @@ class Tuner:
         settings, interrupted = self._settings, False
         self._session.begin(self._job.tunable, self._job.problem, settings.seed)
         spaces, is_sample = self._list_configs()
-        self._budget.excuse_long_listing()
+        self._budget.discount_long_listing()
         self._search = Search(spaces, settings.sampler, settings.seed, self._history.priors)
         self._resume()
         for phase in (self._explore, self._hold_finals):

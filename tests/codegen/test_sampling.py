@@ -121,5 +121,5 @@ def test_a_long_listing_leaves_the_search_its_time(monkeypatch, listing, share, 
     monkeypatch.setattr("autotune.tuner.budget.time", SimpleNamespace(monotonic=lambda: now))
     budget = Budget(Settings(seconds=9), share)
     now = listing
-    budget.excuse_long_listing()
+    budget.discount_long_listing()
     assert budget.seconds_left(None) == left

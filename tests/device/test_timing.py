@@ -75,7 +75,8 @@ def test_a_slow_launch_from_python_does_not_make_a_fast_kernel_hopeless():
     )
     kernel = Launchable(bind=lambda addresses: lambda: clock.append(3.0), buffers={})
     assert (
-        Timer(runner, PASSES_ALL, sets=4).time_alone(kernel, single_us=200, hopeless_us=12) == 3.0
+        Timer(runner, PASSES_ALL, sets=4).time_alone(kernel, single_us=200, rough_above_us=12)
+        == 3.0
     )
 
 
@@ -87,7 +88,7 @@ def test_a_glance_at_a_slow_kernel_leaves_the_first_buffers_cold():
     )
     buffer = SimpleNamespace(rotates=True, in_set=lambda index: index)
     kernel = Launchable(lambda addresses: lambda: used.append(addresses["x"]), {"x": buffer})
-    assert Timer(runner, PASSES_ALL, sets=12).time_alone(kernel, 400, hopeless_us=1000) == 400
+    assert Timer(runner, PASSES_ALL, sets=12).time_alone(kernel, 400, rough_above_us=1000) == 400
     assert used == [9, 10, 11] * 3 + list(range(12))
 
 

@@ -82,15 +82,15 @@ class Timer:
         self._dataset = verifier.datasets.ordinary[-1]
         self._updated = [tensor for tensor in verifier.tensors if tensor.role == "inout"]
 
-    def time_alone(self, launchable: Launchable, single_us: float, hopeless_us: float) -> float:
-        """`single_us` is the time of one launch from Python. Past `hopeless_us`, rough will do.
+    def time_alone(self, launchable: Launchable, single_us: float, rough_above_us: float) -> float:
+        """`single_us` is the time of one launch from Python. Past `rough_above_us`, rough will do.
 
         What the replays leave behind is checked, since launches in a row can go wrong too.
         """
         self._stage(launchable, self._sets)
         launches = _Launches(launchable)
         short, rough_us = self._rough_time(launches, single_us)
-        if rough_us > hopeless_us:
+        if rough_us > rough_above_us:
             return rough_us
         burst = self._record(launches, rough_us, _TRIAL_BURST_US)
         replays = round(min(_TRIAL_REPLAYS, _TRIAL_US / (rough_us * burst.launches)))

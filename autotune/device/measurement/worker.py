@@ -2,8 +2,8 @@
 
 import gc
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -26,7 +26,7 @@ from autotune.device.program import Program
 from autotune.device.protocols import Action
 
 # A variant this far behind the best is timed only roughly.
-_HOPELESS_FACTOR = 3
+_ROUGH_FACTOR = 3
 
 
 @dataclass(frozen=True)
@@ -100,43 +100,11 @@ class Worker:
         except MemoryError as error:
             raise AutotuneError(f"{setup.problem} does not fit: {error}") from None
 
-    def measure(
-        self, compiled: CompiledPlan, runs: int, alignment: int, best_us: float | None
-    ) -> Measurement:
-        with self._as_variant_errors():
-            return self._prepared.measure(compiled, runs, alignment, best_us)
-
-    def verify_edge_cases(self, compiled: CompiledPlan) -> None:
-        with self._as_variant_errors():
-            self._prepared.verify_edge_cases(compiled)
-
-    def soak(self, compiled: CompiledPlan, launches: int) -> None:
-        with self._as_variant_errors():
-            self._prepared.soak(compiled, launches)
-
-    def time_interleaved(
-        self,
-        finalists: Sequence[CompiledPlan],
-        peers: Sequence[tuple[str, CompiledPlan]],
-        options: TimingOptions,
-    ) -> InterleavedTimes:
-        with self._as_variant_errors():
-            return self._prepared.time_interleaved(finalists, peers, options)
-
-    def round_trip(self, compiled: CompiledPlan, memory: str) -> RoundTrip:
-        with self._as_variant_errors():
-            return self._prepared.round_trip(compiled, memory)
-
-    def run_once(self, compiled: CompiledPlan) -> None:
-        """Verifies a single launch, for a sanitizer to watch."""
-        with self._as_variant_errors():
-            self._prepared.run_once(compiled)
-
-    @contextmanager
-    def _as_variant_errors(self) -> Iterator[None]:
+    def run(self, method: str, *args: object) -> object:
+        """Calls a method of the prepared problem. What goes wrong there fails the variant."""
         try:
             with self._runner.translating_faults():
-                yield
+                return getattr(self._prepared, method)(*args)
         except MemoryError as error:
             raise VariantError(Status.LAUNCH_ERROR, f"no room for its buffers: {error}") from None
 
@@ -162,8 +130,8 @@ class _PreparedProblem:
         launchable = self._launchable(program)
         runs = max(runs, len(self._verifier.datasets.ordinary))
         error, time_us = self._verifier.verify(program, launchable.buffers, runs, alignment)
-        hopeless_us = _HOPELESS_FACTOR * (best_us or math.inf)
-        time_us = self._timer.time_alone(launchable, time_us, hopeless_us)
+        rough_above_us = _ROUGH_FACTOR * (best_us or math.inf)
+        time_us = self._timer.time_alone(launchable, time_us, rough_above_us)
         return Measurement(time_us, error, program.registers)
 
     def verify_edge_cases(self, compiled: CompiledPlan) -> None:
@@ -230,6 +198,7 @@ class _PreparedProblem:
         return time_round_trip(self._runner, self._operation, self._problem, bind, memory)
 
     def run_once(self, compiled: CompiledPlan) -> None:
+        """Verifies a single launch, for a sanitizer to watch."""
         program = self._load(compiled)
         self._verifier.verify(program, self._launchable(program).buffers, 1, ALIGNMENT)
 

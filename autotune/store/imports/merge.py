@@ -199,11 +199,11 @@ def _last_verified(trial: str, finalist: str) -> str:
     return f"max({trial}.measured_at, coalesce({finalist}.measured_at, ''))"
 
 
-def _trial_rank(trial: str, finalist: str, rival: str) -> str:
+def _trial_rank(trial: str, finalist: str, other: str) -> str:
     """The later verdict; within one second the failure, and then the trial that began earlier."""
     ties = _ties(trial, "definition", "status", "error", "registers", "toolchain", "message")
     verdict = f"{_last_verified(trial, finalist)}, {trial}.status != 'ok'"
-    return f"({verdict}, {rival}.measured_at, {ties})"
+    return f"({verdict}, {other}.measured_at, {ties})"
 
 
 def _finalist_rank(finalist: str) -> str:

@@ -141,7 +141,7 @@ class KernelFile:
             )
 
     def _read_signature(self, entry: str | None, problem: Problem, first: Config) -> None:
-        """From the first config that takes the arguments. Verification judges the other configs."""
+        """From the first config that takes the arguments. The others are left to verification."""
         refusals = []
         for config in itertools.islice(self._near(first), _MOST_READINGS):
             try:

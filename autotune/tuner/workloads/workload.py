@@ -11,7 +11,7 @@ from autotune.codegen.includes import ENCODING
 from autotune.core.errors import AutotuneError, errors_at
 from autotune.core.operation import Operation
 from autotune.core.problem import Problem
-from autotune.store.delimited import SEPARATORS, LineError, Table, find_table
+from autotune.store.delimited import SEPARATORS, CsvTable, LineError, find_table
 from autotune.tuner.workloads import tunableop
 from autotune.tuner.workloads.rows import Row, UnsupportedError
 from autotune.tuner.workloads.table import Defaults, Header, is_header, problem_of
@@ -89,7 +89,7 @@ def _read_text(path: Path) -> str:
     return content.decode(ENCODING, errors="replace")
 
 
-def _find_table(path: Path, operations: Mapping[str, Operation]) -> Table:
+def _find_table(path: Path, operations: Mapping[str, Operation]) -> CsvTable:
     """It starts at the header, or at the first recorded row."""
 
     def is_start(cells: list[str]) -> bool:
@@ -106,7 +106,7 @@ def _find_table(path: Path, operations: Mapping[str, Operation]) -> Table:
     )
 
 
-def _rows(table: Table, path: Path) -> Iterator[tuple[int, Sequence[str]]]:
+def _rows(table: CsvTable, path: Path) -> Iterator[tuple[int, Sequence[str]]]:
     try:
         for line, cells in table.rows():
             yield line, _trimmed(cells)

@@ -59,7 +59,7 @@ def between(grid, unit, count):
     return [tuple(map(size, grid, (8, unit, unit))) for _ in range(count)]
 
 
-def race(session, tunable, problem, records):
+def time_in_turns(session, tunable, problem, records):
     """The times of the records' kernels and of the baseline, taken in turns."""
     session.begin(tunable, problem, seed=0)
     families = {family.name: family for family in tunable.families}
@@ -93,11 +93,13 @@ def measure(op, manner, families, grids, folder):
     with DeviceSession("cuda:0") as session:
         for winner in own:
             shape = winner["shape"]
-            lent = [autotune.query(op, shape, db=db).iloc[0] for db in databases.values()]
-            assert not any(nearest["exact"] for nearest in lent)
+            answers = [autotune.query(op, shape, db=db).iloc[0] for db in databases.values()]
+            assert not any(nearest["exact"] for nearest in answers)
             problem = tunable.operation.problem(shape, **manner)
-            *lent_us, own_us, peer_us = race(session, tunable, problem, [*lent, winner])
-            for name, nearest, us in zip(grids, lent, lent_us, strict=True):
+            *answer_us, own_us, peer_us = time_in_turns(
+                session, tunable, problem, [*answers, winner]
+            )
+            for name, nearest, us in zip(grids, answers, answer_us, strict=True):
                 shapes = map(format_shape, (shape, nearest["from_shape"]))
                 times = (round(time_us, 2) for time_us in (us, own_us, peer_us))
                 yield Row(op, manner["dtype"], name, units[shape], *shapes, *times)

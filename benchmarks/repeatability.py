@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from nearest_loss import race
+from nearest_loss import time_in_turns
 
 from autotune.codegen.catalog import load_tunable
 from autotune.core.trial import format_config
@@ -48,7 +48,9 @@ def run(shape, db, *options):
 def retime(shape, winners):
     tunable = load_tunable("matmul")
     with DeviceSession("cuda:0") as session:
-        return race(session, tunable, tunable.operation.problem(shape, "bfloat16"), winners)[:-1]
+        return time_in_turns(
+            session, tunable, tunable.operation.problem(shape, "bfloat16"), winners
+        )[:-1]
 
 
 def independent_runs(folder):

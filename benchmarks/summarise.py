@@ -69,9 +69,7 @@ def draw(table: pd.DataFrame, path: str) -> None:
 
 if __name__ == "__main__":
     for op, kinds in (("matmul", MATMULS), ("transpose", TRANSPOSES)):
-        suite = read_suite(sys.argv[1], op)
-        print_summary(suite, kinds)
-        for shape, speedups in by_shape(suite, kinds).iterrows():
-            print_row(*shape, *speedups)
-        print()
+        print_summary(read_suite(sys.argv[1], op), kinds)
+    for shape, speedups in by_shape(read_suite(sys.argv[1], "transpose"), TRANSPOSES).iterrows():
+        print_row(*shape, *speedups)
     draw(by_shape(read_suite(sys.argv[1], "matmul"), TENSOR_CORES), sys.argv[2])

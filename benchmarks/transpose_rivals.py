@@ -51,7 +51,7 @@ class Rivals:
         function = getattr(self.cublas, name)
         assert function(self.handle, TRANSPOSED, TRANSPOSED, rows, cols, *factors, c, rows) == 0
 
-    def race(self, winner):
+    def time_in_turns(self, winner):
         operation, device, dtype = self.tunable.operation, self.runner.device, winner["dtype"]
         problem = operation.problem(winner["shape"], dtype)
         [family] = (family for family in self.tunable.families if family.name == winner["family"])
@@ -88,7 +88,7 @@ if __name__ == "__main__":
     rivals = Rivals()
     db = sys.argv[1] if len(sys.argv) > 1 else None
     winners = autotune.query("transpose", batch=1, gpu=rivals.runner.device.name, db=db)
-    table = pd.DataFrame(map(rivals.race, winners.to_dict("records")))
+    table = pd.DataFrame(map(rivals.time_in_turns, winners.to_dict("records")))
     table.to_csv(sys.stdout, index=False, float_format="%.6g")
     rivals.pool.close()
     Context.pop()  # PyCUDA aborts at exit while a context is current.

@@ -92,7 +92,8 @@ class PatchedLaunch(PackedLaunch):
             struct.pack_into(code, self._memory, at, numbers[name])
         if stream != self._stream:
             self._config.hStream = self._stream = stream
-        self.enqueue()
+        if status := hot_calls.launch(*self._arguments):  # As `enqueue`, without a call's cost.
+            raise hot_calls.error_of(status)
 
 
 def _config(packed: Packed, stream: int, early: bool) -> Any:

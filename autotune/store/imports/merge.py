@@ -1,7 +1,9 @@
-"""Merges one database into another, in SQL. docs/results.md gives the rules.
+"""Merges one database into another, in SQL. In each conflict the later measurement stays.
 
 Each conflict is settled by comparing the two rows alone, never by which side holds them. That is
-what makes a merge repeatable, and its order immaterial.
+what makes a merge repeatable, and its order immaterial. There is one exception, as a variant has
+only one verdict: if three files hold its finals, a later failure and a still later pass, the finals
+stay only if the pass arrives before the failure.
 """
 
 import json

@@ -1,1 +1,1 @@
-"""Built-in operations and kernel families: each family is NAME.py beside NAME.cu.j2."""
+"""The built-in operations and their kernel families: each family is NAME.py beside NAME.cu.j2."""

@@ -44,7 +44,7 @@ def load_tunable(name: str) -> Tunable:
     operation = operations.get(name.lower())
     if operation is None:
         raise unknown("operation", name, operations)
-    return _tunable(operation, families, name)
+    return _tunable(operation, sorted(families, key=lambda family: family.name), name)
 
 
 def is_family_file(name: str) -> bool:

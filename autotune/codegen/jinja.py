@@ -18,7 +18,7 @@ _INLINE_OUTPUT = re.compile(r"\{%-|-%\}|\{%\s*(macro|call|filter|raw|endset)\b|\
 
 
 def fill_template(path: Path, shared: Path, constants: Mapping[str, object]) -> str:
-    """Templates that it includes are looked for beside it, and then in `shared`."""
+    """Templates that it includes are looked for beside it, in `shared`, then in its parent."""
     try:
         return _environment(path.parent, shared).get_template(path.name).render(constants)
     except jinja2.TemplateSyntaxError as error:
@@ -33,7 +33,7 @@ def fill_template(path: Path, shared: Path, constants: Mapping[str, object]) -> 
 def _environment(directory: Path, shared: Path) -> jinja2.Environment:
     # An imported result may name any file as its template, and a query renders it.
     return SandboxedEnvironment(
-        loader=_LineKeepingLoader([directory, shared], encoding=ENCODING),
+        loader=_LineKeepingLoader([directory, shared, shared.parent], encoding=ENCODING),
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: str(value).lower() if isinstance(value, bool) else value,
         trim_blocks=True,

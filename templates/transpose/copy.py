@@ -1,13 +1,10 @@
 """The baseline: the same bytes copied in order, by the driver or by a kernel if that is faster."""
 
-from autotune.core.device import Device
-from autotune.core.family import Family
+from autotune import Config, Device, Family, Launch, Plan, Problem, cdiv
 from autotune.core.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
-from autotune.core.plan import Config, Launch, Plan
-from autotune.core.problem import Problem
-from autotune.core.symbolic import Size, cdiv, evaluate
+from autotune.core.symbolic import Size, evaluate
 
-from ..tiling import can_start_early, template_beside
+from ..launch_rules import can_start_early, template_beside
 
 
 def _bytes(problem: Problem) -> Size:

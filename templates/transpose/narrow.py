@@ -1,11 +1,8 @@
 """Matrices with only a few rows or columns, where a square tile would be nearly empty."""
 
-from autotune.core.device import Device
-from autotune.core.family import Family
-from autotune.core.plan import Config, Plan, require
-from autotune.core.problem import Problem
+from autotune import Config, Device, Family, Plan, Problem, require
 
-from ..tiling import configs, count_tiles, require_block, template_beside
+from ..launch_rules import config_factory, count_tiles, require_block, template_beside
 from .words import CHUNK_BYTES, plan_chunked
 
 MAX_STREAMS = 32
@@ -27,6 +24,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
 
 
 SHAPE = {"threads": [128, 256, 512], "moves": [1, 2, 3, 4, 8, 16], "aligned": [0, 1]}
+_tiling = config_factory(SHAPE, aligned=1)
 
 NARROW = Family(
     name="narrow",
@@ -36,7 +34,13 @@ NARROW = Family(
     space={**SHAPE, "few": ["rows", "cols"]},
     starts=[
         {**shape, "few": few}
-        for shape in configs(SHAPE, (256, 2, 1), (256, 3, 1), (256, 1, 1), (128, 4, 1), (256, 8, 0))
+        for shape in [
+            _tiling(threads=256, moves=2),
+            _tiling(threads=256, moves=3),
+            _tiling(threads=256, moves=1),
+            _tiling(threads=128, moves=4),
+            _tiling(threads=256, moves=8, aligned=0),
+        ]
         for few in ("rows", "cols")
     ],
     level=3,

@@ -1,10 +1,7 @@
 """What a transpose kernel must compute."""
 
-from autotune.core.dtypes import DTYPES
+from autotune import DTYPES, Operation, Problem, Tensor, Tolerance
 from autotune.core.input_cases import zeros_case
-from autotune.core.operation import Operation, Tensor
-from autotune.core.problem import Problem
-from autotune.core.tolerance import Tolerance
 
 from .copy import COPY, MEMCPY
 from .reference import REFERENCE

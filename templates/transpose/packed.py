@@ -1,11 +1,8 @@
 """Loads and stores as wide as each side's rows allow, for small matrices with unaligned rows."""
 
-from autotune.core.device import Device
-from autotune.core.family import Family
-from autotune.core.plan import Config, Plan, require
-from autotune.core.problem import Problem
+from autotune import Config, Device, Family, Plan, Problem, require
 
-from ..tiling import configs, count_tiles, require_block, require_powers_of_two, template_beside
+from ..launch_rules import count_tiles, require_block, require_powers_of_two, template_beside
 from .words import CHUNK_BYTES, plan_chunked
 
 BANK_BYTES = 4
@@ -41,8 +38,19 @@ PACKED = Family(
     space={**TILING, **WIDTHS},
     starts=[
         {**tiling, **widths}
-        for widths in configs(WIDTHS, (4, 4), (8, 2), (4, 2), (2, 2), (4, 1), (1, 4), (1, 1))
-        for tiling in configs(TILING, (64, 64, 512), (64, 32, 256))
+        for widths in [
+            {"load": 4, "store": 4},
+            {"load": 8, "store": 2},
+            {"load": 4, "store": 2},
+            {"load": 2, "store": 2},
+            {"load": 4, "store": 1},
+            {"load": 1, "store": 4},
+            {"load": 1, "store": 1},
+        ]
+        for tiling in [
+            {"height": 64, "width": 64, "threads": 512},
+            {"height": 64, "width": 32, "threads": 256},
+        ]
     ],
     level=2,
 )

@@ -1,12 +1,8 @@
 """16-byte accesses on both sides, for rows that are not a multiple of 16 bytes long."""
 
-from autotune.core.device import Device
-from autotune.core.family import Family
-from autotune.core.plan import Config, Plan, require
-from autotune.core.problem import Problem
-from autotune.core.symbolic import select
+from autotune import Config, Device, Family, Plan, Problem, require, select
 
-from ..tiling import configs, count_tiles, require_block, require_powers_of_two, template_beside
+from ..launch_rules import count_tiles, require_block, require_powers_of_two, template_beside
 from .words import CHUNK_BYTES, plan_chunked
 
 
@@ -50,23 +46,22 @@ REALIGNED = Family(
     template=template_beside(__file__),
     plan=plan,
     space=SPACE,
-    starts=configs(
-        SPACE,
-        (16, 8, 256, 2),
-        (16, 8, 512, 2),
-        (16, 4, 512, 2),
-        (16, 4, 256, 2),
-        (8, 4, 256, 2),
-        (16, 4, 256, 1),
-        (32, 16, 512, 8),
-        (16, 16, 512, 8),
-        (8, 8, 256, 2),
-        (16, 16, 256, 2),
-        (8, 4, 128, 1),
-        (8, 2, 256, 1),
-        (8, 1, 128, 1),
-        (8, 2, 128, 1),
-    ),
+    starts=[
+        {"chunks_down": 16, "chunks_across": 8, "threads": 256, "unit": 2},
+        {"chunks_down": 16, "chunks_across": 8, "threads": 512, "unit": 2},
+        {"chunks_down": 16, "chunks_across": 4, "threads": 512, "unit": 2},
+        {"chunks_down": 16, "chunks_across": 4, "threads": 256, "unit": 2},
+        {"chunks_down": 8, "chunks_across": 4, "threads": 256, "unit": 2},
+        {"chunks_down": 16, "chunks_across": 4, "threads": 256, "unit": 1},
+        {"chunks_down": 32, "chunks_across": 16, "threads": 512, "unit": 8},
+        {"chunks_down": 16, "chunks_across": 16, "threads": 512, "unit": 8},
+        {"chunks_down": 8, "chunks_across": 8, "threads": 256, "unit": 2},
+        {"chunks_down": 16, "chunks_across": 16, "threads": 256, "unit": 2},
+        {"chunks_down": 8, "chunks_across": 4, "threads": 128, "unit": 1},
+        {"chunks_down": 8, "chunks_across": 2, "threads": 256, "unit": 1},
+        {"chunks_down": 8, "chunks_across": 1, "threads": 128, "unit": 1},
+        {"chunks_down": 8, "chunks_across": 2, "threads": 128, "unit": 1},
+    ],
     level=2,
-    fallbacks=configs(SPACE, (8, 8, 256, 2)),
+    fallbacks=[{"chunks_down": 8, "chunks_across": 8, "threads": 256, "unit": 2}],
 )

@@ -1,11 +1,8 @@
 """The transpose that variants are compared with on the GPU."""
 
-from autotune.core.device import Device
-from autotune.core.family import Family
-from autotune.core.plan import Config, Launch, Plan
-from autotune.core.problem import Problem
+from autotune import Config, Device, Family, Launch, Plan, Problem
 
-from ..tiling import count_tiles, template_beside
+from ..launch_rules import count_tiles, template_beside
 from .words import word_constants
 
 

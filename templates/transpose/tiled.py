@@ -1,11 +1,8 @@
 """Square tiles turned around in shared memory."""
 
-from autotune.core.device import Device
-from autotune.core.family import Family
-from autotune.core.plan import Config, Launch, Plan, require
-from autotune.core.problem import Problem
+from autotune import Config, Device, Family, Launch, Plan, Problem, require
 
-from ..tiling import (
+from ..launch_rules import (
     can_start_early,
     count_tiles,
     require_block,

@@ -1,11 +1,8 @@
 """16-byte accesses on both sides of a swizzled tile."""
 
-from autotune.core.device import Device
-from autotune.core.family import Family
-from autotune.core.plan import Config, Plan, require
-from autotune.core.problem import Problem
+from autotune import Config, Device, Family, Plan, Problem, require
 
-from ..tiling import configs, count_tiles, require_block, require_powers_of_two, template_beside
+from ..launch_rules import count_tiles, require_block, require_powers_of_two, template_beside
 from .words import CHUNK_BYTES, plan_chunked
 
 
@@ -35,7 +32,13 @@ VECTORIZED = Family(
     template=template_beside(__file__),
     plan=plan,
     space=SPACE,
-    starts=configs(SPACE, (16, 16, 256), (8, 16, 256), (16, 8, 256), (32, 16, 512), (8, 8, 128)),
+    starts=[
+        {"chunks_down": 16, "chunks_across": 16, "threads": 256},
+        {"chunks_down": 8, "chunks_across": 16, "threads": 256},
+        {"chunks_down": 16, "chunks_across": 8, "threads": 256},
+        {"chunks_down": 32, "chunks_across": 16, "threads": 512},
+        {"chunks_down": 8, "chunks_across": 8, "threads": 128},
+    ],
     level=3,
-    fallbacks=configs(SPACE, (8, 16, 128)),
+    fallbacks=[{"chunks_down": 8, "chunks_across": 16, "threads": 128}],
 )

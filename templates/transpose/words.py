@@ -1,11 +1,10 @@
 """A transpose only moves bits, so one kernel serves every dtype of the same size."""
 
-from autotune.core.device import Device
-from autotune.core.plan import Launch, Plan, Scalar, address, require
-from autotune.core.problem import Problem
+from autotune import Device, Launch, Plan, Problem, address, require
+from autotune.core.plan import Scalar
 from autotune.core.symbolic import Size
 
-from ..tiling import WORDS, can_start_early
+from ..launch_rules import WORDS, can_start_early
 
 CHUNK_BYTES = 16
 

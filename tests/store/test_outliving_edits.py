@@ -41,15 +41,20 @@ near = autotune.query("matmul", "4000x4096x4096", dtype="bfloat16", db=sys.argv[
 found = {"released": survey(sys.argv[1]), "own": survey("own.db"), "shipped": survey(None)}
 print(json.dumps({**found, "near": near["from_shape"], "from": autotune.__file__}))
 """
+WGMMA_FILE = "matmul/hopper/wgmma.py"
 EDITS = {
-    "a comment": [("matmul/operands.j2", "// ", "// Indeed, ")],
+    "a comment": [("matmul/definition/operands.j2", "// ", "// Indeed, ")],
     "a parameter": [
-        ("matmul/wgmma.py", "\nWGMMA = ", "\nWIDER = {**SPACE, 'new': [0, 1]}\nWGMMA = "),
-        ("matmul/wgmma.py", "space=SPACE,", "space=WIDER, defaults={'new': 0},"),
+        (WGMMA_FILE, "\nWGMMA = ", "\nWIDER = {**SPACE, 'new': [0, 1]}\nWGMMA = "),
+        (WGMMA_FILE, "space=SPACE,", "space=WIDER, defaults={'new': 0},"),
     ],
-    "a template's name": [("matmul/wgmma.py", "beside(__file__)", "beside(__file__ + '2.py')")],
-    "a constant of the source": [("matmul/wgmma_output.py", "if c_is_aligned else 1", "and 1")],
-    "a launch": [("matmul/wgmma_pipeline.py", "device.sm_count //", "(device.sm_count - 4) //")],
+    "a template's name": [(WGMMA_FILE, "beside(__file__)", "beside(__file__ + '2.py')")],
+    "a constant of the source": [
+        ("matmul/hopper/pipeline/epilogue.py", "if c_is_aligned else 1", "and 1")
+    ],
+    "a launch": [
+        ("matmul/hopper/pipeline/pipeline.py", "device.sm_count //", "(device.sm_count - 4) //")
+    ],
 }
 
 
@@ -58,7 +63,8 @@ def in_edited_copy(edits, *arguments):
     for folder in ("templates", "results"):
         shutil.copytree(ROOT / folder, f"site/autotune/{folder}", dirs_exist_ok=True)
     templates = Path("site/autotune/templates")
-    shutil.copy(templates / "matmul/wgmma.cu.j2", templates / "matmul/wgmma.py2.cu.j2")
+    hopper = templates / "matmul/hopper"
+    shutil.copy(hopper / "wgmma.cu.j2", hopper / "wgmma.py2.cu.j2")
     for name, old, new in edits:
         text = (templates / name).read_text()
         assert old in text
@@ -102,7 +108,8 @@ for name in ("all.csv", "all.json"):
 def test_a_run_resumes_with_a_parameter_added():
     options = {"family": "linear", "sampler": "exhaustive", "device": "cpu"}
     autotune.tune("matmul", "5x6x7", **options, params={"block": 64}, db="t.db")
-    edits = [("matmul/linear.py", "space={", "defaults={'new': 0}, space={'new': [0, 1], ")]
+    linear = "matmul/cuda_cores/linear.py"
+    edits = [(linear, "space={", "defaults={'new': 0}, space={'new': [0, 1], ")]
     run = "-m autotune run matmul 5x6x7 --set block=64 --set new=0,1 --device cpu --db t.db"
     assert "measured 1 configs" in in_edited_copy(edits, *run.split())
 

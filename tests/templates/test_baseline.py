@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from autotune.templates.matmul.cublaslt import WORKSPACE_BYTES
+from autotune.templates.matmul.definition.cublaslt import WORKSPACE_BYTES
 from helpers import tunable_and_problem
 
 

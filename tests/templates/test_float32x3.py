@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from autotune.templates.matmul.wgmma_planes import LEAST_FLOAT32X3_TERMS
+from autotune.templates.matmul.hopper.wgmma_planes import LEAST_FLOAT32X3_TERMS
 from helpers import built_in_variant, family_of
 
 from autotune.device.backends import find_toolchain

@@ -310,7 +310,10 @@ def test_a_worker_with_other_code_or_templates_is_refused(empty, cli, tmp_path):
     for source, target in (("autotune", ""), ("templates", "templates"), ("results", "results")):
         shutil.copytree(ROOT / source, package / target)
     empty.add_worker(package.parent)
-    edits = {"templates/matmul/tiled.py": "other templates", "errors.py": "another version"}
+    edits = {
+        "templates/matmul/cuda_cores/tiled.py": "other templates",
+        "errors.py": "another version",
+    }
     for name, message in edits.items():
         with (package / name).open("a") as file:
             file.write("# Edited\n")

@@ -1,0 +1,6 @@
+"""What several levels of matmul kernels share.
+
+split_k       Cuts K into slices for a C that has too few tiles, and adds the slices up.
+multistage    A main loop over a ring of stages that `cp.async` fills.
+lower_bounds  The least time that a tiling can take.
+"""

@@ -1,0 +1,31 @@
+"""The launch of a kernel that is built on `stages.j2`."""
+
+from autotune import Config, Device, Plan, Problem, require
+from autotune.core.plan import Scalar
+
+from ..definition.operands import like_c, matrices, require_aligned, sum_bytes
+from .split_k import plan_tiles
+
+
+def stage_bytes(problem: Problem, config: Config) -> int:
+    """Of the whole ring."""
+    terms: int = config["stages"] * (config["block_m"] + config["block_n"]) * config["block_k"]
+    return terms * problem.dtype.size
+
+
+def plan_staged(
+    entry: str, problem: Problem, config: Config, device: Device, constants: dict[str, Scalar]
+) -> Plan:
+    """`constants` are as for `plan_tiles`."""
+    shared = int(constants["shared"])
+    require(config["stages"] >= 2, "a ring has 2 or more stages")
+    fits = max(1, config["split_k"]) * shared <= device.shared_bytes
+    require(fits, "the stages exceed shared memory")
+    if config["aligned"]:
+        require_aligned(*matrices(problem)[:2], *like_c(problem))
+    else:
+        require(problem.dtype.size >= 4, "cp.async cannot copy such small elements one by one")
+
+    copy_run = 16 // problem.dtype.size if config["aligned"] else 1
+    run = 16 // sum_bytes(problem) if config["aligned"] else 1
+    return plan_tiles(entry, problem, config, device, {**constants, "copy_run": copy_run}, run)

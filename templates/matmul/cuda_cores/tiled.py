@@ -1,0 +1,30 @@
+"""Square tiles of A and B in shared memory."""
+
+from autotune import Config, Device, Family, Launch, Plan, Problem
+
+from ...launch_rules import count_tiles, require_block, require_whole_tiles, template_beside
+from ..common.lower_bounds import textbook_bound
+from ..definition.operands import arguments, operand_constants, sum_bytes
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    m, n, k = problem.shape
+    tile = config["tile"]
+    require_block(tile * tile, static_shared=2 * tile * (tile + config["pad"]) * sum_bytes(problem))
+    if not config["bounds_check"]:
+        require_whole_tiles(tile, m, n, k)
+    grid = (count_tiles(m, n, tile, tile, problem.batch),)
+    launch = Launch("matmul_tiled", grid, (tile, tile), arguments(problem))
+    return Plan([launch], operand_constants(problem))
+
+
+TILED = Family(
+    name="tiled",
+    operation="matmul",
+    template=template_beside(__file__),
+    plan=plan,
+    space={"tile": range(2, 33), "pad": [0, 1], "bounds_check": [0, 1]},
+    starts=[{"tile": 32, "pad": 0, "bounds_check": 1}, {"tile": 16, "pad": 0, "bounds_check": 1}],
+    level=1,
+    least_us=textbook_bound,
+)

@@ -1,0 +1,46 @@
+"""How far a product may be from the reference."""
+
+import math
+from dataclasses import replace
+
+from autotune import DTYPES, AutotuneError, Problem, Tolerance
+from autotune.core.symbolic import evaluate
+
+from .operands import coefficients, result_type
+
+
+def tolerance(problem: Problem) -> Tolerance:
+    if "gelu" in problem.steps and not problem.dtype.is_float:
+        raise AutotuneError(f"gelu needs a floating-point dtype, not {problem.dtype.name}")
+    hides_negatives = {"relu", "gelu"} & set(problem.steps)
+    return replace(_bounds(problem), mirrored=("a", "c", "bias") if hides_negatives else ())
+
+
+def _bounds(problem: Problem) -> Tolerance:
+    if not problem.dtype.is_float:
+        return Tolerance()
+    allowed = _of_product(problem)
+    if not problem.epilogue:
+        return allowed
+    # The epilogue works in the sums' type, and rounds a few times more.
+    last_place = math.ldexp(1, 1 - max(24, problem.dtype.precision))
+    gain = coefficients(problem).get("alpha", 1)
+    return replace(
+        allowed,
+        relative=allowed.relative + 4 * last_place,
+        absolute=gain * allowed.absolute + 16 * last_place,
+        slack_on_signs=512 * last_place if "gelu" in problem.steps else 0.0,
+    )
+
+
+def _of_product(problem: Problem) -> Tolerance:
+    k = evaluate(problem.shape[2], {})
+    if problem.dtype.name == "tf32":
+        # Each term is off by 3e-4 or so, either way; truncated inputs also shrink the whole sum.
+        summing = Tolerance.of_sum(DTYPES["float16"], k)
+        return replace(summing, relative=2**-9, absolute=summing.absolute + 2**-8 * (k**0.5 + 8))
+    summing = Tolerance.of_sum(result_type(problem), k)
+    if problem.dtype.name == "float8_e4m3":
+        # Tensor cores keep 14 bits of these sums: enough for runs of 128 terms, but not for all K.
+        return replace(summing, absolute=summing.absolute + 2**-7 * k**0.5)
+    return summing

@@ -1,0 +1,118 @@
+"""wgmma for matrices whose rows are not a multiple of 16 bytes long."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from autotune import Config, Device, Family, Launch, Plan, Problem, Tensor, cdiv, require
+from autotune.core.problem import MAX_DIMENSION
+from autotune.core.symbolic import Size
+
+from ...launch_rules import WORDS, config_factory, count_tiles, template_beside
+from ..definition.operands import like_c, matrices, require_aligned
+from .estimate import estimate
+from .pipeline.epilogue import plan_product
+from .pipeline.pipeline import ROW_BYTES, pipeline_bound, plan_pipeline
+
+REPACK_THREADS, SEGMENT_BYTES = 256, 1024
+# Each value of the `unaligned` parameter names the matrices that it is for.
+UNALIGNED = ("a", "b", "c", "ab", "ac", "bc", "abc")
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    pipeline = plan_pipeline(problem, {**config, "resident": 1}, device, writes_c=True)
+    a, b, c = matrices(problem)
+    unaligned, size = config["unaligned"], problem.dtype.size
+    require(unaligned in UNALIGNED, f"unaligned is one of {', '.join(UNALIGNED)}")
+    for tensor in (a, b, c):
+        if tensor.name in unaligned:
+            require(
+                tensor.shape[-1] * tensor.dtype.size % 16 != 0, "aligned rows need no repacking"
+            )
+        else:
+            require_aligned(*(like_c(problem) if tensor is c else [tensor]))
+
+    padded = {tensor.name: _padded(tensor) for tensor in (a, b) if tensor.name in unaligned}
+    pairs = [(tensor, padded[tensor.name]) for tensor in (a, b) if tensor.name in padded]
+    steps = [_repack(pairs)] if pairs else []
+    product, constants = plan_product(
+        pipeline, padded.get("a", a), padded.get("b", b), c_is_aligned="c" not in unaligned
+    )
+    constants |= {
+        "word": WORDS[size],
+        "repack_threads": REPACK_THREADS,
+        "segment": SEGMENT_BYTES // size,
+    }
+    workspaces = {copy.name: _rows(copy) * copy.shape[-1] * size for copy in padded.values()}
+    return Plan([*steps, product], constants, workspaces)
+
+
+def _rows(tensor: Tensor) -> Size:
+    """Of all the items of a batch."""
+    return math.prod(tensor.shape[:-1])
+
+
+def _padded(tensor: Tensor) -> Tensor:
+    """So long that each row of a box is one cache line."""
+    unit = ROW_BYTES // tensor.dtype.size
+    shape = (*tensor.shape[:-1], cdiv(tensor.shape[-1], unit) * unit)
+    return replace(tensor, name=f"padded_{tensor.name}", shape=shape)
+
+
+def _repack(pairs: Sequence[tuple[Tensor, Tensor]]) -> Launch:
+    """For one or two operands, each with its padded copy."""
+    operands, blocks = [], []
+    for tensor, copy in pairs:
+        rows, pitch = _rows(copy), copy.shape[-1]
+        require(rows <= MAX_DIMENSION, "the batch has too many rows to repack")
+        warps = count_tiles(rows, pitch, 1, SEGMENT_BYTES // tensor.dtype.size)
+        operands.append((tensor.name, copy.name, rows, tensor.shape[-1], pitch))
+        blocks.append(cdiv(warps, REPACK_THREADS // 32))
+    arguments = (operands[0], operands[-1], blocks[0])
+    return Launch("repack", (sum(blocks),), (REPACK_THREADS,), arguments, starts_early=True)
+
+
+def expected(problem: Problem, config: Config, device: Device) -> Size:
+    pipeline = plan_pipeline(problem, {**config, "resident": 1}, device, writes_c=True)
+    return estimate(pipeline, is_repacked=True)
+
+
+TILING = {
+    "block_m": [16, 64, 128, 256],
+    "block_n": [64, 128, 192, 256],
+    "consumers": [1, 2],
+    "stages": [3, 4, 6, 8],
+    "cluster": [1, 2],
+    "group": [8, 16],
+}
+_tiling = config_factory(TILING, cluster=1, group=8)
+
+WGMMA_REPACKED = Family(
+    name="wgmma_repacked",
+    operation="matmul",
+    template=template_beside(__file__),
+    plan=plan,
+    space={**TILING, "unaligned": UNALIGNED},
+    starts=[
+        {**tiling, "unaligned": unaligned}
+        for unaligned in UNALIGNED
+        for tiling in [
+            _tiling(block_m=128, block_n=256, consumers=2, stages=4, cluster=2),
+            _tiling(block_m=128, block_n=256, consumers=2, stages=3, group=16),
+            _tiling(block_m=256, block_n=128, consumers=2, stages=4, group=16),
+            _tiling(block_m=128, block_n=192, consumers=2, stages=4, group=16),
+            _tiling(block_m=128, block_n=128, consumers=2, stages=6, cluster=2, group=16),
+            _tiling(block_m=128, block_n=64, consumers=2, stages=6),
+            _tiling(block_m=64, block_n=128, consumers=1, stages=8, cluster=2),
+            _tiling(block_m=64, block_n=64, consumers=1, stages=8),
+        ]
+    ],
+    level=4,
+    estimate=expected,
+    least_us=pipeline_bound,
+    fallbacks=[
+        {**tiling, "unaligned": unaligned}
+        for unaligned in UNALIGNED
+        for tiling in [_tiling(block_m=128, block_n=128, consumers=2, stages=6, group=16)]
+    ],
+)

@@ -20,14 +20,15 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
-  // Arrives on this barrier's twin in another block of the cluster.
+  // Arrives on the same barrier in another block of the cluster.
   __device__ void arrive_in_block(int rank) const {
     SharedAddress twin;
     asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(twin) : "r"(address), "r"(rank));
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(twin) : "memory");
   }
 
-  // Returns once the phase of this parity has ended. A fresh barrier lets parity 1 straight through.
+  // Returns once the phase of this parity has ended. A fresh barrier lets parity 1 straight
+  // through.
   __device__ void wait(int parity) const {
     int ended;
     do {
@@ -42,7 +43,7 @@ struct Barrier {
   }
 };
 
-// A position in a ring of pipeline stages; the parity flips on every lap.
+// A position in a ring of pipeline stages; the parity flips each time it wraps around.
 template <int STAGES>
 struct Ring {
   int stage = 0, parity = 0;

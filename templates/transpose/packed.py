@@ -15,7 +15,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     require_powers_of_two(height, width, threads, load, store)
     require(max(load, store) * size <= CHUNK_BYTES, "an access moves at most 16 bytes")
     require(load <= width and store <= height, "an access must fit in the tile")
-    require(max(width // load, height // store) <= threads, "a pass takes whole lines of the tile")
+    require(max(width // load, height // store) <= threads, "a pass takes whole rows of the tile")
     require(threads * max(load, store) <= height * width, "every thread needs a pack to move")
     require(height * width <= 16 * threads * min(load, store), "a thread moves up to 16 packs")
     # The padding spreads columns over the banks, and keeps each pack aligned.

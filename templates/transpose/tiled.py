@@ -1,4 +1,4 @@
-"""Square tiles turned around in shared memory."""
+"""Square tiles transposed in shared memory."""
 
 from autotune import Config, Device, Family, Launch, Plan, Problem, require
 

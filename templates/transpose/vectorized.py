@@ -2,7 +2,7 @@
 
 from autotune import Config, Device, Family, Plan, Problem, require
 
-from ..launch_rules import count_tiles, require_block, require_powers_of_two, template_beside
+from ..launch_rules import WORDS, count_tiles, require_block, require_powers_of_two, template_beside
 from .words import CHUNK_BYTES, plan_chunked
 
 
@@ -17,7 +17,8 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     for side in (rows, cols):
         require(side % chunk == 0, "both sides must be a multiple of 16 bytes long")
     tiles = count_tiles(rows, cols, down * chunk, across * chunk, problem.batch)
-    return plan_chunked("transpose_vectorized", problem, device, tiles, threads)
+    word = WORDS[max(4, problem.dtype.size)]
+    return plan_chunked("transpose_vectorized", problem, device, tiles, threads, register_word=word)
 
 
 SPACE = {

@@ -20,7 +20,7 @@ def plan_chunked(
     blocks: Size,
     threads: int,
     *args: Size,
-    **constants: int,
+    **constants: Scalar,
 ) -> Plan:
     """For a kernel that moves aligned chunks. It takes the buffers, the shape, and then `args`."""
     for buffer in ("input", "output"):

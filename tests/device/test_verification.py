@@ -187,24 +187,26 @@ KEEPING = "__uint_as_float(__float_as_uint(x) & ~0u << {})"
 @pytest.mark.parametrize("k", [8, 4096])
 @pytest.mark.parametrize(("dropped", "status"), [(13, Status.OK), (16, Status.WRONG_RESULT)])
 def test_tf32_may_truncate_its_inputs_but_not_to_bfloat16(session, k, dropped, status):
-    cut = f"const auto Sum = [](float x) {{ return {KEEPING.format(dropped)}; }};"
-    trial = run_edited(session, "tf32", (48, 48, k), ("Sum sum = 0;", f"float sum = 0; {cut}"))
+    cut = f"const auto Accumulator = [](float x) {{ return {KEEPING.format(dropped)}; }};"
+    trial = run_edited(
+        session, "tf32", (48, 48, k), ("Accumulator acc = 0;", f"float acc = 0; {cut}")
+    )
     assert trial.status is status, trial.message
 
 
 @pytest.mark.parametrize(("run", "status"), [(128, Status.OK), (16384, Status.WRONG_RESULT)])
 def test_float8_must_move_its_sums_into_float32(session, run, status):
     """Tensor cores keep 14 bits of a sum, and cut the rest off after every 32 terms."""
-    flush = f"""Sum sum = 0, total = 0;
+    flush = f"""Accumulator acc = 0, total = 0;
         const auto more = [&](int i) {{
-          const float x = sum;
-          if (i % 32 == 0) sum = {KEEPING.format(10)};
-          if (i % {run} == 0) total += sum, sum = 0;
-          if (i == k) sum = total;
+          const float x = acc;
+          if (i % 32 == 0) acc = {KEEPING.format(10)};
+          if (i % {run} == 0) total += acc, acc = 0;
+          if (i == k) acc = total;
           return i < k;
         }};
         for (int i = 0; more(i); ++i)"""
-    edit = ("Sum sum = 0;\n  for (int i = 0; i < k; ++i)", flush)
+    edit = ("Accumulator acc = 0;\n  for (int i = 0; i < k; ++i)", flush)
     trial = run_edited(session, "float8_e4m3", "24x24x16384", edit)
     assert trial.status is status, trial.message
 
@@ -214,11 +216,11 @@ def test_float8_must_move_its_sums_into_float32(session, run, status):
     [
         ("float8_e4m3", "", ("*to.a_scale * *to.b_scale", "*to.a_scale")),
         ("bfloat16", "bias", ("to.bias + col", "to.bias")),
-        ("float32", "alpha", ("Sum(to.alpha)", "int(to.alpha)")),
-        ("int32", "alpha+beta", ("Sum(to.beta)", "Sum(1 - to.alpha)")),
+        ("float32", "alpha", ("Accumulator(to.alpha)", "int(to.alpha)")),
+        ("int32", "alpha+beta", ("Accumulator(to.beta)", "Accumulator(1 - to.alpha)")),
         ("float32", "gelu", ("x = gelu(x)", "x = x * (1 + erff(x * 0.70710678f)) / 2")),
         ("bfloat16", "gelu", ("i < k;", "i < k - 1;")),
-        ("int8", "", ("b += corner.item * n * k;", "")),
+        ("int8", "", ("b += coord.item * n * k;", "")),
     ],
 )
 def test_each_part_of_a_batch_and_an_epilogue_is_checked(session, dtype, epilogue, edit):

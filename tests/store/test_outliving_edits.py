@@ -50,7 +50,7 @@ EDITS = {
     ],
     "a template's name": [(WGMMA_FILE, "beside(__file__)", "beside(__file__ + '2.py')")],
     "a constant of the source": [
-        ("matmul/hopper/pipeline/epilogue.py", "if c_is_aligned else 1", "and 1")
+        ("matmul/hopper/pipeline/epilogue.py", "if self.is_aligned else 1", "and 1")
     ],
     "a launch": [
         ("matmul/hopper/pipeline/pipeline.py", "device.sm_count //", "(device.sm_count - 4) //")

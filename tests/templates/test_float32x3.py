@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from autotune.templates.matmul.hopper.wgmma_planes import LEAST_FLOAT32X3_TERMS
+from autotune.templates.matmul.hopper.wgmma_planes import LEAST_FLOAT32X3_K
 from helpers import built_in_variant, family_of
 
 from autotune.device.backends import find_toolchain
@@ -32,7 +32,7 @@ def multiply(runner, a, b):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("data", DATA)
-@pytest.mark.parametrize("k", [LEAST_FLOAT32X3_TERMS, 65536])
+@pytest.mark.parametrize("k", [LEAST_FLOAT32X3_K, 65536])
 def test_its_error_is_no_worse_than_a_sequential_sums(runner, data, k):
     if runner.device.arch != "sm_90":
         pytest.skip("needs a Hopper GPU")

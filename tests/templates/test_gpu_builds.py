@@ -9,10 +9,10 @@ from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 from helpers import assert_all_pass, built_in_variant, family_of, tunable_and_problem
 
-from autotune.codegen.source import make_variant
+from autotune.codegen.source import make_variant, render
 from autotune.codegen.space import legal_spaces
 from autotune.core.device import H100
-from autotune.core.trial import VariantError
+from autotune.core.trial import Recipe, VariantError
 from autotune.device.gpu.nvrtc import Nvrtc
 from autotune.device.measurement import inspector
 from autotune.device.session import DeviceSession
@@ -110,6 +110,30 @@ def test_mma_builds_for_other_gpus(arch, dtype, layout, instruction):
 def test_portable_families_build_for_ampere(op, shape, name):
     variant = built_in_variant(op, shape, name, family_of(op, name).starts[0])
     assert variant.plan.entries[0] in build(variant.source, "sm_80")
+
+
+RELEASED_NAMES = """{% from "wgmma_instruction.j2" import wgmma_instruction %}
+#include "tma.cuh"
+#include "wgmma.cuh"
+using Sum = float;
+{{ wgmma_instruction(width=8, terms=16, ptx_type="f16", in_registers=false, transposed=[0, 0]) }}
+__global__ void kernel(const __grid_constant__ TensorMap map, Sum* out, int m, int n) {
+  const Corner plain = tile_corner<BAND, 8, true>(blockIdx.x, m, n);
+  tma_load<1>(0, map, grouped_tile_corner<BAND, 8, false>(blockIdx.x, m, n, 8), Barrier{8});
+  Sum sums[4];
+  wgmma_begin();
+  wgmma(sums, descriptor<true>(0, STEPS - 1), descriptor<true>(SLAB_BYTES, 0), false);
+  wgmma_commit();
+  wgmma_await<0>();
+  out[plain.item + plain.row + plain.col] = sums[0];
+}
+"""
+
+
+def test_a_users_template_may_use_the_released_names_of_the_headers(tmp_path):
+    (tmp_path / "mine.cu.j2").write_text(RELEASED_NAMES)
+    ptx = build(render(Recipe(str(tmp_path / "mine.cu.j2"), {})), "sm_90a")
+    assert "m64n8k16.f32.f16.f16" in ptx
 
 
 def test_nvrtc_gives_a_cubin_or_quotes_the_error():

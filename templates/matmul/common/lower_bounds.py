@@ -27,11 +27,16 @@ def least_us(
     m, n, k, batch = (evaluate(size, {}) for size in (*problem.shape, problem.batch))
     height, width = tile
     tiles = cdiv(m, height) * cdiv(n, width) * batch
-    turns = tiles / device.sm_count if split else cdiv(tiles, device.sm_count)
+    waves = tiles / device.sm_count if split else cdiv(tiles, device.sm_count)
     loading = (min(m, height) + min(n, width)) * problem.dtype.size / _LOAD_BYTES
-    return turns * k * max(2 * height * width / flops, loading) / _clock(device) + (
+    return waves * k * max(2 * height * width / flops, loading) / _clock(device) + (
         2 if split else 1
     )
+
+
+def wgmma_bound(problem: Problem, config: Config, device: Device, split: bool = False) -> float:
+    tile = config["block_m"], config["block_n"]
+    return least_us(problem, device, tile, tensor_flops(problem), split=split)
 
 
 def load_factor(config: Config) -> float:

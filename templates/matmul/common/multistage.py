@@ -1,19 +1,19 @@
-"""The launch of a kernel that is built on `stages.j2`."""
+"""The launch of a kernel that is built on `multistage.j2`."""
 
 from autotune import Config, Device, Plan, Problem, require
 from autotune.core.plan import Scalar
 
-from ..definition.operands import like_c, matrices, require_aligned, sum_bytes
+from ..definition.operands import accumulator_bytes, like_c, matrices, require_aligned
 from .split_k import plan_tiles
 
 
 def stage_bytes(problem: Problem, config: Config) -> int:
     """Of the whole ring."""
-    terms: int = config["stages"] * (config["block_m"] + config["block_n"]) * config["block_k"]
-    return terms * problem.dtype.size
+    elements: int = config["stages"] * (config["block_m"] + config["block_n"]) * config["block_k"]
+    return elements * problem.dtype.size
 
 
-def plan_staged(
+def plan_multistage(
     entry: str, problem: Problem, config: Config, device: Device, constants: dict[str, Scalar]
 ) -> Plan:
     """`constants` are as for `plan_tiles`."""
@@ -27,5 +27,5 @@ def plan_staged(
         require(problem.dtype.size >= 4, "cp.async cannot copy such small elements one by one")
 
     copy_run = 16 // problem.dtype.size if config["aligned"] else 1
-    run = 16 // sum_bytes(problem) if config["aligned"] else 1
+    run = 16 // accumulator_bytes(problem) if config["aligned"] else 1
     return plan_tiles(entry, problem, config, device, {**constants, "copy_run": copy_run}, run)

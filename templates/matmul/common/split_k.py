@@ -1,4 +1,4 @@
-"""Split-K: how K is cut, and the kernel in `slices.j2` that adds the slices up."""
+"""Split-K: how K is cut, and the kernel in `split_k.j2` that adds the slices up."""
 
 from dataclasses import dataclass
 
@@ -7,16 +7,16 @@ from autotune.core.plan import Argument, Scalar
 from autotune.core.symbolic import Size
 
 from ...launch_rules import can_start_early, count_tiles
-from ..definition.operands import operand_constants, output, sum_bytes
+from ..definition.operands import accumulator_bytes, operand_constants, output
 
 ADD_THREADS = 256
 
 
 @dataclass(frozen=True)
-class Slices:
+class KSlices:
     count: Size
-    terms: Size
-    """In each slice but the last."""
+    slice_k: Size
+    """The length of each slice but the last."""
     add: Launch
     workspaces: dict[str, Size]
     constants: dict[str, Scalar]
@@ -24,28 +24,28 @@ class Slices:
 
 def cut_k(
     problem: Problem, device: Device, tiles: Size, room: int, block_k: int, run: int, team: int = 0
-) -> Slices:
+) -> KSlices:
     """As many slices as bring `tiles` up to `room` blocks, and none of them empty.
 
-    The kernel writes its sums to `partials`, one whole C for each slice. `run` divides C's rows.
+    The kernel writes `partials`, one whole C for each slice. `run` divides C's rows.
     Each run is added up by `team` threads; by default, by as many as keep the GPU busy.
     """
     m, n, k = problem.shape
     require(2 * tiles <= room, "C has enough tiles without slices")
     require(k > block_k, "K is too short to slice")
-    steps = cdiv(k, block_k)
-    slice_steps = cdiv(steps, minimum(steps, room // tiles))
-    count, elements = cdiv(steps, slice_steps), problem.batch * m * n
+    k_tiles = cdiv(k, block_k)
+    per_slice = cdiv(k_tiles, minimum(k_tiles, room // tiles))
+    count, elements = cdiv(k_tiles, per_slice), problem.batch * m * n
 
     runs, busy = elements // run, device.sm_count * ADD_THREADS
     sharing = team or select(runs >= busy, 1, select(4 * runs >= busy, 4, 16))
     grid, block = (cdiv(runs, ADD_THREADS // sharing),), (ADD_THREADS // sharing, sharing)
     arguments = ("partials", output(problem), n, elements, count)
-    return Slices(
+    return KSlices(
         count,
-        slice_steps * block_k,
+        per_slice * block_k,
         Launch("add_slices", grid, block, arguments, starts_early=can_start_early(device)),
-        {"partials": count * elements * sum_bytes(problem)},
+        {"partials": count * elements * accumulator_bytes(problem)},
         {"add_threads": ADD_THREADS, "add_run": run},
     )
 
@@ -68,13 +68,13 @@ def plan_tiles(
     block, shared = (int(constants["threads"]),), int(constants["shared"])
     constants = {**operand_constants(problem), **constants}
 
-    def launch(target: Argument, slices: Size, terms: Size) -> Launch:
-        arguments = ("a", "b", target, m, n, k, problem.batch, terms)
+    def launch(target: Argument, slices: Size, slice_k: Size) -> Launch:
+        arguments = ("a", "b", target, m, n, k, problem.batch, slice_k)
         return Launch(entry, (tiles, slices), block, arguments, shared, can_start_early(device))
 
     if not config["split_k"]:
         return Plan([launch(output(problem), 1, k)], constants)
     room = config["split_k"] * device.sm_count
     slices = cut_k(problem, device, tiles, room, config["block_k"], run)
-    steps = [launch("partials", slices.count, slices.terms), slices.add]
+    steps = [launch("partials", slices.count, slices.slice_k), slices.add]
     return Plan(steps, constants | slices.constants, slices.workspaces)

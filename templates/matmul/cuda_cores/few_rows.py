@@ -12,12 +12,12 @@ from ...launch_rules import (
 )
 from ..common.lower_bounds import FMA_FLOPS, least_us
 from ..definition.operands import (
+    accumulator_bytes,
     arguments,
     is_k_major,
     matrices,
     operand_constants,
     require_aligned,
-    sum_bytes,
 )
 
 MAX_ROWS = 8
@@ -33,7 +33,9 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     require_powers_of_two(block_n, threads)
     across = block_n if b_k_major else block_n * problem.dtype.size // 16
     require(1 <= across <= 32 <= threads, "1 to 32 loads span a tile, and a block has whole warps")
-    require_block(threads, static_shared=threads // 32 * block_m * block_n * sum_bytes(problem))
+    require_block(
+        threads, static_shared=threads // 32 * block_m * block_n * accumulator_bytes(problem)
+    )
     from_a = block_m * (4 if b_k_major else 2)
     registers = config["loads"] * (4 + from_a) + block_m * block_n // across + 20
     require(registers * threads <= REGISTER_FILE, "the loads would spill registers")

@@ -5,7 +5,7 @@ from autotune import Config, Device, Family, Plan, Problem, require
 from ...launch_rules import REGISTER_FILE, config_factory, require_block, template_beside
 from ..common.lower_bounds import thread_tile_bound
 from ..common.split_k import plan_tiles
-from ..definition.operands import like_c, matrices, require_aligned, sum_bytes
+from ..definition.operands import accumulator_bytes, like_c, matrices, require_aligned
 
 RUN = 4
 """A thread's rows and columns come in runs of this many; it is also the tiles' padding."""
@@ -24,18 +24,21 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     threads = (block_m // thread_m) * (block_n // thread_n)
     require_block(
         threads,
-        static_shared=buffers * block_k * (block_m + block_n + 2 * RUN) * sum_bytes(problem),
+        static_shared=buffers
+        * block_k
+        * (block_m + block_n + 2 * RUN)
+        * accumulator_bytes(problem),
     )
 
     require(block_k % RUN == 0, "4 must divide block_k")
-    for lines in (block_m, block_n):
-        require(lines * block_k % (threads * RUN) == 0, "threads must share the loads evenly")
+    for rows in (block_m, block_n):
+        require(rows * block_k % (threads * RUN) == 0, "threads must share the loads evenly")
     _require_vectors(problem, config["vector_a"], vector)
 
-    # Sums, two sets of fragments, the tile in flight, and about 16 for addresses.
+    # Accumulators, two sets of fragments, the tile in flight, and about 16 for addresses.
     in_flight = (block_m + block_n) * block_k // threads
     values = thread_m * thread_n + 2 * (thread_m + thread_n) + in_flight
-    registers = values * sum_bytes(problem) // 4 + 16
+    registers = values * accumulator_bytes(problem) // 4 + 16
     require(registers <= min(255, REGISTER_FILE // threads), "the tiles would spill registers")
 
     resident_blocks = min(8, REGISTER_FILE // (threads * registers))
@@ -43,6 +46,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     constants = {
         "warp_n": warp_n,
         "threads": threads,
+        "buffers": buffers,
         "shared": 0,
         "resident_blocks": resident_blocks,
     }
@@ -72,6 +76,30 @@ TILING = {
     "split_k": [0, 2, 3],
 }
 _tiling = config_factory(TILING, double_buffer=1, split_k=0)
+_STARTS = [
+    _tiling(block_m=128, block_n=128, block_k=8, warp_m=64, thread_m=16, thread_n=8),
+    _tiling(block_m=128, block_n=128, block_k=16, warp_m=64, thread_m=16, thread_n=8),
+    _tiling(block_m=128, block_n=128, block_k=8, warp_m=32, thread_m=8, thread_n=16),
+    _tiling(block_m=128, block_n=128, block_k=16, warp_m=32, thread_m=8, thread_n=8),
+    _tiling(block_m=128, block_n=256, block_k=8, warp_m=64, thread_m=8, thread_n=16),
+    _tiling(block_m=64, block_n=128, block_k=16, warp_m=32, thread_m=8, thread_n=8),
+    _tiling(block_m=64, block_n=64, block_k=16, warp_m=32, thread_m=8, thread_n=4),
+    _tiling(block_m=32, block_n=32, block_k=32, warp_m=16, thread_m=4, thread_n=4),
+    _tiling(block_m=128, block_n=128, block_k=8, warp_m=64, thread_m=16, thread_n=8, split_k=2),
+    _tiling(block_m=64, block_n=256, block_k=8, warp_m=64, thread_m=8, thread_n=16, split_k=2),
+    _tiling(block_m=64, block_n=128, block_k=16, warp_m=32, thread_m=8, thread_n=8, split_k=3),
+    _tiling(
+        block_m=64,
+        block_n=128,
+        block_k=16,
+        warp_m=32,
+        thread_m=16,
+        thread_n=4,
+        double_buffer=0,
+        split_k=3,
+    ),
+]
+_FALLBACK = _tiling(block_m=64, block_n=64, block_k=16, warp_m=32, thread_m=8, thread_n=4)
 
 REGISTER_TILED = Family(
     name="register_tiled",
@@ -82,43 +110,9 @@ REGISTER_TILED = Family(
     starts=[
         {**tiling, "vector": vector, "vector_a": vector_a}
         for vector, vector_a in ((4, 4), (4, 1), (1, 4), (1, 1))
-        for tiling in [
-            _tiling(block_m=128, block_n=128, block_k=8, warp_m=64, thread_m=16, thread_n=8),
-            _tiling(block_m=128, block_n=128, block_k=16, warp_m=64, thread_m=16, thread_n=8),
-            _tiling(block_m=128, block_n=128, block_k=8, warp_m=32, thread_m=8, thread_n=16),
-            _tiling(block_m=128, block_n=128, block_k=16, warp_m=32, thread_m=8, thread_n=8),
-            _tiling(block_m=128, block_n=256, block_k=8, warp_m=64, thread_m=8, thread_n=16),
-            _tiling(block_m=64, block_n=128, block_k=16, warp_m=32, thread_m=8, thread_n=8),
-            _tiling(block_m=64, block_n=64, block_k=16, warp_m=32, thread_m=8, thread_n=4),
-            _tiling(block_m=32, block_n=32, block_k=32, warp_m=16, thread_m=4, thread_n=4),
-            _tiling(
-                block_m=128, block_n=128, block_k=8, warp_m=64, thread_m=16, thread_n=8, split_k=2
-            ),
-            _tiling(
-                block_m=64, block_n=256, block_k=8, warp_m=64, thread_m=8, thread_n=16, split_k=2
-            ),
-            _tiling(
-                block_m=64, block_n=128, block_k=16, warp_m=32, thread_m=8, thread_n=8, split_k=3
-            ),
-            _tiling(
-                block_m=64,
-                block_n=128,
-                block_k=16,
-                warp_m=32,
-                thread_m=16,
-                thread_n=4,
-                double_buffer=0,
-                split_k=3,
-            ),
-        ]
+        for tiling in _STARTS
     ],
     level=2,
     least_us=thread_tile_bound,
-    fallbacks=[
-        {**tiling, "vector": vector, "vector_a": vector}
-        for vector in (4, 1)
-        for tiling in [
-            _tiling(block_m=64, block_n=64, block_k=16, warp_m=32, thread_m=8, thread_n=4)
-        ]
-    ],
+    fallbacks=[{**_FALLBACK, "vector": vector, "vector_a": vector} for vector in (4, 1)],
 )

@@ -4,13 +4,15 @@ from autotune import Config, Device, Family, Launch, Plan, Problem
 
 from ...launch_rules import count_tiles, require_block, require_whole_tiles, template_beside
 from ..common.lower_bounds import textbook_bound
-from ..definition.operands import arguments, operand_constants, sum_bytes
+from ..definition.operands import accumulator_bytes, arguments, operand_constants
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     m, n, k = problem.shape
     tile = config["tile"]
-    require_block(tile * tile, static_shared=2 * tile * (tile + config["pad"]) * sum_bytes(problem))
+    require_block(
+        tile * tile, static_shared=2 * tile * (tile + config["pad"]) * accumulator_bytes(problem)
+    )
     if not config["bounds_check"]:
         require_whole_tiles(tile, m, n, k)
     grid = (count_tiles(m, n, tile, tile, problem.batch),)

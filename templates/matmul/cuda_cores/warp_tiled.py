@@ -4,7 +4,7 @@ from autotune import Config, Device, Family, Plan, Problem, require
 
 from ...launch_rules import config_factory, require_powers_of_two, template_beside
 from ..common.lower_bounds import thread_tile_bound
-from ..common.multistage import plan_staged, stage_bytes
+from ..common.multistage import plan_multistage, stage_bytes
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
@@ -14,7 +14,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     require(problem.dtype.size == 4, "warp_tiled takes 32-bit types")
     down, across = block_m // thread_m, block_n // thread_n
     require(64 <= down * across <= 256, "a block has 2 to 8 warps")
-    require(thread_m * thread_n <= 64, "the sums would spill registers")
+    require(thread_m * thread_n <= 64, "the accumulators would spill registers")
     require(thread_m * thread_n * block_k <= 2048, "the loop would not fit the instruction cache")
     require(min(block_m, block_n, block_k) >= 8, "tiles are at least 8 long on each side")
     require_powers_of_two(block_m, block_n, block_k, thread_m, thread_n)
@@ -25,7 +25,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
         "threads": down * across,
         "shared": stage_bytes(problem, config),
     }
-    return plan_staged("matmul_warp_tiled", problem, config, device, constants)
+    return plan_multistage("matmul_warp_tiled", problem, config, device, constants)
 
 
 SPACE = {

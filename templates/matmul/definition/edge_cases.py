@@ -21,7 +21,7 @@ def edge_cases(problem: Problem) -> list[InputCase]:
     cases = [zeros_case(allowed), *one_sign_cases(allowed, ("a", "b"))]
     if not problem.dtype.is_float:
         return cases
-    # The result needs room for its sum, and for the epilogue's terms.
+    # The result needs room for its sum, and for what the epilogue adds.
     room = usable_exponent(result_type(problem)) - 2 - allowed.terms.bit_length() // 2
     exponent = min(usable_exponent(problem.dtype), max(0, room // 2))
     return [

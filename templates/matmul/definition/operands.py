@@ -21,8 +21,14 @@ def result_type(problem: Problem) -> DType:
     return _RESULT_TYPES.get(problem.dtype.name, problem.dtype)
 
 
-def sum_bytes(problem: Problem) -> int:
+def accumulator_bytes(problem: Problem) -> int:
     return max(4, problem.dtype.size)
+
+
+def accumulator_type(problem: Problem) -> str:
+    if not problem.dtype.is_float:
+        return "unsigned"  # It wraps around, where signed overflow would be undefined.
+    return "double" if problem.dtype.size == 8 else "float"
 
 
 def is_scaled(problem: Problem) -> bool:
@@ -100,8 +106,7 @@ def operand_constants(problem: Problem) -> dict[str, Scalar]:
         "headers": " ".join(sorted({element.header, result.header})).strip(),
         "element": element.ctype,
         "result": result.ctype,
-        # Unsigned sums wrap around, where signed overflow would be undefined.
-        "sum": "double" if element.size == 8 else "float" if element.is_float else "unsigned",
+        "accumulator": accumulator_type(problem),
         "batched": problem.is_batched,
         "a_k_major": a_k_major,
         "b_k_major": b_k_major,

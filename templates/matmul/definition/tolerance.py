@@ -22,7 +22,7 @@ def _bounds(problem: Problem) -> Tolerance:
     allowed = _of_product(problem)
     if not problem.epilogue:
         return allowed
-    # The epilogue works in the sums' type, and rounds a few times more.
+    # The epilogue works in the accumulators' type, and rounds a few times more.
     last_place = math.ldexp(1, 1 - max(24, problem.dtype.precision))
     gain = coefficients(problem).get("alpha", 1)
     return replace(
@@ -36,11 +36,11 @@ def _bounds(problem: Problem) -> Tolerance:
 def _of_product(problem: Problem) -> Tolerance:
     k = evaluate(problem.shape[2], {})
     if problem.dtype.name == "tf32":
-        # Each term is off by 3e-4 or so, either way; truncated inputs also shrink the whole sum.
+        # Each product is off by 3e-4 or so, either way; truncated inputs also shrink the whole sum.
         summing = Tolerance.of_sum(DTYPES["float16"], k)
         return replace(summing, relative=2**-9, absolute=summing.absolute + 2**-8 * (k**0.5 + 8))
     summing = Tolerance.of_sum(result_type(problem), k)
     if problem.dtype.name == "float8_e4m3":
-        # Tensor cores keep 14 bits of these sums: enough for runs of 128 terms, but not for all K.
+        # Tensor cores keep 14 bits of these sums: enough for 128 of K at a time, not for all.
         return replace(summing, absolute=summing.absolute + 2**-7 * k**0.5)
     return summing

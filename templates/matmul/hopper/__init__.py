@@ -2,6 +2,7 @@
 
 pipeline/       The kernel's parts, which every family here is put together from.
 wgmma           Persistent blocks that take one tile of C after another.
+wgmma_kernel    Its kernel, which the last two families share.
 wgmma_split_k   Another scheduler and epilogue, for a C that has few tiles.
 wgmma_repacked  A first pass that pads rows which TMA cannot address.
 wgmma_planes    A first pass and another main loop, for types that wgmma lacks.

@@ -4,22 +4,32 @@ from autotune import Config, Device, Family, Plan, Problem
 from autotune.core.symbolic import Size
 
 from ...launch_rules import config_factory, template_beside
+from ..common.lower_bounds import wgmma_bound
 from ..definition.operands import like_c, matrices, require_aligned
 from .estimate import estimate
-from .pipeline.epilogue import plan_product
-from .pipeline.pipeline import pipeline_bound, plan_pipeline
+from .pipeline.epilogue import StoreC
+from .pipeline.mainloop import default_mainloop
+from .pipeline.pipeline import Pipeline, plan_pipeline
+from .pipeline.scheduler import Persistent, persistent
+from .pipeline.tile import plan_tile
+
+
+def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Persistent]:
+    tile = plan_tile(problem, config, device)
+    mainloop, epilogue = default_mainloop(tile), StoreC(is_aligned=True)
+    pipeline = plan_pipeline(tile, mainloop, epilogue, device, config["stages"], config["resident"])
+    return pipeline, persistent(tile, pipeline.clusters, config["group"])
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
-    pipeline = plan_pipeline(problem, config, device, writes_c=True)
+    pipeline, scheduler = _parts(problem, config, device)
     a, b, _ = matrices(problem)
     require_aligned(a, b, *like_c(problem))
-    launch, constants = plan_product(pipeline, a, b, c_is_aligned=True)
-    return Plan([launch], constants)
+    return Plan([pipeline.launch("matmul_wgmma", a, b, scheduler)], pipeline.constants())
 
 
 def expected(problem: Problem, config: Config, device: Device) -> Size:
-    return estimate(plan_pipeline(problem, config, device, writes_c=True))
+    return estimate(*_parts(problem, config, device))
 
 
 SPACE = {
@@ -70,6 +80,6 @@ WGMMA = Family(
     ],
     level=4,
     estimate=expected,
-    least_us=pipeline_bound,
+    least_us=wgmma_bound,
     fallbacks=[_config(block_m=128, block_n=128, consumers=2, stages=6)],
 )

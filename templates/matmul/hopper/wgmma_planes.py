@@ -7,13 +7,17 @@ from autotune.core.device import MAX_GRID
 from autotune.core.problem import MAX_DIMENSION
 
 from ...launch_rules import config_factory, count_tiles, template_beside
+from ..common.lower_bounds import wgmma_bound
 from ..definition.operands import is_k_major, like_c, require_aligned
-from .pipeline.epilogue import plan_product
-from .pipeline.pipeline import ROW_BYTES, pipeline_bound, plan_pipeline
+from .pipeline.epilogue import StoreC
+from .pipeline.mainloop import default_mainloop, planes
+from .pipeline.pipeline import plan_pipeline
+from .pipeline.scheduler import persistent
+from .pipeline.tile import ROW_BYTES, plan_tile
 
-CUT_THREADS, CUT_LINES = 256, 64
-# The low halves' product is left out. Over fewer terms, that costs more than float32's rounding.
-LEAST_FLOAT32X3_TERMS = 512
+CUT_THREADS, CUT_ROWS = 256, 64
+# The low halves' product is left out. Over a shorter K, that costs more than float32's rounding.
+LEAST_FLOAT32X3_K = 512
 
 
 @dataclass(frozen=True)
@@ -42,41 +46,38 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     require(cut.planes > 1 or problem.layout not in readable, "wgmma can read these as they are")
     require(problem.batch * cut.planes <= MAX_DIMENSION, "the batch has too many planes")
     if cut.name == "halves":
-        require(k >= LEAST_FLOAT32X3_TERMS, "so short a sum is more accurate in float32")
-    of_planes = _of_planes(problem)
-    pipeline = plan_pipeline(
-        of_planes, {**config, "resident": 1}, device, writes_c=True, promotes=cut.name == "halves"
-    )
+        require(k >= LEAST_FLOAT32X3_K, "so short a sum is more accurate in float32")
+    tile = plan_tile(_of_planes(problem), config, device)
+    mainloop = planes(tile, cut.name, cut.planes) if cut.planes > 1 else default_mainloop(tile)
+    epilogue = StoreC(is_aligned=bool(config["aligned"]))
+    pipeline = plan_pipeline(tile, mainloop, epilogue, device, config["stages"])
+    scheduler = persistent(tile, pipeline.clusters, config["group"])
     if config["aligned"]:
         require_aligned(*like_c(problem))
 
-    block_k = ROW_BYTES // of_planes.dtype.size
-    planes, blocks, workspaces = [], [], {}
-    for name, lines in (("a", m), ("b", n)):
-        shape = (problem.batch * cut.planes, lines, cdiv(k, block_k) * block_k)
-        planes.append(Tensor(f"{name}_planes", shape, of_planes.dtype))
-        workspaces[planes[-1].name] = shape[0] * lines * cdiv(k, block_k) * ROW_BYTES
-        blocks.append(count_tiles(lines, k, CUT_LINES, block_k, problem.batch))
+    block_k, plane_dtype = tile.block_k, tile.problem.dtype
+    operands, blocks, workspaces = [], [], {}
+    for name, rows in (("a_planes", m), ("b_planes", n)):
+        shape = (problem.batch * cut.planes, rows, cdiv(k, block_k) * block_k)
+        operands.append(Tensor(name, shape, plane_dtype))
+        workspaces[name] = shape[0] * rows * cdiv(k, block_k) * ROW_BYTES
+        blocks.append(count_tiles(rows, k, CUT_ROWS, block_k, problem.batch))
     require(sum(blocks) <= MAX_GRID[0], "the grid would have too many blocks")
     arguments = ("a", "b", *workspaces, m, n, k, blocks[0])
-    cutting = Launch("cut_operands", (sum(blocks),), (CUT_THREADS,), arguments, starts_early=True)
+    first = Launch("cut_operands", (sum(blocks),), (CUT_THREADS,), arguments, starts_early=True)
 
-    product, constants = plan_product(
-        pipeline, planes[0], planes[1], c_is_aligned=bool(config["aligned"])
-    )
-    constants |= {
+    product = pipeline.launch("matmul_wgmma", operands[0], operands[1], scheduler)
+    constants = pipeline.constants() | {
         "cut": cut.name,
         "planes": cut.planes,
         "source": cut.source,
-        "plane_word": "float" if of_planes.dtype.size == 4 else "unsigned char",
+        "plane_word": "float" if plane_dtype.size == 4 else "unsigned char",
         "source_a_k_major": is_k_major(problem)[0],
         "source_b_k_major": is_k_major(problem)[1],
         "cut_threads": CUT_THREADS,
-        "cut_lines": CUT_LINES,
+        "cut_rows": CUT_ROWS,
     }
-    if cut.name == "bytes":  # Only unsigned bytes add up to the whole number.
-        constants |= {"ptx_type": "u8", "element": "unsigned char"}
-    return Plan([cutting, product], constants, workspaces)
+    return Plan([first, product], constants, workspaces)
 
 
 def _of_planes(problem: Problem) -> Problem:
@@ -84,10 +85,10 @@ def _of_planes(problem: Problem) -> Problem:
 
 
 def bound(problem: Problem, config: Config, device: Device) -> float:
-    planes = _CUTS[problem.dtype.name].planes
+    count = _CUTS[problem.dtype.name].planes
     m, n, k = problem.shape
-    products = replace(_of_planes(problem), shape=(m, n, k * planes * (planes + 1) // 2))
-    return pipeline_bound(products, config, device) + 2
+    products = replace(_of_planes(problem), shape=(m, n, k * count * (count + 1) // 2))
+    return wgmma_bound(products, config, device) + 2
 
 
 TILING = {
@@ -99,6 +100,14 @@ TILING = {
     "group": [8, 16],
 }
 _tiling = config_factory(TILING, cluster=1, group=8)
+_STARTS = [
+    _tiling(block_m=128, block_n=256, consumers=2, stages=4, cluster=2),
+    _tiling(block_m=256, block_n=128, consumers=2, stages=4, cluster=2),
+    _tiling(block_m=128, block_n=192, consumers=2, stages=4, cluster=2),
+    _tiling(block_m=128, block_n=64, consumers=2, stages=8),
+    _tiling(block_m=64, block_n=64, consumers=1, stages=8),
+]
+_FALLBACK = _tiling(block_m=128, block_n=128, consumers=2, stages=6)
 
 WGMMA_PLANES = Family(
     name="wgmma_planes",
@@ -106,22 +115,8 @@ WGMMA_PLANES = Family(
     template=template_beside(__file__),
     plan=plan,
     space={**TILING, "aligned": [0, 1]},
-    starts=[
-        {**tiling, "aligned": aligned}
-        for aligned in (1, 0)
-        for tiling in [
-            _tiling(block_m=128, block_n=256, consumers=2, stages=4, cluster=2),
-            _tiling(block_m=256, block_n=128, consumers=2, stages=4, cluster=2),
-            _tiling(block_m=128, block_n=192, consumers=2, stages=4, cluster=2),
-            _tiling(block_m=128, block_n=64, consumers=2, stages=8),
-            _tiling(block_m=64, block_n=64, consumers=1, stages=8),
-        ]
-    ],
+    starts=[{**tiling, "aligned": aligned} for aligned in (1, 0) for tiling in _STARTS],
     level=4,
     least_us=bound,
-    fallbacks=[
-        {**tiling, "aligned": aligned}
-        for aligned in (1, 0)
-        for tiling in [_tiling(block_m=128, block_n=128, consumers=2, stages=6)]
-    ],
+    fallbacks=[{**_FALLBACK, "aligned": aligned} for aligned in (1, 0)],
 )

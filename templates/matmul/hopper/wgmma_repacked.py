@@ -9,18 +9,29 @@ from autotune.core.problem import MAX_DIMENSION
 from autotune.core.symbolic import Size
 
 from ...launch_rules import WORDS, config_factory, count_tiles, template_beside
+from ..common.lower_bounds import wgmma_bound
 from ..definition.operands import like_c, matrices, require_aligned
 from .estimate import estimate
-from .pipeline.epilogue import plan_product
-from .pipeline.pipeline import ROW_BYTES, pipeline_bound, plan_pipeline
+from .pipeline.epilogue import StoreC
+from .pipeline.mainloop import default_mainloop
+from .pipeline.pipeline import Pipeline, plan_pipeline
+from .pipeline.scheduler import Persistent, persistent
+from .pipeline.tile import ROW_BYTES, plan_tile
 
 REPACK_THREADS, SEGMENT_BYTES = 256, 1024
 # Each value of the `unaligned` parameter names the matrices that it is for.
 UNALIGNED = ("a", "b", "c", "ab", "ac", "bc", "abc")
 
 
+def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Persistent]:
+    tile = plan_tile(problem, config, device)
+    epilogue = StoreC(is_aligned="c" not in str(config["unaligned"]))
+    pipeline = plan_pipeline(tile, default_mainloop(tile), epilogue, device, config["stages"])
+    return pipeline, persistent(tile, pipeline.clusters, config["group"])
+
+
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
-    pipeline = plan_pipeline(problem, {**config, "resident": 1}, device, writes_c=True)
+    pipeline, scheduler = _parts(problem, config, device)
     a, b, c = matrices(problem)
     unaligned, size = config["unaligned"], problem.dtype.size
     require(unaligned in UNALIGNED, f"unaligned is one of {', '.join(UNALIGNED)}")
@@ -35,9 +46,8 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     padded = {tensor.name: _padded(tensor) for tensor in (a, b) if tensor.name in unaligned}
     pairs = [(tensor, padded[tensor.name]) for tensor in (a, b) if tensor.name in padded]
     steps = [_repack(pairs)] if pairs else []
-    product, constants = plan_product(
-        pipeline, padded.get("a", a), padded.get("b", b), c_is_aligned="c" not in unaligned
-    )
+    product = pipeline.launch("matmul_wgmma", padded.get("a", a), padded.get("b", b), scheduler)
+    constants = pipeline.constants()
     constants |= {
         "word": WORDS[size],
         "repack_threads": REPACK_THREADS,
@@ -73,8 +83,7 @@ def _repack(pairs: Sequence[tuple[Tensor, Tensor]]) -> Launch:
 
 
 def expected(problem: Problem, config: Config, device: Device) -> Size:
-    pipeline = plan_pipeline(problem, {**config, "resident": 1}, device, writes_c=True)
-    return estimate(pipeline, is_repacked=True)
+    return estimate(*_parts(problem, config, device), is_repacked=True)
 
 
 TILING = {
@@ -86,6 +95,17 @@ TILING = {
     "group": [8, 16],
 }
 _tiling = config_factory(TILING, cluster=1, group=8)
+_STARTS = [
+    _tiling(block_m=128, block_n=256, consumers=2, stages=4, cluster=2),
+    _tiling(block_m=128, block_n=256, consumers=2, stages=3, group=16),
+    _tiling(block_m=256, block_n=128, consumers=2, stages=4, group=16),
+    _tiling(block_m=128, block_n=192, consumers=2, stages=4, group=16),
+    _tiling(block_m=128, block_n=128, consumers=2, stages=6, cluster=2, group=16),
+    _tiling(block_m=128, block_n=64, consumers=2, stages=6),
+    _tiling(block_m=64, block_n=128, consumers=1, stages=8, cluster=2),
+    _tiling(block_m=64, block_n=64, consumers=1, stages=8),
+]
+_FALLBACK = _tiling(block_m=128, block_n=128, consumers=2, stages=6, group=16)
 
 WGMMA_REPACKED = Family(
     name="wgmma_repacked",
@@ -93,26 +113,9 @@ WGMMA_REPACKED = Family(
     template=template_beside(__file__),
     plan=plan,
     space={**TILING, "unaligned": UNALIGNED},
-    starts=[
-        {**tiling, "unaligned": unaligned}
-        for unaligned in UNALIGNED
-        for tiling in [
-            _tiling(block_m=128, block_n=256, consumers=2, stages=4, cluster=2),
-            _tiling(block_m=128, block_n=256, consumers=2, stages=3, group=16),
-            _tiling(block_m=256, block_n=128, consumers=2, stages=4, group=16),
-            _tiling(block_m=128, block_n=192, consumers=2, stages=4, group=16),
-            _tiling(block_m=128, block_n=128, consumers=2, stages=6, cluster=2, group=16),
-            _tiling(block_m=128, block_n=64, consumers=2, stages=6),
-            _tiling(block_m=64, block_n=128, consumers=1, stages=8, cluster=2),
-            _tiling(block_m=64, block_n=64, consumers=1, stages=8),
-        ]
-    ],
+    starts=[{**tiling, "unaligned": unaligned} for unaligned in UNALIGNED for tiling in _STARTS],
     level=4,
     estimate=expected,
-    least_us=pipeline_bound,
-    fallbacks=[
-        {**tiling, "unaligned": unaligned}
-        for unaligned in UNALIGNED
-        for tiling in [_tiling(block_m=128, block_n=128, consumers=2, stages=6, group=16)]
-    ],
+    least_us=wgmma_bound,
+    fallbacks=[{**_FALLBACK, "unaligned": unaligned} for unaligned in UNALIGNED],
 )

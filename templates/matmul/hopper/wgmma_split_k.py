@@ -2,38 +2,38 @@
 
 from functools import partial
 
-from autotune import Config, Device, Family, Plan, Problem, require
+from autotune import Config, Device, Family, Plan, Problem
 from autotune.core.symbolic import Size
 
 from ...launch_rules import config_factory, template_beside
-from ..common.split_k import ADD_THREADS, Slices, cut_k
+from ..common.lower_bounds import wgmma_bound
 from ..definition.operands import like_c, matrices, require_aligned
 from .estimate import estimate
-from .pipeline.pipeline import ROW_BYTES, Pipeline, pipeline_bound, plan_pipeline
+from .pipeline.epilogue import StorePartials
+from .pipeline.mainloop import default_mainloop
+from .pipeline.pipeline import Pipeline, plan_pipeline
+from .pipeline.scheduler import SplitK, split_k
+from .pipeline.tile import plan_tile
 
 
-def _sliced(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Slices]:
-    pipeline = plan_pipeline(problem, config, device, writes_c=False)
-    require(ADD_THREADS % config["team"] == 0, "team must divide 256")
-    block_k = ROW_BYTES // problem.dtype.size
-    room = pipeline.resident_clusters
-    return pipeline, cut_k(problem, device, pipeline.tiles, room, block_k, 4, config["team"])
+def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, SplitK]:
+    tile = plan_tile(problem, config, device)
+    mainloop, epilogue = default_mainloop(tile), StorePartials()
+    pipeline = plan_pipeline(tile, mainloop, epilogue, device, config["stages"], config["resident"])
+    return pipeline, split_k(tile, pipeline.clusters, config["team"], device)
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
-    pipeline, slices = _sliced(problem, config, device)
+    pipeline, scheduler = _parts(problem, config, device)
     a, b, _ = matrices(problem)
     require_aligned(a, b)
     require_aligned(*like_c(problem), run=4)
-    arguments = ("partials", *problem.shape, problem.batch, slices.count, slices.terms)
-    multiply = pipeline.launch("matmul_slices", a, b, *arguments, slices=slices.count)
-    constants = {**pipeline.constants, **slices.constants, "run": pipeline.run}
-    return Plan([multiply, slices.add], constants, slices.workspaces)
+    multiply, slices = pipeline.launch("matmul_slices", a, b, scheduler), scheduler.slices
+    return Plan([multiply, slices.add], pipeline.constants() | slices.constants, slices.workspaces)
 
 
 def expected(problem: Problem, config: Config, device: Device) -> Size:
-    pipeline, slices = _sliced(problem, config, device)
-    return estimate(pipeline, slices=slices.count)
+    return estimate(*_parts(problem, config, device))
 
 
 SPACE = {
@@ -71,5 +71,5 @@ WGMMA_SPLIT_K = Family(
     ],
     level=4,
     estimate=expected,
-    least_us=partial(pipeline_bound, split=True),
+    least_us=partial(wgmma_bound, split=True),
 )

@@ -4,8 +4,8 @@ from autotune import Config, Device, Family, Plan, Problem, require
 
 from ...launch_rules import config_factory, require_powers_of_two, template_beside
 from ..common.lower_bounds import least_us, load_factor, tensor_flops
-from ..common.multistage import plan_staged, stage_bytes
-from ..definition.operands import PTX_TYPES, is_k_major, result_type, sum_bytes
+from ..common.multistage import plan_multistage, stage_bytes
+from ..definition.operands import PTX_TYPES, accumulator_bytes, is_k_major, result_type
 
 _PTX_TYPES = {**PTX_TYPES, "float64": "f64"}
 
@@ -19,22 +19,26 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     require(block_m % warp_m == block_n % warp_n == 0, "warp tiles must fill the block tile")
     warps = (block_m // warp_m) * (block_n // warp_n)
     require(warps <= 8, "a block has up to 8 warps")
-    require(32 <= block_k * dtype.size <= 256, "a stage holds 32 to 256 bytes of each line")
+    require(32 <= block_k * dtype.size <= 256, "a stage holds 32 to 256 bytes of each row")
     require_powers_of_two(block_m, block_n, block_k, warp_m, warp_n)
     require(min(warp_m, warp_n) >= 16, "a warp tile is at least 16 by 16")
-    require(warp_m * warp_n * sum_bytes(problem) <= 64 * 64 * 4, "the sums would spill registers")
+    require(
+        warp_m * warp_n * accumulator_bytes(problem) <= 64 * 64 * 4,
+        "the accumulators would spill registers",
+    )
     require(dtype.size > 1 or all(is_k_major(problem)), "8-bit operands must be laid out as nt")
     require(dtype.name != "float8_e4m3" or device.generation >= 89, "float8 needs Ada or later")
 
     staged_output = result_type(problem).size == 2 and not config["split_k"]
     constants = {
         "ptx_type": _PTX_TYPES[dtype.name],
-        "step": 32 // dtype.size,
+        "step_k": 32 // dtype.size,
+        "store_run": 2 if config["aligned"] else 1,
         "threads": warps * 32,
         "staged_output": staged_output,
         "shared": max(stage_bytes(problem, config), staged_output * block_m * block_n * 2),
     }
-    return plan_staged("matmul_mma", problem, config, device, constants)
+    return plan_multistage("matmul_mma", problem, config, device, constants)
 
 
 def bound(problem: Problem, config: Config, device: Device) -> float:

@@ -1,0 +1,48 @@
+"""The main loops, and what each needs of a thread's registers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from autotune.core.plan import Scalar
+
+from .tile import Tile
+
+
+@dataclass(frozen=True)
+class Mainloop:
+    name: str
+    """Its template is `mainloop_NAME.j2`, which defines `NameMainloop`."""
+    registers: int
+    """Those of a consumer's thread that hold accumulators and operands."""
+    constants: Mapping[str, Scalar] = field(default_factory=dict)
+
+
+def plain(tile: Tile) -> Mainloop:
+    return Mainloop("plain", tile.row_slices * tile.right_rows // 2)
+
+
+def register(tile: Tile) -> Mainloop:
+    """A stage's fragments of the left operand take 16 registers for each 64-row slice."""
+    return Mainloop("register", plain(tile).registers + 16 * tile.row_slices)
+
+
+def promoted(tile: Tile) -> Mainloop:
+    """The tensor cores have one more slice's worth of accumulators to themselves."""
+    return Mainloop("promoted", plain(tile).registers + tile.right_rows // 2)
+
+
+def planes(tile: Tile, cut: str, count: int) -> Mainloop:
+    """For operands that were cut into `count` planes, of `halves` or of `bytes`."""
+    constants: dict[str, Scalar] = {"cut": cut, "planes": count}
+    if cut == "halves":
+        return Mainloop("planes", promoted(tile).registers, constants)
+    # Only unsigned bytes add up to the whole number.
+    constants |= {"ptx_type": "u8", "element": "unsigned char"}
+    return Mainloop("planes", plain(tile).registers, constants)
+
+
+def default_mainloop(tile: Tile) -> Mainloop:
+    """The one for operands that are multiplied as they are."""
+    if tile.problem.dtype.name == "float8_e4m3":
+        return promoted(tile)
+    return register(tile) if tile.through_registers else plain(tile)

@@ -1,0 +1,89 @@
+"""The sizes and rules of `tile.j2`: which operand is on the left, and how a block divides it."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from autotune import Config, Device, Problem, require
+from autotune.core.plan import Scalar
+from autotune.core.symbolic import Size
+
+from ....launch_rules import count_tiles
+from ...definition.operands import PTX_TYPES, is_k_major, operand_constants
+
+# As in wgmma.cuh.
+WARPGROUP, SLICE_ROWS, ROW_BYTES, SWIZZLE_PERIOD = 128, 64, 128, 1024
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Tile:
+    problem: Problem
+    swapped: bool
+    """Whether B is the left operand."""
+    through_registers: bool
+    """Whether threads must load the left operand themselves."""
+    left_rows: int
+    right_rows: int
+    consumers: int
+    cluster: int
+
+    @property
+    def block_k(self) -> int:
+        return ROW_BYTES // self.problem.dtype.size
+
+    @property
+    def row_slices(self) -> int:
+        """The 64-row slices of each consumer."""
+        return self.left_rows // (SLICE_ROWS * self.consumers)
+
+    @property
+    def run(self) -> int:
+        """How many neighbours in a row of C a thread holds."""
+        return 2 if self.swapped == self.through_registers else 1
+
+    def left_and_right(self, of_a: T, of_b: T) -> tuple[T, T]:
+        return (of_b, of_a) if self.swapped else (of_a, of_b)
+
+    def count(self) -> Size:
+        """A cluster's tiles count as one."""
+        rows, cols = self.left_and_right(*self.problem.shape[:2])
+        height = self.cluster * self.left_rows
+        return count_tiles(rows, cols, height, self.right_rows, self.problem.batch)
+
+    def constants(self) -> dict[str, Scalar]:
+        left_k_major, right_k_major = self.left_and_right(*is_k_major(self.problem))
+        return {
+            **operand_constants(self.problem),
+            "ptx_type": PTX_TYPES[self.problem.dtype.name],
+            "swapped": self.swapped,
+            "through_registers": self.through_registers,
+            "left_transposed": not left_k_major,
+            "right_transposed": not right_k_major,
+            "left_rows": self.left_rows,
+            "right_rows": self.right_rows,
+            "block_k": self.block_k,
+        }
+
+
+def plan_tile(problem: Problem, config: Config, device: Device) -> Tile:
+    require(device.arch == "sm_90", "wgmma needs a Hopper GPU")
+    require(problem.dtype.name in PTX_TYPES, f"wgmma does not take {problem.dtype.name}")
+    size, consumers, cluster = problem.dtype.size, config["consumers"], config["cluster"]
+
+    # Only the right operand comes in fewer than 64 rows, and only the left one through registers.
+    a_k_major, b_k_major = is_k_major(problem)
+    swapped = config["block_m"] % SLICE_ROWS != 0 or (size == 4 and not b_k_major)
+    a, b = (config["block_m"], a_k_major), (config["block_n"], b_k_major)
+    (left, left_k_major), (right, right_k_major) = (b, a) if swapped else (a, b)
+    require(size > 1 or (left_k_major and right_k_major), "8-bit operands must be laid out as nt")
+    require(size == 2 or problem.layout != "tn", "32-bit operands cannot be laid out as tn")
+    require(size == 2 or right_k_major, "in this layout, block_m is a multiple of 64")
+
+    require(consumers <= 3 and cluster <= 2, "a cluster has up to 2 blocks of up to 3 consumers")
+    require(max(left, right) <= 256, "a tile has up to 256 rows a side")
+    require(left % (SLICE_ROWS * consumers) == 0, "each consumer takes a multiple of 64 rows")
+    require(right % 16 == 0 or (right, cluster) == (8, 1), "tiles come in multiples of 16")
+    require(right_k_major or right % 64 == 0, "tiles that are not K-major come in multiples of 64")
+    through_registers = size == 4 and not left_k_major
+    return Tile(problem, swapped, through_registers, left, right, consumers, cluster)

@@ -134,6 +134,10 @@ class Child:
             self._process.wait(timeout)
         self.kill()
 
+    def interrupt(self) -> None:
+        """As Ctrl-C would, but for the child alone."""
+        self._process.send_signal(signal.SIGINT)
+
     def terminate(self) -> None:
         """The first half of `kill`, so that several can die at once."""
         if self.alive:  # Afterwards its number may be another process's.
@@ -161,6 +165,12 @@ class Child:
         code = self._process.returncode
         cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
         return ": ".join([str(cause), *self.output.strip().splitlines()[-1:]])
+
+
+def answer_early(result: object) -> None:
+    """In a served method, gives the parent one more `answer`, ahead of the method's own."""
+    with Connection(os.dup(int(sys.argv[1]))) as connection:
+        connection.send((result, None))
 
 
 def _die_with_parent() -> None:

@@ -32,9 +32,9 @@ def tune_jobs(
     `settings.seconds` is for each problem, or for a whole workload from the monotonic time given.
     """
     if placement.is_spread:
-        from autotune.tuner.cluster.spreading import spread_jobs
+        from autotune.tuner.cluster.dispatcher import tune_on_cluster
 
-        yield from spread_jobs(jobs, settings, placement, db, bar, workload_began)
+        yield from tune_on_cluster(jobs, settings, placement, db, bar, workload_began)
         return
     with DeviceSession(placement.device, settings.timeout, settings.compiler) as session:
         session.prestart()

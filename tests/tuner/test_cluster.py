@@ -23,7 +23,7 @@ from autotune.core.device import H100
 from autotune.tuner import schedule
 from autotune.tuner.cluster import placement
 from autotune.tuner.cluster.backlog import Backlog
-from autotune.tuner.cluster.files import pack
+from autotune.tuner.cluster.files import find_user_files
 from autotune.tuner.schedule import Priority, Schedule
 
 LOOPBACK = ("--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0")
@@ -195,7 +195,7 @@ def test_a_stored_problem_that_gets_no_time_is_sent_to_no_card(pair, monkeypatch
     Path("w.csv").write_text("op,m,n\ntranspose,8,9\ntranspose,9,9\ntranspose,10,9\n")
     options = {"workload": "w.csv", "family": "naive", "device": "cpu", "db": "t.db"}
     first = autotune.tune(trials=1, **options)
-    monkeypatch.setattr("autotune.tuner.cluster.spreading.Assignment", None)
+    monkeypatch.setattr("autotune.tuner.cluster.dispatcher.Assignment", None)
     again = autotune.tune(seconds=0.01, scheduler=pair.address, **options)
     assert again["variant_hash"].tolist() == first["variant_hash"].tolist()
 
@@ -371,8 +371,8 @@ def test_only_files_that_may_be_read_are_sent(home, tmp_path):
 
     def sent():
         [job] = jobs_for("mine/twice.py", "8")
-        parcel = pack([(job.request.portable(), job)])
-        return {str(p.relative_to(tmp_path)) for p in parcel.contents if tmp_path in p.parents}
+        files = find_user_files([(job.request.portable(), job)])
+        return {str(p.relative_to(tmp_path)) for p in files.contents if tmp_path in p.parents}
 
     assert sent() == FILES.keys()
     Path("mine/twice.cu.j2").write_text('{% include "bo" ~ "dy.j2" %}\n')
@@ -382,14 +382,14 @@ def test_only_files_that_may_be_read_are_sent(home, tmp_path):
 def test_a_problem_goes_to_a_card_it_fits_and_stays_with_its_model():
     small = replace(H100, name="Small", memory_bytes=2**30)
     backlog = Backlog(jobs_for("transpose", "20000x20000", "8x8"))
-    assert "too large" in backlog.misfit([small])
-    assert backlog.misfit([small, H100]) is None
+    assert "too large" in backlog.first_error([small])
+    assert backlog.first_error([small, H100]) is None
     task = backlog.take(small, [small, H100])
     assert task.job.problem.shape == (8, 8)
     assert backlog.take(H100, [small, H100]).job.problem.shape == (20000, 20000)
 
     task.spent_trials = 5
-    backlog.put_back(task)
+    backlog.jobs.append(task)
     assert backlog.take(H100, [small, H100]) is None
     assert backlog.take(H100, [H100]) is task
     assert task.spent_trials == 0

@@ -1,7 +1,6 @@
-"""The problems that wait for a card, and which card may have which."""
+"""The problems that wait for a device, and which device may have which."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError
@@ -9,58 +8,49 @@ from autotune.tuner.request import Job, check_job
 from autotune.tuner.schedule import Priority
 
 
-@dataclass(eq=False)
-class Task:
-    job: Job
-    priority: Priority = field(default=Priority(1.0, is_new=True))
-    model: str | None = None
-    """The model of card that it was begun on. The store keeps each model's trials apart."""
-    spent_trials: int = 0
-    """On that model, in this run."""
-    losses: int = 0
-    objections: dict[tuple[str, int], str | None] = field(default_factory=dict)
+class QueuedJob:
+    def __init__(self, job: Job) -> None:
+        self.job, self.priority, self.losses = job, Priority(1.0, is_new=True), 0
+        self.model: str | None = None
+        """The model of GPU that it was begun on. The store keeps each model's trials apart."""
+        self.spent_trials = 0
+        """On that model, in this run."""
+        self._errors: dict[tuple[str, int], str | None] = {}
 
-    def objection(self, device: Device) -> str | None:
+    def error_on(self, device: Device) -> str | None:
         """Why it cannot be tuned on such a device."""
         kind = (device.name, device.memory_bytes)
-        if kind not in self.objections:
+        if kind not in self._errors:
             try:
-                self.objections[kind] = None
+                self._errors[kind] = None
                 check_job(self.job, device)
             except AutotuneError as error:
-                self.objections[kind] = str(error)
-        return self.objections[kind]
+                self._errors[kind] = str(error)
+        return self._errors[kind]
 
 
 class Backlog:
     def __init__(self, jobs: Sequence[Job]) -> None:
-        self.tasks = [Task(job) for job in jobs]
+        self.jobs = [QueuedJob(job) for job in jobs]
 
-    def misfit(self, devices: Collection[Device]) -> str | None:
+    def first_error(self, devices: Collection[Device]) -> str | None:
         """What is wrong with the first problem that none of these devices can take."""
-        for task in self.tasks:
-            objections = [task.objection(device) for device in devices]
-            if objections and all(objections):
-                return objections[0]
-        return None
+        errors = ([queued.error_on(device) for device in devices] for queued in self.jobs)
+        return next((each[0] for each in errors if each and all(each)), None)
 
     def rank(self, priorities: Sequence[Priority]) -> None:
-        """The largest shares go first: begun last, one would leave the other cards idle."""
-        for task, priority in zip(self.tasks, priorities, strict=True):
-            task.priority = priority
-        self.tasks.sort(key=lambda task: -task.priority.gain)
+        """The largest shares go first: begun last, one would leave the other devices idle."""
+        for queued, priority in zip(self.jobs, priorities, strict=True):
+            queued.priority = priority
+        self.jobs.sort(key=lambda queued: -queued.priority.gain)
 
-    def take(self, device: Device, fleet: Collection[Device]) -> Task | None:
-        """A problem that has lost its card waits for the same model, while there is one."""
-        for task in self.tasks:
-            alike = (d for d in fleet if d.name == task.model and not task.objection(d))
-            if not task.objection(device) and (device.name == task.model or not any(alike)):
-                self.tasks.remove(task)
-                if device.name != task.model:
-                    task.model, task.spent_trials = device.name, 0
-                return task
+    def take(self, device: Device, all_devices: Collection[Device]) -> QueuedJob | None:
+        """A problem that has lost its device waits for the same model, while there is one."""
+        for queued in self.jobs:
+            alike = (d for d in all_devices if d.name == queued.model and not queued.error_on(d))
+            if not queued.error_on(device) and (device.name == queued.model or not any(alike)):
+                self.jobs.remove(queued)
+                if device.name != queued.model:
+                    queued.model, queued.spent_trials = device.name, 0
+                return queued
         return None
-
-    def put_back(self, task: Task) -> None:
-        """Last, so that the others are done before a problem that kills workers meets another."""
-        self.tasks.append(task)

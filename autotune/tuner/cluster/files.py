@@ -30,7 +30,7 @@ _RELATIVE_NAME = re.compile(r"[\w.][\w./ +-]{0,200}")
 
 
 @dataclass
-class Parcel:
+class UserFiles:
     """Everything is named by its absolute path on the user's machine."""
 
     contents: dict[Path, bytes] = field(default_factory=dict)
@@ -50,57 +50,57 @@ class Parcel:
             self.contents[real] = real.read_bytes()
 
 
-def pack(tunables: Iterable[tuple[Request, Job]]) -> Parcel:
-    parcel = Parcel()
+def find_user_files(tunables: Iterable[tuple[Request, Job]]) -> UserFiles:
+    files = UserFiles()
     for request, job in tunables:
         if is_family_file(request.op):
-            _add_program(parcel, Path(request.op))
+            _add_program(files, Path(request.op))
         if request.kernel.file:
-            parcel.add(Path(request.kernel.file))
+            files.add(Path(request.kernel.file))
         operation = job.tunable.operation
         for family in (*job.tunable.families, operation.reference_kernel, *operation.peers):
             if isinstance(family, Family):
                 template = (TEMPLATES / family.template).resolve()
                 if request.kernel.file or not template.is_relative_to(TEMPLATES):
                     folders = map(Path, request.kernel.include_dirs)
-                    _add_source(parcel, TEMPLATES / family.template, [template.parent, *folders])
-    return parcel
+                    _add_source(files, TEMPLATES / family.template, [template.parent, *folders])
+    return files
 
 
-def _add_source(parcel: Parcel, template: Path, folders: Sequence[Path]) -> None:
+def _add_source(files: UserFiles, template: Path, folders: Sequence[Path]) -> None:
     """With what it may include under any config, even by way of a built-in template."""
     waiting, seen = [template], set()
     while waiting:
         if not (path := waiting.pop()).is_file():
             continue
         if not (real := path.resolve()).is_relative_to(SHARED_HEADERS):
-            parcel.add(path)
+            files.add(path)
         if real in seen:
             continue
         seen.add(real)
         text, places = read_source(real), [real.parent, *folders]
         names = _HEADER.findall(text) + _TEMPLATE.findall(text)
         waiting += [place / name for place in (*places, SHARED_HEADERS) for name in names]
-        if real in parcel.contents and _COMPUTED_NAME.search(text):
+        if real in files.contents and _COMPUTED_NAME.search(text):
             nearby = (file for p in places for depth in ("*", "*/*") for file in p.glob(depth))
             waiting += [file for file in nearby if file.suffix in _SOURCE_SUFFIXES]
 
 
-def _add_program(parcel: Parcel, family_file: Path) -> None:
+def _add_program(files: UserFiles, family_file: Path) -> None:
     """With the modules near it that it imports, however late, and the files that they name."""
-    parcel.import_path = [family_file.parent, *_folders_near(family_file)]
+    files.import_path = [family_file.parent, *_folders_near(family_file)]
     waiting, seen = [family_file], set()
     while waiting:
         if (path := waiting.pop()) in seen or not path.is_file():
             continue
         seen.add(path)
-        parcel.add(path)
+        files.add(path)
         if path.suffix.lower() == ".py":
             try:
                 nodes = list(ast.walk(ast.parse(path.read_bytes())))
             except SyntaxError:  # Then nothing imports it.
                 continue
-            found = [*_imported(nodes, path, parcel.import_path), *_named(nodes, path.parent)]
+            found = [*_imported(nodes, path, files.import_path), *_named(nodes, path.parent)]
             waiting += [Path(os.path.normpath(file)) for file in found]
 
 

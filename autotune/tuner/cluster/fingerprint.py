@@ -2,22 +2,29 @@
 
 import hashlib
 from collections.abc import Iterable
-from functools import cache
+from importlib.resources import files
 from pathlib import Path
 
-from autotune.codegen.catalog import TEMPLATES
+from autotune.core.errors import AutotuneError
 
-PACKAGE = Path(__file__).resolve().parents[2]
 _SUFFIXES = (".py", ".j2", ".cu", ".cuh", ".cpp", ".h")
 
 
-@cache
 def fingerprint() -> dict[str, str]:
     """Digests, by what a mismatch means. It is plain data, which any version can read."""
-    templates = set(TEMPLATES.rglob("*"))
-    # A wheel has these inside the package, and a checkout beside it.
-    engine = set(PACKAGE.rglob("*")) - templates - set(PACKAGE.glob("results/*"))
-    return {"another version of autotune": _digest(engine), "other templates": _digest(templates)}
+    package, templates = (Path(str(files(name))) for name in ("autotune", "autotune.templates"))
+    # A wheel has the templates and results inside the package, and a checkout beside it.
+    engine = {*package.rglob("*")} - {*templates.rglob("*"), *package.glob("results/*")}
+    return {
+        "another version of autotune": _digest(engine),
+        "other templates": _digest(templates.rglob("*")),
+    }
+
+
+def check_fingerprint(expected: dict[str, str]) -> None:
+    for difference, digest in fingerprint().items():
+        if expected.get(difference) != digest:
+            raise AutotuneError(f"it has {difference}; install the same on both sides")
 
 
 def _digest(paths: Iterable[Path]) -> str:

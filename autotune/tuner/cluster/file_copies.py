@@ -1,4 +1,4 @@
-"""A station's copy of the user's files. Each lies at its own absolute path, below one folder."""
+"""A worker's copies of the user's files. Each lies at its own absolute path, below one folder."""
 
 import os
 import sys
@@ -9,22 +9,22 @@ from autotune.codegen.catalog import TEMPLATES, Tunable, is_family_file, load_tu
 from autotune.core.family import Family
 from autotune.core.problem import Problem
 from autotune.core.trial import Trial, Variant
-from autotune.tuner.cluster.files import Parcel
+from autotune.tuner.cluster.files import UserFiles
 from autotune.tuner.request import Request
 
 
-class Mirror:
+class FileCopies:
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
 
-    def unpack(self, parcel: Parcel) -> None:
-        for path in (*parcel.contents, *parcel.links):
+    def write(self, files: UserFiles) -> None:
+        for path in (*files.contents, *files.links):
             self._copy_of(path).parent.mkdir(parents=True, exist_ok=True)
-        for path, content in parcel.contents.items():
+        for path, content in files.contents.items():
             self._copy_of(path).write_bytes(content)
-        for path, target in parcel.links.items():
+        for path, target in files.links.items():
             self._copy_of(path).symlink_to(self._copy_of(target))
-        sys.path += [str(self._copy_of(folder)) for folder in parcel.import_path]
+        sys.path += [str(self._copy_of(folder)) for folder in files.import_path]
 
     def tunable(self, request: Request, problem: Problem) -> Tunable:
         """What the request made of the problem's operation on the user's machine."""

@@ -17,8 +17,8 @@ import numpy as np
 from autotune.core.errors import AutotuneError
 from autotune.core.trial import Prior
 from autotune.search.replay.formats import RecordedTime
-from autotune.search.replay.recording import make_recording, read_recording
-from autotune.search.replay.replay import play, prior_for
+from autotune.search.replay.recorded_space import make_recorded_space, read_recorded_space
+from autotune.search.replay.replay import prior_for, replay_search
 from autotune.tuner.settings import SAMPLERS
 
 BUDGETS = (25, 50, 100, 200)
@@ -26,14 +26,16 @@ COSTED = ((20_000, 200), (20_000, 3000), (200_000, 200))
 """Configs, and trials."""
 
 
-def curve(table, donors, options):
-    """The median fraction of the optimum at each budget. The donors take turns, seed by seed."""
+def curve(table, others, options):
+    """The median fraction of the optimum at each budget. Seeds take turns with `others`."""
     fractions = []
     for seed in range(options.first_seed, options.first_seed + options.seeds):
         priors = []
-        if donors:
-            priors = [prior_for(table, donors[seed % len(donors)], options.sampler, seed)]
-        told = play(table, options.sampler, seed, max(BUDGETS), priors, options.outstanding)
+        if others:
+            priors = [prior_for(table, others[seed % len(others)], options.sampler, seed)]
+        told = replay_search(
+            table, options.sampler, seed, max(BUDGETS), priors, options.outstanding
+        )
         times = [time_us or math.inf for _, _, time_us in told]
         fractions.append([table.optimum_us / min(times[:budget]) for budget in BUDGETS])
     return np.median(fractions, axis=0)
@@ -48,16 +50,16 @@ def print_row(name, cells):
 
 
 def print_curves(options):
-    tables = {path: read_recording(path) for path in options.tables}
+    tables = {path: read_recorded_space(path) for path in options.tables}
     for start in ("cold", "warm"):
         print_row(start, BUDGETS)
         curves = []
         for path, table in tables.items():
-            kin = [
+            others = [
                 t for t in tables.values() if t is not table and kernel_of(t) == kernel_of(table)
             ]
-            if start == "cold" or kin:
-                curves.append(curve(table, kin if start == "warm" else [], options))
+            if start == "cold" or others:
+                curves.append(curve(table, others if start == "warm" else [], options))
                 print_row(f"  {path.name}", (f"{fraction:.3f}" for fraction in curves[-1]))
         if curves:
             print_row("  mean", (f"{fraction:.3f}" for fraction in np.mean(curves, axis=0)))
@@ -69,7 +71,7 @@ def made_up_table(size):
     grid = np.array(list(itertools.product(range(4), repeat=9)))
     points = grid[random.choice(len(grid), size, replace=False)]
     logs = ((points - random.uniform(0, 3, 9)) ** 2).mean(axis=1) + random.normal(0, 0.05, size)
-    return make_recording(
+    return make_recorded_space(
         RecordedTime(
             "kernel", {f"p{axis}": 2**rank for axis, rank in enumerate(point)}, math.exp(log)
         )
@@ -84,7 +86,7 @@ def print_costs(options):
         table, priors, costs = made_up_table(size), [], []
         for _ in ("cold", "warm"):
             started = time.perf_counter()
-            told = play(table, options.sampler, 0, trials, priors, options.outstanding)
+            told = replay_search(table, options.sampler, 0, trials, priors, options.outstanding)
             costs.append(f"{(time.perf_counter() - started) / trials * 1e3:.1f}")
             priors = [Prior(2, told)]
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024

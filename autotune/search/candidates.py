@@ -2,7 +2,7 @@
 
 import math
 import operator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from autotune.codegen.space import Space
 from autotune.core.plan import Config, Scalar
 
+Floats: TypeAlias = NDArray[np.floating[Any]]
 Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 Ranks: TypeAlias = NDArray[np.int32]
@@ -32,7 +33,7 @@ class Candidates:
         self._indices = {point.tobytes(): i for i, point in enumerate(self.ranks.T.copy())}
         self.least_us = np.array(space.least_us) if space.least_us else np.zeros(count)
         self.estimates = space.estimates
-        self.open: Mask = np.ones(count, bool)
+        self.untried: Mask = np.ones(count, bool)
         self.taken: list[int] = []
         self.times: dict[int, float] = {}
         """Infinite for a failure."""
@@ -44,16 +45,16 @@ class Candidates:
     def remaining(self) -> int:
         return len(self.configs) - len(self.taken)
 
-    def hopeful(self, to_beat_us: float) -> Mask:
-        """Which configs are open, and might beat this time."""
-        return self.open & (self.least_us < to_beat_us)
+    def might_beat(self, time_us: float) -> Mask:
+        """The untried configs whose lower bound is below this time."""
+        return self.untried & (self.least_us < time_us)
 
     def take(self, index: int) -> None:
-        self.open[index] = False
+        self.untried[index] = False
         self.taken.append(index)
 
     def record(self, index: int, time_us: float | None) -> None:
-        if self.open[index]:
+        if self.untried[index]:
             self.take(index)
             self.resumed.add(index)
         self.times[index] = time_us or math.inf
@@ -90,6 +91,10 @@ class Candidates:
             return 0
         gaps = [math.inf if isinstance(v, str) else abs(v - value) for v in self.values[name]]
         return gaps.index(min(gaps))
+
+
+Pick: TypeAlias = tuple[Candidates, int]
+"""One config: its family's candidates, and its index among them."""
 
 
 def _in_order(values: list[Scalar]) -> list[Scalar]:

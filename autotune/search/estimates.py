@@ -1,22 +1,22 @@
-"""The configs that the families' own estimates recommend for this very problem."""
+"""The configs that the families' own estimates rank best for this very problem."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 
-from autotune.search.candidates import Candidates
+from autotune.search.candidates import Candidates, Pick
 
 _MOST, _MOST_ALIKE, _LEAST_DIFFERENCES = 12, 3, 3
 
 
-def recommended(families: Iterable[Candidates]) -> list[tuple[Candidates, int]]:
+def best_estimated(families: Iterable[Candidates]) -> list[Pick]:
     """Likeliest first. An estimate is rough, so near copies of a better pick are passed over."""
     ranked = sorted(
         ((time, each, index) for each in families for index, time in each.estimates.items()),
         key=lambda entry: entry[0],
     )
-    picks: list[tuple[Candidates, int]] = []
+    picks: list[Pick] = []
     # Configs with the same bound tile the problem in the same way.
     alike = defaultdict[tuple[str, float], list[int]](list)
     for _, candidates, index in ranked:

@@ -51,7 +51,7 @@ class SurrogateSampler(BaseSampler):
             index = self._candidates.index_at([trial.params[n] for n in self._candidates.values])
             assert index is not None, "the study holds only legal configs"
             self._running[trial.number] = index
-            self._surrogate.expect(index)
+            self._surrogate.add_pending(index)
         self._read = len(trials)
         for number in [n for n in self._running if trials[n].state is TrialState.COMPLETE]:
             self._surrogate.observe(self._running.pop(number), trials[number].values[0])

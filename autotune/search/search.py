@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,21 +11,19 @@ from autotune.codegen.space import Space
 from autotune.core.family import Family
 from autotune.core.plan import Config
 from autotune.core.trial import Prior
-from autotune.search.candidates import Candidates
-from autotune.search.estimates import recommended
-from autotune.search.priors import NEAR, experiences, favourites
+from autotune.search.candidates import Candidates, Pick
+from autotune.search.estimates import best_estimated
+from autotune.search.priors import NEAR, best_of_priors, prior_times
 
 if TYPE_CHECKING:
     from autotune.search.study import FamilyStudy
 
-_Pick: TypeAlias = tuple[Candidates, int]
-
-_LEADING_FAVOURITES = 4
+_FIRST_FROM_PRIORS = 4
 # Once this many times are known, the starts that remain take turns with the model.
 _TIMES_BEFORE_MODEL = 12
 # A family twice as slow as the best gets 1/8 as many trials at first, and 1/256 once it is known.
 _FIRST_EXPONENT, _LAST_EXPONENT, _TRIALS_PER_STEP = 3, 8, 8
-_UNPROVEN_PROMISE = 0.2
+_UNTIMED_WEIGHT = 0.2
 
 
 class Search:
@@ -38,10 +36,11 @@ class Search:
         self._random = np.random.default_rng(seed)
         self._families = {space.family.name: Candidates(space) for space in spaces}
         self._studies: dict[str, FamilyStudy] = {}
-        self._queue: deque[_Pick] = deque()
+        self._first: deque[Pick] = deque()
         """Tried whatever their bounds say, unlike the next two."""
-        self._favourites: deque[_Pick] = deque()
-        self._starts: deque[_Pick] = deque()
+        self._predicted: deque[Pick] = deque()
+        """Those that the estimates or the priors rank best."""
+        self._starts: deque[Pick] = deque()
         self._asks = 0
 
     @property
@@ -59,15 +58,15 @@ class Search:
         return pick and (pick[0].family, pick[0].configs[pick[1]])
 
     def try_first(self, configs: Sequence[tuple[str, Config]]) -> None:
-        self._queue.extendleft(filter(None, (self._locate(*entry) for entry in reversed(configs))))
+        self._first.extendleft(filter(None, (self._locate(*entry) for entry in reversed(configs))))
 
     def ask(self) -> tuple[Family, Config] | None:
         if not self.remaining:
             return None
         if not self._asks:
-            self._plan_opening()
+            self._fill_queues()
         self._asks += 1
-        candidates, index = self._from_opening() or self._from_sampler()
+        candidates, index = self._from_queues() or self._from_sampler()
         candidates.take(index)
         return candidates.family, candidates.configs[index]
 
@@ -77,78 +76,79 @@ class Search:
         assert pick, "only configs of the space are measured"
         pick[0].record(pick[1], time_us)
 
-    def _locate(self, family: str, config: Config) -> _Pick | None:
+    def _locate(self, family: str, config: Config) -> Pick | None:
         candidates = self._families.get(family)
         index = candidates.index_of(config) if candidates else None
         return None if candidates is None or index is None else (candidates, index)
 
-    def _plan_opening(self) -> None:
+    def _fill_queues(self) -> None:
         """Not before the first ask, so that resumed trials take up none of the priors' places."""
-        self._favourites.extend(recommended(self._families.values()))
-        for favourite in favourites(self._priors, self._families):
-            leads = favourite.distance <= NEAR and len(self._queue) < _LEADING_FAVOURITES
-            queue = self._queue if leads else self._favourites
-            queue.append((favourite.candidates, favourite.index))
+        self._predicted.extend(best_estimated(self._families.values()))
+        for pick, distance in best_of_priors(self._priors, self._families).items():
+            is_first = distance <= NEAR and len(self._first) < _FIRST_FROM_PRIORS
+            (self._first if is_first else self._predicted).append(pick)
         others = []
         for candidates in self._families.values():
             first, *rest = candidates.starts()
             # One config of every family, so that even a short run compares them all.
-            self._queue.append((candidates, first))
+            self._first.append((candidates, first))
             others += [(candidates.least_us[i], n, (candidates, i)) for n, i in enumerate(rest)]
         self._starts.extend(pick for *_, pick in sorted(others, key=lambda entry: entry[:2]))
 
-    def _from_opening(self) -> _Pick | None:
+    def _from_queues(self) -> Pick | None:
         to_beat = self.best_us or math.inf
-        pick = _next_in(self._queue, math.inf) or _next_in(self._favourites, to_beat)
+        pick = _next_in(self._first, math.inf) or _next_in(self._predicted, to_beat)
         known = sum(len(candidates.times) for candidates in self._families.values())
         if pick or self._sampler != "surrogate" or known < _TIMES_BEFORE_MODEL:
             return pick or _next_in(self._starts, to_beat)
         if self._asks % 2 and (pick := _next_in(self._starts, to_beat)):
-            # A start is a better bet than its family's record, but a slow family's can wait.
-            if self._random.random() < math.sqrt(_promise(pick[0], to_beat)):
+            # A start tends to beat its family's other configs, but a slow family's can wait.
+            if self._random.random() < math.sqrt(_family_weight(pick[0], to_beat)):
                 return pick
             self._starts.append(pick)
         return None
 
-    def _from_sampler(self) -> _Pick:
+    def _from_sampler(self) -> Pick:
         families = [candidates for candidates in self._families.values() if candidates.remaining]
         if self._sampler == "exhaustive":
-            return families[0], int(families[0].open.argmax())
+            return families[0], int(families[0].untried.argmax())
         if self._sampler == "random":
             candidates = self._draw(families, [candidates.remaining for candidates in families])
-            return candidates, int(self._random.choice(np.flatnonzero(candidates.open)))
+            return candidates, int(self._random.choice(np.flatnonzero(candidates.untried)))
         to_beat = self.best_us or math.inf
-        hopeful = [candidates for candidates in families if candidates.hopeful(to_beat).any()]
-        if not hopeful:
-            hopeful, to_beat = families, math.inf
-        best_us = min(candidates.best_us for candidates in hopeful)
-        candidates = self._draw(hopeful, [_promise(candidates, best_us) for candidates in hopeful])
+        viable = [candidates for candidates in families if candidates.might_beat(to_beat).any()]
+        if not viable:
+            viable, to_beat = families, math.inf
+        best_us = min(candidates.best_us for candidates in viable)
+        candidates = self._draw(
+            viable, [_family_weight(candidates, best_us) for candidates in viable]
+        )
         return candidates, self._study(candidates).suggest(to_beat)
 
     def _draw(self, families: Sequence[Candidates], weights: Sequence[float]) -> Candidates:
         return families[self._random.choice(len(families), p=np.divide(weights, sum(weights)))]
 
     def _study(self, candidates: Candidates) -> "FamilyStudy":
-        from autotune.search.study import FamilyStudy  # Importing Optuna would delay the opening.
+        from autotune.search.study import FamilyStudy  # Optuna would delay the first trials.
 
         name = candidates.family.name
         if name not in self._studies:
-            known = experiences(self._priors, candidates)
-            self._studies[name] = FamilyStudy(candidates, self._sampler, self._random, known)
+            priors = prior_times(self._priors, candidates)
+            self._studies[name] = FamilyStudy(candidates, self._sampler, self._random, priors)
         return self._studies[name]
 
 
-def _next_in(queue: deque[_Pick], to_beat_us: float) -> _Pick | None:
+def _next_in(queue: deque[Pick], to_beat_us: float) -> Pick | None:
     while queue:
         candidates, index = queue.popleft()
-        if candidates.open[index] and candidates.least_us[index] < to_beat_us:
+        if candidates.untried[index] and candidates.least_us[index] < to_beat_us:
             return candidates, index
     return None
 
 
-def _promise(candidates: Candidates, best_us: float) -> float:
+def _family_weight(candidates: Candidates, best_us: float) -> float:
     """The more trials a family has had, the less likely it is to close a gap."""
     steps = len(candidates.times) / _TRIALS_PER_STEP
     if candidates.best_us == math.inf:
-        return _UNPROVEN_PROMISE / (1 + steps) ** 2
+        return _UNTIMED_WEIGHT / (1 + steps) ** 2
     return math.pow(best_us / candidates.best_us, min(_FIRST_EXPONENT + steps, _LAST_EXPONENT))

@@ -9,7 +9,7 @@ from optuna.distributions import BaseDistribution, IntDistribution
 from optuna.trial import TrialState, create_trial
 
 from autotune.search.candidates import Candidates
-from autotune.search.priors import Experience
+from autotune.search.priors import PriorTimes
 from autotune.search.sampler import SurrogateSampler
 from autotune.search.surrogate import Surrogate
 
@@ -22,23 +22,23 @@ class FamilyStudy:
         candidates: Candidates,
         sampler: str,
         random: np.random.Generator,
-        experiences: Sequence[Experience],
+        priors: Sequence[PriorTimes],
     ) -> None:
         self._candidates, self._random = candidates, random
         self._distributions: dict[str, BaseDistribution] = {
             name: IntDistribution(0, len(values) - 1) for name, values in candidates.values.items()
         }
-        self._allowed = candidates.open
+        self._allowed = candidates.untried
         self._running: dict[int, int] = {}
         """Trial numbers, by config."""
         self._reported = self._trials = 0
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._study = optuna.create_study(sampler=self._sampler(sampler, experiences))
+        self._study = optuna.create_study(sampler=self._sampler(sampler, priors))
 
     def suggest(self, to_beat_us: float) -> int:
-        """An open config that might beat this time; there must be one."""
-        self._catch_up()
-        self._allowed = self._candidates.hopeful(to_beat_us)
+        """An untried config that might beat this time; there must be one."""
+        self._tell_new_trials()
+        self._allowed = self._candidates.might_beat(to_beat_us)
         trial = self._study.ask(self._distributions)
         self._trials += 1
         params = trial.params
@@ -51,9 +51,9 @@ class FamilyStudy:
         self._study.tell(trial, state=TrialState.FAIL)
         return int(self._random.choice(self._candidates.nearest(point, self._allowed)))
 
-    def _sampler(self, name: str, experiences: Sequence[Experience]) -> optuna.samplers.BaseSampler:
+    def _sampler(self, name: str, priors: Sequence[PriorTimes]) -> optuna.samplers.BaseSampler:
         if name == "surrogate":
-            surrogate = Surrogate(self._candidates, experiences, self._random)
+            surrogate = Surrogate(self._candidates, priors, self._random)
             return SurrogateSampler(self._candidates, surrogate, lambda: self._allowed)
         seed = int(self._random.integers(2**32))
         with warnings.catch_warnings(
@@ -61,7 +61,7 @@ class FamilyStudy:
         ):
             return optuna.samplers.TPESampler(seed=seed, multivariate=True, n_startup_trials=5)
 
-    def _catch_up(self) -> None:
+    def _tell_new_trials(self) -> None:
         """Tells the study the new times, and of the configs that were taken without asking it."""
         taken, times = self._candidates.taken, self._candidates.times
         for index in taken[self._reported :]:

@@ -13,7 +13,7 @@ from autotune.core.errors import AutotuneError
 from autotune.core.trial import Status
 from autotune.search.replay import files
 from autotune.search.replay.formats import read_timings
-from autotune.search.replay.recording import read_recording
+from autotune.search.replay.recorded_space import read_recorded_space
 from autotune.search.replay.replay import replay_table
 from autotune.tuner.settings import SAMPLERS
 
@@ -78,9 +78,9 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_form_of_a_table_reads_the_same(spelling):
-    table = read_recording(write(SPELLINGS[spelling]))
+    table = read_recorded_space(write(SPELLINGS[spelling]))
     assert [table.time_us("kernel", config) for config in CONFIGS[:3]] == [2500, 1250, None]
-    assert table == read_recording(write(CSV))
+    assert table == read_recorded_space(write(CSV))
 
 
 @pytest.mark.parametrize(
@@ -112,21 +112,21 @@ def test_every_form_of_a_table_reads_the_same(spelling):
 )
 def test_a_bad_table_gets_one_line_that_names_the_cause(content, complaint):
     with pytest.raises(AutotuneError, match=f"^table: .*{complaint}.*$"):
-        read_recording(write(content))
+        read_recorded_space(write(content))
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_size_limit_holds_after_decompression(pack, monkeypatch):
     monkeypatch.setattr(files, "MAX_BYTES", 2**20)
     with pytest.raises(AutotuneError, match="more than 1 MiB"):
-        read_recording(write(pack(CSV.encode() + b"\n" * 2**20)))
+        read_recorded_space(write(pack(CSV.encode() + b"\n" * 2**20)))
 
 
 @pytest.mark.parametrize("format", ["csv", "json", "t4"])
 def test_our_own_export_of_one_problem_replays(format):
     def exported():
         autotune.export(format=format, all=True, db=db, output="export")
-        return read_recording(Path("export"))
+        return read_recorded_space(Path("export"))
 
     db, tiled = "test.db", {"tile": 8, "pad": 0, "bounds_check": 1}
     store_winner("matmul", "64x64x64", "tiled", tiled, db=db)

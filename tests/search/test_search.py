@@ -12,12 +12,13 @@ from functools import cache
 
 import numpy as np
 import pytest
+import threadpoolctl
 from helpers import built_in_variant, family_of, store_winner, tunable_and_problem
 
 from autotune.codegen.space import Space, legal_spaces
 from autotune.core.device import H100
 from autotune.core.trial import Finalist, Prior, Status, Trial, config_key
-from autotune.search.algebra import Whitener
+from autotune.search.posterior import Posterior
 from autotune.search.search import Search
 from autotune.store.database import Database, database_path
 from autotune.store.results import Results
@@ -195,35 +196,55 @@ def test_optuna_is_not_imported_until_a_model_is_needed():
     script = """
 import sys
 from autotune.search.replay.formats import RecordedTime
-from autotune.search.replay.replay import play
-from autotune.search.replay.recording import make_recording
-table = make_recording(RecordedTime("kernel", {"x": x}, 1.0) for x in range(9))
+from autotune.search.replay.replay import replay_search
+from autotune.search.replay.recorded_space import make_recorded_space
+table = make_recorded_space(RecordedTime("kernel", {"x": x}, 1.0) for x in range(9))
 for sampler, trials in ("random", 9), ("exhaustive", 9), ("surrogate", 1), ("surrogate", 2):
-    play(table, sampler, 0, trials)
+    replay_search(table, sampler, 0, trials)
     print("optuna" in sys.modules)
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed.split() == ["False", "False", "False", "True"]
 
 
-def test_the_algebra_agrees_with_lapack():
-    factor = np.random.default_rng(0).normal(size=(30, 30))
-    covariance = factor @ factor.T + np.eye(30)
-    whitener = Whitener.of(covariance)
-    assert whitener.inverse() == pytest.approx(np.linalg.inv(covariance))
-    assert whitener.solve(factor[0]) == pytest.approx(np.linalg.solve(covariance, factor[0]))
+def test_a_posterior_is_the_same_whether_configs_come_together_or_one_by_one():
+    def covariance(few, many):
+        return np.exp(-np.abs(few[:, None] - many) / 10)
+
+    def gains(*batches):
+        posterior = Posterior(covariance, 0.01, np.arange(30), np.ones(30), capacity=5)
+        for batch in batches:
+            posterior.add(batch)
+        return posterior.log_improvement([3, 20, 9], np.array([1.0, -1.0, 0.0]), np.zeros(30))
+
+    together = gains([3, 9, 14, 20, 27])
+    assert gains([27], [9, 3], [20], [14]) == pytest.approx(together, rel=1e-3)
+    assert 14 < together.argmax() < 27
+
+
+def test_blas_has_one_thread_during_the_search_and_its_own_count_afterwards(monkeypatch):
+    blas, solve, during = threadpoolctl.ThreadpoolController(), np.linalg.solve, set()
+
+    def threads():
+        return min(library["num_threads"] for library in blas.select(user_api="blas").info())
+
+    monkeypatch.setattr(np.linalg, "solve", lambda *args: during.add(threads()) or solve(*args))
+    space, time_of = grid(), bowl(2, 5, 3, 5)
+    with blas.limit(limits=2, user_api="blas"):
+        explore(Search([space], "surrogate", 0, [prior_of(space, time_of)]), time_of, 10)
+        assert (during, threads()) == ({1}, 2)
 
 
 def test_a_near_prior_leads_and_a_far_one_follows_the_starts():
     start, winner = dict.fromkeys("abcd", 1), dict.fromkeys("abcd", 2)
 
-    def opening(distance):
+    def first_two(distance):
         prior = Prior(distance, [("gone", {}, 1.0), ("grid", start, None), ("grid", winner, 5.0)])
         search = Search([grid(starts=[start])], "surrogate", 0, [prior])
         return [search.ask()[1], search.ask()[1]]
 
-    assert opening(2) == [winner, start]
-    assert opening(10**6) == [start, winner]
+    assert first_two(2) == [winner, start]
+    assert first_two(10**6) == [start, winner]
 
 
 def test_the_nearest_legal_config_stands_in_for_a_priors_winner():
@@ -330,7 +351,7 @@ def test_a_brief_budget_sets_less_aside_for_the_finals():
     assert not Budget(Settings(seconds=600), share=1).is_brief
 
 
-def test_the_opening_has_the_tiles_that_fit_this_shape():
+def test_the_first_trials_have_the_tiles_that_fit_this_shape():
     _, problem = tunable_and_problem("matmul", "320x3584x4096", "bf16")
     search = Search(legal_spaces([family_of("matmul", "wgmma")], problem, H100), "surrogate", 0)
     configs = [search.ask()[1] for _ in range(13)]

@@ -8,7 +8,7 @@ from pathlib import Path
 from autotune.core.errors import AutotuneError
 from autotune.core.plan import Config
 from autotune.core.trial import Prior
-from autotune.search.replay.recording import Recording, read_recording
+from autotune.search.replay.recorded_space import RecordedSpace, read_recorded_space
 from autotune.search.search import Search
 
 WARM_TRIALS = 200
@@ -37,9 +37,11 @@ class Replay:
 def replay_table(
     path: Path, sampler: str, seed: int, trials: int, warm_start: Path | None
 ) -> Replay:
-    table = read_recording(path)
-    priors = [prior_for(table, read_recording(warm_start), sampler, seed)] if warm_start else []
-    told = play(table, sampler, seed, trials, priors)
+    table = read_recorded_space(path)
+    priors = (
+        [prior_for(table, read_recorded_space(warm_start), sampler, seed)] if warm_start else []
+    )
+    told = replay_search(table, sampler, seed, trials, priors)
     passed = [(time_us, index) for index, (_, _, time_us) in enumerate(told) if time_us]
     counts = (len(table.times), len(told), len(told) - len(passed))
     facts = (str(path), sampler, seed, *counts, table.optimum_us / 1e3)
@@ -50,8 +52,8 @@ def replay_table(
     return Replay(*facts, best_us / 1e3, index + 1, family, config)
 
 
-def play(
-    table: Recording,
+def replay_search(
+    table: RecordedSpace,
     sampler: str,
     seed: int,
     trials: int,
@@ -72,12 +74,12 @@ def play(
     return told
 
 
-def prior_for(table: Recording, other: Recording, sampler: str, seed: int) -> Prior:
+def prior_for(table: RecordedSpace, other: RecordedSpace, sampler: str, seed: int) -> Prior:
     """What a cold search finds in `other`, the same kernel on another card."""
     if not _parameters(table) & _parameters(other):
         raise AutotuneError("the two tables have no parameter in common: are they of one kernel?")
-    return Prior(_OTHER_CARD, play(other, sampler, seed, WARM_TRIALS))
+    return Prior(_OTHER_CARD, replay_search(other, sampler, seed, WARM_TRIALS))
 
 
-def _parameters(table: Recording) -> set[tuple[str, str]]:
+def _parameters(table: RecordedSpace) -> set[tuple[str, str]]:
     return {(space.family.name, name) for space in table.spaces for name in space.family.space}

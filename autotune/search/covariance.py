@@ -5,15 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from autotune.core.plan import Scalar
-from autotune.search.algebra import Floats, Whitener, dot_each, weighted_sum
-from autotune.search.candidates import Mask, Ranks
+from autotune.search.candidates import Floats, Mask, Ranks
 
 _MOST_LEVELS = 128  # In a longer list of values, neighbours share a level.
 _TOTAL_WEIGHT, _FIRST_NOISE, _LEAST_NOISE = 1.0, 0.01, 0.001
 _FIRST_STEP = 0.25
 
 
-class Similarity:
+class Covariance:
     """`exp(-distance)`, where the distance is a weighted sum of the ways that values differ."""
 
     def __init__(self, values: Sequence[Sequence[Scalar]]) -> None:
@@ -26,8 +25,8 @@ class Similarity:
         self._terms = [(parameter, table) for parameter, table, _ in terms]
         varying = len({parameter for parameter, _ in self._terms})
         weights = [share * _TOTAL_WEIGHT / varying for *_, share in terms]
-        self._expected = np.log([*weights, _FIRST_NOISE])
-        self._adopt(self._expected)
+        self._hyperprior_means = np.log([*weights, _FIRST_NOISE])
+        self._set_logs(self._hyperprior_means)
 
     def distances(self, few: Ranks, many: Ranks) -> Floats:
         few, many = self._levels(few), self._levels(many)
@@ -42,35 +41,35 @@ class Similarity:
     def between(self, few: Ranks, many: Ranks) -> Floats:
         return np.exp(-self.distances(few, many))
 
-    def fit(self, points: Ranks, scores: Floats, steps: int, trend: Floats | float) -> None:
+    def fit(self, points: Ranks, scores: Floats, steps: int, offset: Floats | float) -> None:
         """Moves the weights and the noise towards their likeliest values, given the scores.
 
-        `trend` is the covariance that does not depend on distance. Each logarithm has a normal
-        prior, and climbs by the sign of its gradient (Rprop), which needs no line search.
+        `offset` is the covariance that does not depend on distance. Each logarithm has a normal
+        hyperprior, and climbs by the sign of its gradient (Rprop), which needs no line search.
         """
         count, levels = len(scores), self._levels(points)
         differences = np.array(
-            [table[levels[p]].take(levels[p], axis=1).ravel() for p, table in self._terms]
+            [table[levels[p]].take(levels[p], axis=1).ravel() for p, table in self._terms], float
         )
         logs = self._logs
         step, previous = np.full(len(logs), _FIRST_STEP), np.zeros(len(logs))
         for _ in range(steps):
             weights = np.exp(logs)
-            alike = np.exp(-weighted_sum(weights[:-1], differences)).reshape(count, count)
-            whitener = Whitener.of(alike + trend + (weights[-1] + _LEAST_NOISE) * np.eye(count))
-            solved = whitener.solve(scores)
-            slope = np.outer(solved, solved) / signal(scores, solved) - whitener.inverse()
-            by_weight = np.append(-dot_each(differences, (slope * alike).ravel()), slope.trace())
-            gradient = weights * by_weight / 2 - (logs - self._expected)
+            alike = np.exp(-weights[:-1] @ differences).reshape(count, count)
+            inverse = np.linalg.inv(alike + offset + (weights[-1] + _LEAST_NOISE) * np.eye(count))
+            solved = inverse @ scores
+            slope = np.outer(solved, solved) / signal_variance(scores, solved) - inverse
+            by_weight = np.append(-(differences @ (slope * alike).ravel()), slope.trace())
+            gradient = weights * by_weight / 2 - (logs - self._hyperprior_means)
             step *= np.where(gradient * previous < 0, 0.5, 1.2)
             logs, previous = logs + step * np.sign(gradient), gradient
-        self._adopt(logs)
+        self._set_logs(logs)
 
-    def expect_the_same(self) -> None:
+    def centre_hyperprior(self) -> None:
         """What mattered on a related problem is the best guess at what matters here."""
-        self._expected = self._logs
+        self._hyperprior_means = self._logs
 
-    def _adopt(self, logs: Floats) -> None:
+    def _set_logs(self, logs: Floats) -> None:
         self._logs = logs
         *weights, noise = np.exp(logs).tolist()
         self.noise: float = noise + _LEAST_NOISE
@@ -82,9 +81,9 @@ class Similarity:
         return ranks // self._strides if self._strides.max() > 1 else ranks
 
 
-def signal(scores: Floats, solved: Floats) -> float:
-    """The scale of the covariance. One imagined observation keeps it from vanishing."""
-    return float((scores * solved).sum() + 1) / (len(scores) + 1)
+def signal_variance(scores: Floats, solved: Floats) -> float:
+    """The scale of the covariance. One pseudo-observation keeps it from vanishing."""
+    return float(scores @ solved + 1) / (len(scores) + 1)
 
 
 def powers_of_two(values: Sequence[Scalar]) -> Mask:

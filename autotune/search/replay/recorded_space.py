@@ -16,7 +16,7 @@ MAX_PARAMETERS = 100
 
 
 @dataclass(frozen=True)
-class Recording:
+class RecordedSpace:
     spaces: Sequence[Space]
     times: Mapping[tuple[str, str], float | None]
     """By family and `config_key`. None is a failure."""
@@ -29,12 +29,12 @@ class Recording:
         return self.times[family, config_key(config)]
 
 
-def read_recording(path: Path) -> Recording:
+def read_recorded_space(path: Path) -> RecordedSpace:
     with errors_at(str(path)):
-        return make_recording(read_timings(read_text(path)))
+        return make_recorded_space(read_timings(read_text(path)))
 
 
-def make_recording(timings: Iterable[RecordedTime]) -> Recording:
+def make_recorded_space(timings: Iterable[RecordedTime]) -> RecordedSpace:
     """Of a config's several timings, a fresh one counts before a stale one, and then the last."""
     kept: dict[tuple[str, str], RecordedTime] = {}
     problems = set()
@@ -55,7 +55,7 @@ def make_recording(timings: Iterable[RecordedTime]) -> Recording:
     for timing in kept.values():
         families.setdefault(timing.family, []).append(timing.config)
     spaces = [_space(name, families[name]) for name in sorted(families)]
-    return Recording(spaces, {key: timing.time_us for key, timing in kept.items()})
+    return RecordedSpace(spaces, {key: timing.time_us for key, timing in kept.items()})
 
 
 def _space(family: str, configs: Sequence[Config]) -> Space:

@@ -24,7 +24,7 @@ Batch = Annotated[int, Option(help="How many such problems one call solves.")]
 Epilogue = Annotated[
     str,
     Option(
-        help="Steps to fuse, as bias+relu. They run in the order alpha, beta, bias, relu or gelu."
+        help="Steps to fuse, as bias+relu. The order is alpha, beta, bias, then one activation."
     ),
 ]
 Families = Annotated[list[str] | None, Option("--family", help="Only these families. Repeatable.")]

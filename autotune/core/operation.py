@@ -13,6 +13,7 @@ from autotune.core.errors import AutotuneError, unknown
 from autotune.core.family import Family
 from autotune.core.input_cases import InputCase, cases_of_a_sum
 from autotune.core.problem import Problem, check_batch, format_shape, parse_shape, split_epilogue
+from autotune.core.step import Step
 from autotune.core.symbolic import Expr, Size, evaluate
 from autotune.core.tolerance import Tolerance
 
@@ -130,12 +131,33 @@ class Operation:
     """The fastest of these is the baseline. A family enters with each of its starting configs."""
     takes_batches: bool = False
     """Whether `tensors` and `flops` heed `problem.batch`."""
-    epilogue_steps: Sequence[Sequence[str]] = ()
-    """What may be fused, in the order that it is applied; each entry lists alternatives."""
+    epilogue_steps: Sequence[Sequence[str | Step]] = ()
+    """What may be fused, in the order that it is applied; each entry lists alternatives.
+
+    A name is enough where the operation's own functions and templates read `problem.steps`.
+    """
     coefficients: Callable[[Problem], Mapping[str, float]] = lambda problem: {}
     """The numbers that the problem's epilogue takes at run time, as they are tested."""
     own_edge_cases: Callable[[Problem], Sequence[InputCase]] | None = None
     """For the built-in operations. Those of any other follow from its tolerance."""
+
+    @property
+    def step_groups(self) -> list[list[str]]:
+        """`epilogue_steps`, by name."""
+        return [
+            [step.name if isinstance(step, Step) else step for step in alternatives]
+            for alternatives in self.epilogue_steps
+        ]
+
+    @property
+    def step_names(self) -> list[str]:
+        return [name for alternatives in self.step_groups for name in alternatives]
+
+    @property
+    def activations(self) -> list[str]:
+        """The names of those that a caller need give nothing for."""
+        steps = (s for group in self.epilogue_steps for s in group if isinstance(s, Step))
+        return [step.name for step in steps if step.is_activation and not step.inputs]
 
     def problem(
         self,
@@ -162,14 +184,14 @@ class Operation:
         return problem
 
     def _epilogue(self, text: str | Sequence[str]) -> str:
-        asked = split_epilogue(text)
-        known = [step for alternatives in self.epilogue_steps for step in alternatives]
+        known = self.step_names
+        asked = split_epilogue(text, known)
         for step in asked:
             if not known:
                 raise AutotuneError(f"{self.name} takes no epilogue")
             if step not in known:
                 raise unknown("epilogue step", step, known)
-        for alternatives in self.epilogue_steps:
+        for alternatives in self.step_groups:
             if len(set(alternatives) & set(asked)) > 1:
                 raise AutotuneError(f"an epilogue has only one of {' and '.join(alternatives)}")
         return "+".join(step for step in known if step in asked)

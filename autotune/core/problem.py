@@ -1,7 +1,7 @@
 """What is being tuned."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -41,7 +41,7 @@ class Problem:
 
     @cached_property
     def steps(self) -> list[str]:
-        return split_epilogue(self.epilogue)
+        return self.epilogue.split("+") if self.epilogue else []
 
     def __str__(self) -> str:
         manner = describe_manner(self.layout, self.batch, self.epilogue)
@@ -71,10 +71,15 @@ def describe_manner(layout: str, batch: Size, epilogue: str) -> str:
     return "".join(f" {word}" for word in words if word not in ("nn", "batch 1", ""))
 
 
-def split_epilogue(steps: str | Sequence[str]) -> list[str]:
-    """Reads `bias+relu`, `Bias, ReLU`, `bias_relu` or a list of steps alike."""
-    text = steps if isinstance(steps, str) else "+".join(steps)
-    return [step for step in re.split(r"[\s+,_-]+", text.lower()) if step not in ("", "none")]
+def split_epilogue(steps: str | Sequence[str], known: Collection[str]) -> list[str]:
+    """Reads `bias+relu`, `Bias, ReLU`, `bias_relu` or a list of steps alike.
+
+    An underscore separates steps unless it is part of a `known` name: `bias_leaky_relu` is two.
+    """
+    text = (steps if isinstance(steps, str) else "+".join(steps)).lower().replace("-", "_")
+    longest_first = map(re.escape, sorted(known, key=len, reverse=True))
+    step = "|".join([*(rf"{name}(?![^\s+,_])" for name in longest_first), r"[^\s+,_]+"])
+    return [name for name in re.findall(step, text) if name != "none"]
 
 
 def check_batch(batch: int) -> int:

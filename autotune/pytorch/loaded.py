@@ -14,6 +14,8 @@ from autotune.core.errors import AutotuneError
 from autotune.pytorch.operators import activation_backward, faster_product
 from autotune.runtime.loaded import LoadedKernel
 
+_DIFFERENTIABLE_STEPS = ("alpha", "bias", "relu", "gelu")
+
 
 @dataclass(frozen=True)
 class _LoadedCall:
@@ -43,6 +45,8 @@ def _run(
         raise AutotuneError(f"{problem} has no gradient: {remedy}")
     if arrays[-1] is not None or "beta" in problem.steps:
         raise AutotuneError(f"a kernel that writes into a given tensor has no gradient: {remedy}")
+    if lacking := [step for step in problem.steps if step not in _DIFFERENTIABLE_STEPS]:
+        raise AutotuneError(f"{lacking[0]} has no gradient: {remedy}")
     # A single number may come without its axes.
     shapes = [tensor.extents for tensor in kernel.tensors if not tensor.is_written]
     inputs = [

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from autotune.core.errors import AutotuneError
 from autotune.pytorch.gain import HOST_US, is_worthwhile
 from autotune.pytorch.routes import OPERATOR
 from autotune.runtime import calls
@@ -70,6 +71,8 @@ def activation_backward(
         return torch.ops.aten.threshold_backward(gradient, output, 0)
     if activation == "gelu":
         return torch.ops.aten.gelu_backward(gradient, before(), approximate="tanh")
+    if activation:
+        raise AutotuneError(f"{activation} has no gradient: apply it outside the kernel")
     return gradient
 
 

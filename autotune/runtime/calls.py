@@ -14,7 +14,6 @@ from autotune.runtime.arrays import View
 from autotune.runtime.kernel_cache import shared_cache
 from autotune.runtime.prepared_call import CallSpec, Operand, invoke
 
-ACTIVATIONS = ("relu", "gelu")
 _SAME_BITS = {"bool": "int8", **{f"uint{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}}
 
 Db = str | os.PathLike[str] | None
@@ -84,8 +83,9 @@ def _describe_linear(
     if not (x and weight) or len(weight.shape) != 2 or x.shape[-1:] != weight.shape[1:]:
         shapes = " and ".join(str(view and view.shape) for view in (x, weight))
         raise AutotuneError(f"linear takes x as [..., in] and weight as [out, in], not {shapes}")
-    if activation is not None and activation not in ACTIVATIONS:
-        raise unknown("activation", str(activation), ACTIVATIONS)
+    activations = built_in_operations()["matmul"].activations
+    if activation is not None and activation not in activations:
+        raise unknown("activation", str(activation), activations)
     n, k = weight.shape
     if bias and bias.shape != (n,):
         raise AutotuneError(f"the bias must have the shape {(n,)}, not {bias.shape}")

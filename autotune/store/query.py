@@ -78,11 +78,10 @@ def _match_epilogue(text: str | Sequence[str] | None, names: set[str]) -> str | 
     """Its steps may be given in any order."""
     if text is None:
         return None
-    steps = set(split_epilogue(text))
-    built_in = (
-        s for op in built_in_operations().values() for ways in op.epilogue_steps for s in ways
-    )
-    known = {*built_in, *split_epilogue(sorted(names))}
+    stored = {name: set(name.split("+")) - {""} for name in names}
+    built_in = (operation.step_names for operation in built_in_operations().values())
+    known = set[str]().union(*built_in, *stored.values())
+    steps = set(split_epilogue(text, known))
     for step in steps - known:
         raise unknown("epilogue step", step, sorted(known))
-    return next((name for name in names if set(split_epilogue(name)) == steps), "+".join(steps))
+    return next((name for name in names if stored[name] == steps), "+".join(steps))

@@ -88,6 +88,14 @@ def test_a_weight_gets_its_gradient_through_loaded_kernels(random, device, compi
     torch.testing.assert_close(w.grad, x.sum(0)[:, None].expand(8, 4))
 
 
+def test_an_activation_without_a_gradient_is_refused(random):
+    from autotune.pytorch.operators import activation_backward
+
+    x = random(2, 3)
+    with pytest.raises(autotune.AutotuneError, match="half_relu has no gradient"):
+        activation_backward("half_relu", x, x, lambda: x)
+
+
 def test_a_loaded_kernel_refuses_what_would_lose_a_gradient(random, device):
     autotune.tune(ROOT / "examples/reduction.py", "16", trials=1, device=device, db="t.db")
     total = autotune.load("sum", "16", device=device, db="t.db")

@@ -40,7 +40,7 @@ def test_every_family_is_drawn_on_every_kind_of_problem_and_at_the_extremes():
     problems = [draw.problem for draw in draws if draw.problem.op == "matmul"]
     assert {problem.dtype.name for problem in problems} == set(matmul.dtypes)
     assert {problem.layout for problem in problems} == set(matmul.layouts)
-    assert {s for p in problems for s in p.steps} == set(itertools.chain(*matmul.epilogue_steps))
+    assert {s for p in problems for s in p.steps} == set(matmul.step_names)
     assert {problem.is_batched for problem in problems} == {False, True}
 
     clusters = [d for d in draws if d.config.get("cluster") == 2]

@@ -24,7 +24,7 @@ def draw_problem(
     while True:
         dtype, layout = random.choice(dtypes), random.choice(operation.layouts)
         batch = 2 if operation.takes_batches and random.random() < 0.25 else 1
-        steps = [random.choice(ways) for ways in operation.epilogue_steps if random.random() < 0.25]
+        steps = [random.choice(ways) for ways in operation.step_groups if random.random() < 0.25]
         try:
             problem = operation.problem([1] * len(operation.dims), dtype, layout, batch, steps)
         except AutotuneError:  # As for GELU on integers.

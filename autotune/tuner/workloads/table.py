@@ -87,7 +87,7 @@ def problem_of(cells: Cells, operations: Mapping[str, Operation], defaults: Defa
         dtype,
         cells.get("layout", layout),
         read_size("batch", cells["batch"]) if "batch" in cells else batch,
-        _steps(cells.get("epilogue", epilogue), cells.get("bias")),
+        _steps(operation, cells.get("epilogue", epilogue), cells.get("bias")),
     )
 
 
@@ -152,8 +152,8 @@ def _shape(cells: Cells, operation: Operation, dimensions: set[str]) -> str:
     return shape
 
 
-def _steps(epilogue: str | Sequence[str], bias: str | None) -> list[str]:
-    steps = split_epilogue(epilogue)
+def _steps(operation: Operation, epilogue: str | Sequence[str], bias: str | None) -> list[str]:
+    steps = split_epilogue(epilogue, operation.step_names)
     if bias is None:
         return steps
     if bias.lower() not in (*_YES, *_NO):

@@ -8,7 +8,9 @@ from typing import Any
 from autotune import Problem, Tensor
 from autotune.core.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
 
-from .operands import coefficients, matrices, tensors
+from .epilogue import coefficients
+from .operands import matrices, tensors
+from .steps import ALPHA, BETA, BIAS, GELU, RELU
 
 WORKSPACE_BYTES = 32 * 2**20
 CANDIDATES = 8
@@ -28,7 +30,9 @@ _FLOAT32_ARITHMETIC = (68, "float32", c_float)
 _LAYOUT_BATCH_COUNT, _LAYOUT_BATCH_STRIDE = 5, 6
 _DESC_TRANSA, _DESC_TRANSB, _DESC_EPILOGUE = 3, 4, 7
 _DESC_POINTERS = {"bias": 8, "b_scale": 17, "a_scale": 18}
-_EPILOGUE_DEFAULT, _EPILOGUE_FLAGS = 1, {"relu": 2, "bias": 4, "gelu": 32}
+_EPILOGUE_DEFAULT = 1
+# The steps that it can fuse. It always takes an alpha and a beta, so those need no flag.
+_EPILOGUE_FLAGS = {ALPHA.name: 0, BETA.name: 0, RELU.name: 2, BIAS.name: 4, GELU.name: 32}
 _PREF_MAX_WORKSPACE_BYTES = 1
 _NOT_SUPPORTED = 15
 # The choice of algorithm depends on which pointers are set, and on their alignment.
@@ -92,6 +96,8 @@ def _prepare(problem: Problem) -> list[Enqueue]:
     """float8 is added into float32 as it goes, because fast accumulation is off by default."""
     if problem.dtype.name == "int32":
         return []
+    if lacking := [step for step in problem.steps if step not in _EPILOGUE_FLAGS]:
+        raise PeerUnavailableError(f"it cannot fuse {' or '.join(lacking)}")
     # To a column-major library our matrices are their transposes, so it computes C' = B' A'.
     a, b, c = map(_column_major, matrices(problem))
     compute_type, scale_type, number = _ARITHMETIC.get(problem.dtype.name, _FLOAT32_ARITHMETIC)
@@ -99,7 +105,7 @@ def _prepare(problem: Problem) -> list[Enqueue]:
     describe = partial(_set, "MatmulDesc", product)
     describe(_DESC_TRANSA, c_int(problem.layout[1] == "t"))
     describe(_DESC_TRANSB, c_int(problem.layout[0] == "t"))
-    fused = sum(_EPILOGUE_FLAGS.get(step, 0) for step in problem.steps)
+    fused = sum(_EPILOGUE_FLAGS[step] for step in problem.steps)
     describe(_DESC_EPILOGUE, c_int(fused or _EPILOGUE_DEFAULT))
     pointers = [tensor.name for tensor in tensors(problem) if tensor.name in _DESC_POINTERS]
     for name in pointers:

@@ -12,6 +12,7 @@ from autotune.core.input_cases import (
     zeros_case,
 )
 
+from .epilogue import epilogue_of
 from .operands import is_k_major, result_type
 from .tolerance import tolerance
 
@@ -47,10 +48,11 @@ def _mixed(problem: Problem) -> InputCase:
 def _scaled(problem: Problem, description: str, exponent: int) -> InputCase:
     """Powers of two scale the errors exactly, down to the result's smallest subnormal."""
     allowed, result = tolerance(problem), result_type(problem)
+    addends = ("c", *epilogue_of(problem).tensors)
     subnormal = math.ldexp(1, 3 - result.max_exponent - result.precision)
     return InputCase(
         description,
         Pattern.NORMAL,
         replace(allowed, absolute=math.ldexp(allowed.absolute, 2 * exponent) + subnormal),
-        exponents={"a": exponent, "b": exponent, "c": 2 * exponent, "bias": 2 * exponent},
+        exponents={"a": exponent, "b": exponent, **dict.fromkeys(addends, 2 * exponent)},
     )

@@ -4,6 +4,8 @@ from autotune import DTYPES, Problem, Tensor, address, require
 from autotune.core.dtypes import DType
 from autotune.core.plan import Argument, Scalar
 
+from .epilogue import epilogue_of
+
 PTX_TYPES = {
     "bfloat16": "bf16",
     "float16": "f16",
@@ -36,12 +38,6 @@ def is_scaled(problem: Problem) -> bool:
     return problem.dtype.name == "float8_e4m3"
 
 
-def coefficients(problem: Problem) -> dict[str, float]:
-    """What alpha and beta are tested with. Short fractions keep sums of signs exact."""
-    values = {"alpha": 1.5, "beta": -0.75} if problem.dtype.is_float else {"alpha": 3, "beta": -5}
-    return {step: value for step, value in values.items() if step in problem.steps}
-
-
 def is_k_major(problem: Problem) -> tuple[bool, bool]:
     """Of A and of B."""
     return problem.layout[0] == "n", problem.layout[1] == "t"
@@ -58,15 +54,15 @@ def matrices(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
             "c",
             (*batch, m, n),
             result_type(problem),
-            "inout" if "beta" in problem.steps else "out",
+            "inout" if epilogue_of(problem).reads_c_if else "out",
         ),
     )
 
 
 def like_c(problem: Problem) -> list[Tensor]:
-    """C, and the bias if there is one: kernels access both in the same runs of columns."""
-    bias = [Tensor("bias", (problem.shape[1],), result_type(problem))]
-    return [matrices(problem)[2], *(bias if "bias" in problem.steps else [])]
+    """C, and the epilogue's tensors: kernels access them all in the same runs of columns."""
+    c, names = matrices(problem)[2], epilogue_of(problem).tensors
+    return [c, *(Tensor(name, c.shape[-1:], c.dtype) for name in names)]
 
 
 def tensors(problem: Problem) -> list[Tensor]:
@@ -87,11 +83,12 @@ def require_aligned(*tensors: Tensor, run: int = 0) -> None:
 
 def output(problem: Problem) -> Argument:
     """The members of `Output` in `epilogue.j2`."""
+    epilogue = epilogue_of(problem)
     return (
         "c",
         *(SCALES if is_scaled(problem) else ()),
-        *coefficients(problem),
-        *(["bias"] if "bias" in problem.steps else []),
+        *(coefficient.name for coefficient in epilogue.coefficients),
+        *epilogue.tensors,
     )
 
 
@@ -111,5 +108,8 @@ def operand_constants(problem: Problem) -> dict[str, Scalar]:
         "a_k_major": a_k_major,
         "b_k_major": b_k_major,
         "scaled": is_scaled(problem),
+        "signed": accumulator_type(problem) if element.is_float else "int",
+        "coefficient": "double" if element.is_float else "long long",
         "epilogue": problem.epilogue,
+        **epilogue_of(problem).constants,
     }

@@ -12,8 +12,10 @@ from autotune.core.symbolic import Size
 from .cublaslt import CUBLASLT
 from .cupy_peer import CUPY
 from .edge_cases import edge_cases
-from .operands import coefficients, is_k_major, is_scaled, result_type, tensors
+from .epilogue import coefficients, epilogue_of
+from .operands import is_k_major, is_scaled, result_type, tensors
 from .reference import REFERENCE
+from .steps import STEPS
 from .tolerance import tolerance
 
 
@@ -28,16 +30,9 @@ def reference(
         c = np.einsum("...mk,...kn->...mn", a, b, dtype=result_type(problem).numpy)
     if is_scaled(problem):
         c = c * (others["a_scale"] * others["b_scale"])
-    if "alpha" in problem.steps:
-        c = c * coefficients(problem)["alpha"]
-    if "beta" in problem.steps:
-        c = c + coefficients(problem)["beta"] * others["c"]
-    if "bias" in problem.steps:
-        c = c + others["bias"]
-    if "relu" in problem.steps:
-        c = np.maximum(c, 0)
-    if "gelu" in problem.steps:
-        c = c * (1 + np.tanh((2 / np.pi) ** 0.5 * (c + 0.044715 * c**3))) / 2
+    inputs = {**coefficients(problem), **others, "old": others.get("c")}
+    for step in epilogue_of(problem).steps:
+        c = step.numpy(c, **{name: inputs[name] for name in step.inputs})
     return {"c": c}
 
 
@@ -67,7 +62,7 @@ MATMUL = Operation(
     flops=count_flops,
     peers=(CUBLASLT, CUPY),
     takes_batches=True,
-    epilogue_steps=(("alpha",), ("beta",), ("bias",), ("relu", "gelu")),
+    epilogue_steps=STEPS,
     coefficients=coefficients,
     own_edge_cases=edge_cases,
 )

@@ -3,25 +3,34 @@
 from autotune import Config, Device, Family, Launch, Plan, Problem
 
 from ...launch_rules import count_tiles, template_beside
-from .operands import SCALES, coefficients, is_scaled, operand_constants
-
-NULL = 0
+from .epilogue import coefficients, epilogue_of, statements
+from .operands import SCALES, is_scaled, operand_constants
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     m, n, k = problem.shape
+    epilogue, numbers = epilogue_of(problem), coefficients(problem)
     arguments = (
         *("a", "b", "c"),
-        "old_c" if "beta" in problem.steps else NULL,
-        "bias" if "bias" in problem.steps else NULL,
-        *(SCALES if is_scaled(problem) else (NULL, NULL)),
-        float(coefficients(problem).get("alpha", 1)),
-        float(coefficients(problem).get("beta", 0)),
+        *(SCALES if is_scaled(problem) else ()),
+        *map(float, numbers.values()),
+        *epilogue.tensors,
+        *(["old_c"] if epilogue.reads_c_if else []),
         *(m, n, k),
     )
+    inputs = {
+        **{name: f"Accumulator(Signed({name}))" for name in numbers},
+        **{name: f"widen({name}[col])" for name in epilogue.tensors},
+        "old": "widen(old_c[offset])",
+    }
+    cuda = (step.reference_cuda or step.cuda for step in epilogue.steps)
+    constants = {
+        **operand_constants(problem),
+        "exact": "double" if problem.dtype.is_float else "unsigned",
+        "signed": "double" if problem.dtype.is_float else "int",
+        "step_statements": statements(cuda, inputs),
+    }
     grid = (count_tiles(m, n, 64, 64, problem.batch),)
-    exact = "double" if problem.dtype.is_float else "unsigned"
-    constants = {**operand_constants(problem), "exact": exact}
     return Plan([Launch("matmul_reference", grid, (16, 16), arguments)], constants)
 
 

@@ -6,30 +6,36 @@ from dataclasses import replace
 from autotune import DTYPES, AutotuneError, Problem, Tolerance
 from autotune.core.symbolic import evaluate
 
-from .operands import coefficients, result_type
+from .epilogue import epilogue_of
+from .operands import result_type
 
 
 def tolerance(problem: Problem) -> Tolerance:
-    if "gelu" in problem.steps and not problem.dtype.is_float:
-        raise AutotuneError(f"gelu needs a floating-point dtype, not {problem.dtype.name}")
-    hides_negatives = {"relu", "gelu"} & set(problem.steps)
-    return replace(_bounds(problem), mirrored=("a", "c", "bias") if hides_negatives else ())
+    epilogue = epilogue_of(problem)
+    for step in epilogue.steps:
+        if step.floats_only and not problem.dtype.is_float:
+            raise AutotuneError(
+                f"{step.name} needs a floating-point dtype, not {problem.dtype.name}"
+            )
+    hides_negatives = any(step.is_activation for step in epilogue.steps)
+    mirrored = ("a", "c", *epilogue.tensors) if hides_negatives else ()
+    return replace(_bounds(problem), mirrored=mirrored)
 
 
 def _bounds(problem: Problem) -> Tolerance:
     if not problem.dtype.is_float:
         return Tolerance()
-    allowed = _of_product(problem)
-    if not problem.epilogue:
+    allowed, steps = _of_product(problem), epilogue_of(problem).steps
+    if not steps:
         return allowed
     # The epilogue works in the accumulators' type, and rounds a few times more.
     last_place = math.ldexp(1, 1 - max(24, problem.dtype.precision))
-    gain = coefficients(problem).get("alpha", 1)
+    gain = math.prod(step.gain for step in steps)
     return replace(
         allowed,
         relative=allowed.relative + 4 * last_place,
         absolute=gain * allowed.absolute + 16 * last_place,
-        slack_on_signs=512 * last_place if "gelu" in problem.steps else 0.0,
+        slack_on_signs=sum(step.slack_ulps for step in steps) * last_place,
     )
 
 

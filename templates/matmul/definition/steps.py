@@ -1,0 +1,56 @@
+"""The steps that may be fused into a matmul. To add one, write its record and list it in `STEPS`.
+
+Every family, both references, the tolerance, the runtime and the C++ header then take it.
+"""
+
+import numpy as np
+
+from autotune.core.step import Coefficient, Step
+
+ALPHA = Step(
+    name="alpha",
+    cuda="x *= $alpha;",
+    numpy=lambda x, alpha: x * alpha,
+    coefficients=[Coefficient("alpha", for_floats=1.5, for_integers=3)],
+    gain=1.5,
+)
+
+BETA = Step(
+    name="beta",
+    cuda="x += $beta * $old;",
+    numpy=lambda x, beta, old: x + beta * old,
+    coefficients=[Coefficient("beta", for_floats=-0.75, for_integers=-5)],
+    reads_output_if="beta",
+)
+
+BIAS = Step(name="bias", cuda="x += $bias;", numpy=lambda x, bias: x + bias, tensors=["bias"])
+
+RELU = Step(
+    name="relu",
+    cuda="if (Signed(x) < 0) x = 0;",
+    numpy=lambda x: np.maximum(x, 0),
+    is_activation=True,
+)
+
+GELU = Step(
+    name="gelu",
+    cuda="x = gelu(x);",
+    numpy=lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
+    functions="""
+        // The tanh form, x (1 + tanh u) / 2, as x / (1 + exp -2u): that does not cancel for x < 0.
+        template <typename T>
+        __device__ inline T gelu(T x) {
+          const T exponent = x * (T(-1.5957691216057308) + x * x * T(-0.07135481627260025));
+          if constexpr (sizeof(T) == 8)
+            return x / (1 + exp(exponent));
+          else
+            return __fdividef(x, 1 + __expf(exponent));
+        }""",
+    reference_cuda="x *= (1 + tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))) / 2;",
+    floats_only=True,
+    is_activation=True,
+    slack_ulps=512,
+)
+
+STEPS = ((ALPHA,), (BETA,), (BIAS,), (RELU, GELU))
+"""In the order that they are applied. An epilogue has at most one from each group."""

@@ -17,6 +17,7 @@ from rich.console import Console
 import autotune
 from autotune.cli import display
 from autotune.cli.table import Column, lay_out
+from autotune.tuner.progress import ProgressBar
 
 TILED = {"tile": 16, "pad": 0, "bounds_check": 1}
 
@@ -75,12 +76,11 @@ def test_round_trips_fit_80_columns():
     assert {"16384x16384x14336", "123457", "1250.01x", "1.2e-05"} <= set(" ".join(lines).split())
 
 
-def test_the_progress_bar_cuts_no_number(monkeypatch):
-    console = Console(file=io.StringIO(), width=80)
-    monkeypatch.setattr(display, "console", lambda stderr: console)
-    bar = display.ProgressBar()
-    bar.started(tunable_and_problem("matmul", "16384x16384x14336", "fp8", "nt", 64, "bias+gelu")[1])
-    bar.advanced(0.5, 1234.0)
+def test_the_progress_bar_cuts_no_number():
+    _, problem = tunable_and_problem("matmul", "16384x16384x14336", "fp8", "nt", 64, "bias+gelu")
+    console, bar = Console(file=io.StringIO(), width=80, soft_wrap=True), ProgressBar(visible=False)
+    bar.show(str(problem))
+    bar.update_search(0.5, 0, 1234.0)
     console.print(bar._bar)
     assert {"16384x16384x14336", "64", "bias+gelu", "1234"} <= set(console.file.getvalue().split())
 

@@ -5,7 +5,7 @@ import math
 import pickle
 import time
 
-from distributed import Client, Future
+from distributed import Client
 
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError
@@ -15,8 +15,7 @@ from autotune.tuner.cluster.messages import Lost, OpenArguments, Opened
 from autotune.tuner.cluster.placement import Placement
 from autotune.tuner.cluster.remote_device import Events, RemoteDevice
 
-POLL_SECONDS = 0.5
-_POLL_TIMEOUT_SECONDS = 2.0
+_POLL_SECONDS, _POLL_TIMEOUT_SECONDS = 0.5, 2.0
 _SILENCE_SECONDS = 60.0  # By default, Dask itself waits five minutes for a silent worker.
 
 
@@ -28,11 +27,10 @@ class DevicePool:
         self.notices: list[str] = []
         self._client, self._placement = client, placement
         self._run, self._fingerprint = pickle.dumps(run), fingerprint()
-        self._closing: list[tuple[str, Future | None]] = []
         self._refusals: dict[RemoteDevice, str] = {}
         self._models: dict[str, Device] = {}
         self._workers: list[str] = []
-        self._polled_at = self._answered_at = -math.inf
+        self._polled_at, self._has_answered = -math.inf, False
 
     @property
     def ready(self) -> dict[RemoteDevice, Opened]:
@@ -47,11 +45,12 @@ class DevicePool:
 
     def poll(self) -> None:
         """Opens the devices of new workers, and reports those of gone or silent ones as lost."""
-        if time.monotonic() < self._polled_at + POLL_SECONDS:
+        if time.monotonic() < self._polled_at + _POLL_SECONDS:
             return
+        self._has_answered = False
         with contextlib.suppress(Exception):  # Dask has many ways to lose its scheduler.
             self._workers = sorted(self._client.nthreads(callback_timeout=_POLL_TIMEOUT_SECONDS))
-            self._answered_at = time.monotonic()
+            self._has_answered = True
             self._open_new_devices()
         self._polled_at = time.monotonic()
         for remote in self.devices.values():
@@ -77,7 +76,7 @@ class DevicePool:
     def drop(self, remote: RemoteDevice, reason: str) -> None:
         """A device that has worked is opened again if its worker is still there."""
         del self.devices[remote.key]
-        self._closing.append((remote.worker, remote.close()))
+        remote.release()
         if not remote.opened:
             self._refusals[remote] = f"{remote.name}: {reason}"
         self.notices.append(f"{'Lost' if remote.opened else 'Not using'} {remote.name}: {reason}.")
@@ -91,18 +90,17 @@ class DevicePool:
         where = self._placement.scheduler or "this machine"
         if any(remote.is_waiting and not remote.opened for remote in self.devices.values()):
             return f"another run has had the cards at {where}"
-        if time.monotonic() - self._answered_at > max(1.0, self._placement.wait / 2):
+        if not self._has_answered:
             return f"the scheduler at {where} has not answered"
         refusal = next(iter(self._refusals.values()), None)
         return f"there has been no usable worker at {where}" + (f" ({refusal})" if refusal else "")
 
     def close(self) -> None:
-        self._closing += [(remote.worker, remote.close()) for remote in self.devices.values()]
+        """Waits, so that the next run finds the devices free."""
         deadline = time.monotonic() + 2 * tasks.CLOSE_SECONDS
-        for worker, future in self._closing:
-            if future and worker in self._workers:
-                with contextlib.suppress(Exception):
-                    future.exception(timeout=max(0.01, deadline - time.monotonic()))
+        with contextlib.suppress(Exception):
+            for future in [remote.submit(tasks.close_device) for remote in self.devices.values()]:
+                future.exception(timeout=max(0.01, deadline - time.monotonic()))
 
     def _open_new_devices(self) -> None:
         self._refusals = {r: why for r, why in self._refusals.items() if r.worker in self._workers}

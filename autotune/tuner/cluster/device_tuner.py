@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,7 +30,7 @@ class DeviceTuner:
         self._copies = FileCopies(Path(tempfile.mkdtemp()))
         self._sender = ThreadPoolExecutor(1)  # So that Ctrl-C never cuts an event in two.
         self._is_tuning = self._is_interrupted = self._is_warm = False
-        self._session: DeviceSession | None = None
+        self._held = ExitStack()
         signal.signal(signal.SIGINT, self._on_interrupt)
 
     def open(self, device: str, slot: str, arguments: bytes) -> tuple[bool, bytes]:
@@ -39,22 +40,21 @@ class DeviceTuner:
         return self._result_of(lambda: self._tune(pickle.loads(arguments)))
 
     def close(self) -> None:
-        if self._session:
-            self._session.__exit__()
+        self._held.close()
 
     def _open(self, device: str, slot: str, run: messages.OpenArguments) -> messages.Opened:
         self._device, self._settings = resolve_device(device), run.settings
         self._copies.write(run.files)
         self._tunables = {id_: self._copies.tunable(*asked) for id_, asked in run.requests.items()}
-        self._lock = lock_device(self._device, slot, lambda: self._send(messages.Waiting()))
-        session = self._session = self._new_session()
-        check_session(session, run.settings)
+        lock = lock_device(self._device, slot, lambda: self._send(messages.Waiting()))
+        self._held.enter_context(lock)
+        self._session = self._held.enter_context(self._new_session())
+        check_session(self._session, run.settings)
         cores = frozenset(os.sched_getaffinity(0))
-        return messages.Opened(session.device, socket.gethostname(), cores)
+        return messages.Opened(self._session.device, socket.gethostname(), cores)
 
     def _tune(self, task: messages.TuneArguments) -> messages.TuneResult:
         session, assignment = self._session, task.assignment
-        assert session, "the client waits for `open`"
         deadline = time.monotonic() + task.seconds_left
         job = Job(self._tunables[task.tunable_id], task.problem)
         session.pool.resize(task.compilers)
@@ -83,9 +83,10 @@ class DeviceTuner:
         try:
             result = work()
         except Exception as error:
+            self.close()  # The client may open the device again at once.
             reason = str(error) if isinstance(error, AutotuneError) else repr(error)
             result = messages.Lost(self._copies.original_text(reason))
-        # On the sender's thread, so that it follows every event.
+        # True tells it from an event. It is made on the sender's thread, so it follows them all.
         return True, self._sender.submit(pickle.dumps, result).result()
 
     def _send(self, event: messages.Event) -> None:

@@ -20,10 +20,10 @@ from autotune.tuner.assignment import Assignment
 from autotune.tuner.cluster import messages, tasks
 from autotune.tuner.cluster.backlog import Backlog, QueuedJob
 from autotune.tuner.cluster.connection import connect
-from autotune.tuner.cluster.device_pool import POLL_SECONDS, DevicePool
+from autotune.tuner.cluster.device_pool import DevicePool
 from autotune.tuner.cluster.files import find_user_files
 from autotune.tuner.cluster.placement import Placement
-from autotune.tuner.cluster.remote_device import Events, RemoteDevice
+from autotune.tuner.cluster.remote_device import RemoteDevice
 from autotune.tuner.progress import ProgressBar
 from autotune.tuner.recorder import Outcome, ProblemRecorder, RunRecorder
 from autotune.tuner.request import Job
@@ -35,6 +35,7 @@ MAX_LOSSES = 3
 """A problem is given up once it has lost this many devices, since it may be what kills them."""
 # How long the devices that open first wait for those that were found with them.
 _OPENING_SECONDS = 15.0
+_TICK_SECONDS = 0.1
 
 
 def tune_on_cluster(
@@ -56,10 +57,10 @@ def tune_on_cluster(
         Database(database_path(db), create=True) as database,
         connect(placement) as client,
         contextlib.closing(DevicePool(client, placement, run)) as pool,
-        _interrupts_as_events(pool.events),
+        _deferred_interrupts() as interrupts,
     ):
         recorder = RunRecorder(database, with_shipped=db is None, objective=settings.objective)
-        yield from _Dispatcher(jobs, pool, recorder, bar, deadline).run(placement.wait)
+        yield from _Dispatcher(jobs, pool, recorder, bar, deadline).run(placement.wait, interrupts)
 
 
 @dataclass(frozen=True)
@@ -88,19 +89,19 @@ class _Dispatcher:
         self._shown: _RunningJob | None = None
         self._abandoned: list[str] = []
         self._first_opened_at, self._busy_at = math.inf, time.monotonic()
-        self._interrupts = 0
+        self._end_requests = 0
         self._ending: BaseException | None = None
 
-    def run(self, wait: float) -> Iterator[Outcome]:
+    def run(self, wait: float, interrupts: list[KeyboardInterrupt]) -> Iterator[Outcome]:
         has_begun = False
         while self._running or (self._backlog.jobs and not self._ending):
             self._pool.poll()
             with contextlib.suppress(Empty):
-                event = self._pool.events.get(timeout=POLL_SECONDS)
-                if isinstance(event, KeyboardInterrupt):
-                    self._end(event)
-                elif event[0].key in self._pool.devices and (outcome := self._handle(*event)):
+                remote, event = self._pool.events.get(timeout=_TICK_SECONDS)
+                if remote.key in self._pool.devices and (outcome := self._handle(remote, event)):
                     yield outcome
+            if interrupts:
+                self._end(interrupts.pop())
             has_begun = has_begun or (not self._ending and self._begin())
             # Not before, since a refusal may yet become the run's one line.
             while has_begun and self._pool.notices:
@@ -240,8 +241,8 @@ class _Dispatcher:
     def _end(self, cause: BaseException) -> None:
         """The first time, searches end and finals are held; the second time, those end too."""
         self._ending = self._ending or cause
-        self._interrupts += 1
-        if self._interrupts > 2:
+        self._end_requests += 1
+        if self._end_requests > 2:
             raise self._ending
         for remote in self._running:
             remote.interrupt()
@@ -265,12 +266,13 @@ class _Dispatcher:
 
 
 @contextlib.contextmanager
-def _interrupts_as_events(events: Events) -> Iterator[None]:
-    """Ctrl-C waits its turn among the events, so that it never cuts a commit short."""
+def _deferred_interrupts() -> Iterator[list[KeyboardInterrupt]]:
+    """Ctrl-C is listed instead of raised, so that it never cuts a commit short."""
+    interrupts: list[KeyboardInterrupt] = []
     with contextlib.ExitStack() as stack:
         for stop in (signal.SIGINT, signal.SIGTERM):
             is_ours = signal.getsignal(stop) is signal.default_int_handler
             if is_ours and threading.current_thread() is threading.main_thread():
-                signal.signal(stop, lambda *_: events.put(KeyboardInterrupt()))
+                signal.signal(stop, lambda *_: interrupts.append(KeyboardInterrupt()))
                 stack.callback(signal.signal, stop, signal.default_int_handler)
-        yield
+        yield interrupts

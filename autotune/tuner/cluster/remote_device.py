@@ -4,8 +4,9 @@ import pickle
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from importlib import import_module
 from operator import methodcaller
 from queue import SimpleQueue
@@ -19,7 +20,7 @@ from autotune.tuner.cluster import tasks
 from autotune.tuner.cluster.connection import one_line
 from autotune.tuner.cluster.messages import Event, Lost, Opened
 
-Events: TypeAlias = SimpleQueue["tuple[RemoteDevice, Event] | KeyboardInterrupt"]
+Events: TypeAlias = SimpleQueue[tuple["RemoteDevice", Event]]
 
 
 class RemoteDevice:
@@ -35,33 +36,39 @@ class RemoteDevice:
 
     def start(self, task: Callable[..., bytes], *args: object) -> None:
         """Its result comes as an event, after those that it has published."""
-        self._futures = [future := self._submit(task, *args)]
-        # In a thread, since fetching a result from a worker that has just died never ends.
-        threading.Thread(target=self.deliver, args=(future.result,), daemon=True).start()
+        with self._lost_on_error():
+            self._futures = [future := self.submit(task, *args)]
+            # In a thread, since fetching a result from a worker that has just died never ends.
+            threading.Thread(target=self.deliver, args=(future.result,), daemon=True).start()
 
     def interrupt(self) -> None:
-        self._futures.append(self._submit(tasks.interrupt))
+        with self._lost_on_error():
+            self._futures.append(self.submit(tasks.interrupt))
 
-    def close(self) -> Future | None:
-        closing = self._submit(tasks.close_device) if self._client.status == "running" else None
+    def release(self) -> None:
+        """Its worker notices, and closes it."""
         for future in (*self._futures, self._module):
             future.release()
-        return closing
 
-    def deliver(self, fetch: Callable[[], bytes]) -> None:
-        try:
-            event = pickle.loads(fetch())
-        except ChildDiedError:
-            event = Lost("its tuning process died")
-        except (CancelledError, OSError):
-            event = Lost("it no longer answers")
-        except AutotuneError as error:
-            event = Lost(str(error))
-        except Exception as error:
-            event = Lost(f"it cannot run this version of autotune: {one_line(error)}")
-        self._events.put((self, event))
-
-    def _submit(self, task: Callable[..., object], *args: object) -> Future:
+    def submit(self, task: Callable[..., object], *args: object) -> Future:
         call = methodcaller(task.__name__, self.key, *args)
         key = f"{task.__name__}-{uuid.uuid4().hex}"
         return self._client.submit(call, self._module, key=key, workers=[self.worker])
+
+    def deliver(self, fetch: Callable[[], bytes]) -> None:
+        with self._lost_on_error():
+            self._events.put((self, pickle.loads(fetch())))
+
+    @contextmanager
+    def _lost_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            reason = f"it cannot run this version of autotune: {one_line(error)}"
+            if isinstance(error, AutotuneError):
+                reason = str(error)
+            elif isinstance(error, ChildDiedError):
+                reason = "its tuning process died"
+            elif isinstance(error, CancelledError | OSError) or self._client.status != "running":
+                reason = "it no longer answers"
+            self._events.put((self, Lost(reason)))

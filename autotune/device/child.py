@@ -148,7 +148,7 @@ class Child:
     def kill(self) -> None:
         self.terminate()
         self._process.wait()
-        shutil.rmtree(self._directory, ignore_errors=True)
+        _remove(self._directory)
 
     def close(self) -> None:
         self.kill()
@@ -173,9 +173,15 @@ def answer_early(result: object) -> None:
         connection.send((result, None))
 
 
+def _remove(directory: Path) -> None:
+    """It is renamed first, so that a process that still runs can add nothing to it."""
+    with contextlib.suppress(OSError):
+        shutil.rmtree(directory.rename(f"{directory}.old"), ignore_errors=True)
+
+
 def _die_with_parent() -> None:
     os.read(0, 1)  # Nothing is ever written; this returns when the parent's end closes.
-    shutil.rmtree(os.environ["TMPDIR"], ignore_errors=True)
+    _remove(Path(os.environ["TMPDIR"]))
     os.killpg(0, signal.SIGKILL)
 
 

@@ -74,7 +74,7 @@ def run(
     """Tune an operation for one or more shapes, or a workload. Running again resumes."""
     began = time.monotonic() if workload else None
     placement = Placement(device, scheduler, wait)
-    if not (dry_run or placement.is_spread):
+    if not (dry_run or placement.uses_dask):
         start_worker(device)
 
     from autotune.tuner.jobs import describe_job, list_jobs

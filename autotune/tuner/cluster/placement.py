@@ -18,7 +18,7 @@ class Placement:
     """Seconds to wait for the scheduler, and for a worker whenever there is none."""
 
     @property
-    def is_spread(self) -> bool:
+    def uses_dask(self) -> bool:
         return self.scheduler is not None or "," in self.device
 
     @property
@@ -28,7 +28,7 @@ class Placement:
 
     def local_device(self) -> str | None:
         """One of this machine's devices that will tune, if any will. Refuses a bad placement."""
-        if not self.is_spread:
+        if not self.uses_dask:
             return self.device
         listed = ",".join(self.devices)
         gpu = r"cuda:(0|[1-9][0-9]{0,3})"

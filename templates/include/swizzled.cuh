@@ -11,9 +11,9 @@ struct alignas(128) Swizzled {
   T elements[ROWS * COLS];
 
   __device__ T* at(unsigned row, unsigned col) {
-    const unsigned permutation =
+    const unsigned twist =
         ROW_UNITS < BANK_UNITS ? row * ROW_UNITS / BANK_UNITS % ROW_UNITS : row % BANK_UNITS;
-    return elements + row * COLS + (col ^ permutation * UNIT);
+    return elements + row * COLS + (col ^ twist * UNIT);
   }
 
   // Shares the tile out in runs of RUN elements. `work` gets this thread's first row and column,
@@ -29,9 +29,9 @@ struct alignas(128) Swizzled {
 
   // Starts copying a part of a matrix in. What lies past its edges becomes zero.
   template <int THREADS, int RUN>
-  __device__ void fetch(const T* origin, int pitch, int rows_left, int cols_left) {
+  __device__ void fetch(const T* corner, int pitch, int rows_left, int cols_left) {
     for_each_run<THREADS, RUN>([&](int row, int col, int down, int across) {
-      const T* const first = origin + size_t(row) * pitch + col;
+      const T* const first = corner + size_t(row) * pitch + col;
       copy_async<RUN>(at(row + down, col + across), first + size_t(down) * pitch + across,
                       down < rows_left - row && across < cols_left - col);
     });

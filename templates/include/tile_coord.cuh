@@ -1,32 +1,15 @@
-// Which tile of the output a block works on. Grids are 1-D, because only a grid's first dimension
-// may exceed 65535. The items of a batch follow one another along it.
+// The usual names for what tiles.cuh declares.
 #pragma once
+#include "tiles.cuh"
 
-// A tile's first row and column, and its item of the batch.
-struct TileCoord {
-  int row, col;
-  size_t item;
-};
+using TileCoord = Corner;
 
-__device__ inline int cdiv(int dividend, int divisor) { return (dividend + divisor - 1) / divisor; }
-
-// Tiles numbered along the rows of a matrix.
 template <int HEIGHT, int WIDTH, bool BATCHED>
 __device__ inline TileCoord tile_coord(unsigned tile, int rows, int cols) {
-  const unsigned down = cdiv(rows, HEIGHT), across = cdiv(cols, WIDTH);
-  const unsigned item = BATCHED ? tile / across / down : 0;
-  return {int(tile / across - item * down) * HEIGHT, int(tile % across) * WIDTH, item};
+  return tile_corner<HEIGHT, WIDTH, BATCHED>(tile, rows, cols);
 }
 
-// Tiles numbered down the columns of groups that are `group` tiles high. Blocks that run at the
-// same time then cover a squarish patch, and find more of each other's operands in L2.
 template <int HEIGHT, int WIDTH, bool BATCHED>
 __device__ inline TileCoord grouped_tile_coord(unsigned tile, int rows, int cols, unsigned group) {
-  const unsigned down = cdiv(rows, HEIGHT), across = cdiv(cols, WIDTH);
-  const unsigned item = BATCHED ? tile / (down * across) : 0;
-  tile -= item * down * across;
-  group = group < down ? group : down;
-  const unsigned top = tile / (group * across) * group, within = tile % (group * across);
-  const unsigned height = down - top < group ? down - top : group;
-  return {int(top + within % height) * HEIGHT, int(within / height) * WIDTH, item};
+  return grouped_tile_corner<HEIGHT, WIDTH, BATCHED>(tile, rows, cols, group);
 }

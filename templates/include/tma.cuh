@@ -16,7 +16,7 @@ __device__ inline void tma_prefetch(const TensorMap& map) {
 // With several BLOCKS, one read of global memory lands in each block of the cluster, and signals
 // each one's barrier.
 template <int BLOCKS>
-__device__ inline void tma_load(SharedAddress target, const TensorMap& map, TileCoord box,
+__device__ inline void tma_load(SharedAddress target, const TensorMap& map, Corner box,
                                 Barrier arrived) {
   constexpr unsigned short ALL_BLOCKS = (1 << BLOCKS) - 1;
   if constexpr (BLOCKS == 1)
@@ -39,7 +39,7 @@ __device__ inline void publish_shared_writes() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-__device__ inline void tma_store(const TensorMap& map, TileCoord box, SharedAddress source) {
+__device__ inline void tma_store(const TensorMap& map, Corner box, SharedAddress source) {
   asm volatile(
       "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"
       "cp.async.bulk.commit_group;" ::"l"(&map),

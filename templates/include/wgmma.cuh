@@ -6,9 +6,8 @@
 #include "barriers.cuh"
 
 constexpr int WARPGROUP = 128;
-constexpr int SLICE_ROWS = 64;    // One instruction computes a 64-row slice of a tile.
-constexpr int BAND = SLICE_ROWS;  // Its older name, which users' templates may still use.
-constexpr int ROW_BYTES = 128, SLAB_BYTES = SLICE_ROWS * ROW_BYTES;
+constexpr int BAND = 64;  // One instruction computes a 64-row slice of a tile.
+constexpr int ROW_BYTES = 128, SLAB_BYTES = BAND * ROW_BYTES;
 constexpr int SWIZZLE_PERIOD = 8 * ROW_BYTES;  // Operands must be aligned to this.
 constexpr int STEPS = 4;  // An instruction takes a quarter of the k that a row can hold.
 
@@ -35,13 +34,13 @@ __device__ inline void wgmma_await() {
 }
 
 // wgmma writes its registers in the background; this stops the compiler from reading them early.
-__device__ inline void pin(float& acc) { asm volatile("" : "+f"(acc)::"memory"); }
-__device__ inline void pin(unsigned& acc) { asm volatile("" : "+r"(acc)::"memory"); }
+__device__ inline void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+__device__ inline void pin(unsigned& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 
 template <typename T, int COUNT>
-__device__ inline void pin(T (&acc)[COUNT]) {
+__device__ inline void pin(T (&sums)[COUNT]) {
 #pragma unroll
-  for (int i = 0; i < COUNT; ++i) pin(acc[i]);
+  for (int i = 0; i < COUNT; ++i) pin(sums[i]);
 }
 
 template <int REGISTERS>
@@ -58,8 +57,8 @@ __device__ inline SharedAddress swizzled(SharedAddress rows, unsigned row, unsig
   return rows + row * ROW_BYTES + (byte ^ row % 8 * 16);
 }
 
-// Writes 16-bit columns [16 * step, 16 * step + 16) of a slab from a warpgroup's accumulator
-// layout, in which each warp holds 16 rows. Each word is a pair of neighbouring elements.
+// Writes 16-bit columns [16 * step, 16 * step + 16) of a slab from a warpgroup's accumulator layout,
+// in which each warp holds 16 rows. Each word is a pair of neighbouring elements.
 __device__ inline void store_to_slab(SharedAddress slab, int step, const unsigned (&pairs)[4]) {
   const unsigned warp = threadIdx.x / 32 % 4, lane = threadIdx.x % 32;
   const SharedAddress target = swizzled(slab, warp * 16 + lane % 16, step * 32 + lane / 16 * 16);

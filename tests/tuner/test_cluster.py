@@ -327,7 +327,11 @@ def test_late_workers_get_work_and_a_killed_ones_trials_are_kept(empty, home, cl
     run = ("run", home / "mine/twice.py", "60", "61", "--trials=5", "--device=cpu", "--json")
     running = cli.start(*run, empty.option, "--wait=120")
     wait_until(cli.db.exists)
-    doomed = empty.add_worker()
+    with ExitStack() as pinned:  # With many cores, it would compile all its trials at once.
+        cores = os.sched_getaffinity(0)
+        pinned.callback(os.sched_setaffinity, 0, cores)
+        os.sched_setaffinity(0, {max(cores)})
+        doomed = empty.add_worker()
     wait_until(lambda: stored(cli.db))
     doomed.send_signal(signal.SIGSTOP)  # It keeps its problem until the other worker has one.
     empty.add_worker()

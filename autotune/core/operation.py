@@ -141,6 +141,17 @@ class Operation:
     own_edge_cases: Callable[[Problem], Sequence[InputCase]] | None = None
     """For the built-in operations. Those of any other follow from its tolerance."""
 
+    def __post_init__(self) -> None:
+        groups = [[it] if isinstance(it, str | Step) else it for it in self.epilogue_steps]
+        object.__setattr__(self, "epilogue_steps", tuple(groups))  # A lone step is a group of one.
+        taken = {*self.dims, "batch"}
+        for group in groups:  # Alternatives never meet, so they may share a name.
+            inputs = {n: step.name for step in group if isinstance(step, Step) for n in step.inputs}
+            if clashes := inputs.keys() & taken:
+                name = min(clashes)
+                raise AutotuneError(f"the step {inputs[name]} needs another name than {name!r}")
+            taken |= inputs.keys()
+
     @property
     def step_groups(self) -> list[list[str]]:
         """`epilogue_steps`, by name."""
@@ -154,10 +165,9 @@ class Operation:
         return [name for alternatives in self.step_groups for name in alternatives]
 
     @property
-    def activations(self) -> list[str]:
-        """The names of those that a caller need give nothing for."""
+    def activations(self) -> dict[str, Step]:
         steps = (s for group in self.epilogue_steps for s in group if isinstance(s, Step))
-        return [step.name for step in steps if step.is_activation and not step.inputs]
+        return {step.name: step for step in steps if step.is_activation}
 
     def problem(
         self,
@@ -192,8 +202,8 @@ class Operation:
             if step not in known:
                 raise unknown("epilogue step", step, known)
         for alternatives in self.step_groups:
-            if len(set(alternatives) & set(asked)) > 1:
-                raise AutotuneError(f"an epilogue has only one of {' and '.join(alternatives)}")
+            if len(both := [step for step in alternatives if step in asked]) > 1:
+                raise AutotuneError(f"an epilogue has only one of {' and '.join(both)}")
         return "+".join(step for step in known if step in asked)
 
     def sizes(self, problem: Problem) -> dict[str, int]:

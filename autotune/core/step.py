@@ -2,7 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from inspect import signature
+from string import Template
+from types import FunctionType
 from typing import Any, NamedTuple
+
+from autotune.core.errors import AutotuneError
 
 
 class Coefficient(NamedTuple):
@@ -11,7 +16,8 @@ class Coefficient(NamedTuple):
     name: str
     for_floats: float
     """A short binary fraction keeps sums of +1 and -1 exact."""
-    for_integers: int = 1
+    for_integers: int = 3
+    """Not 1, which would hide a factor that is left out."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,21 @@ class Step:
     gain: float = 1.0
     """The most that it multiplies an error in `x` by, with the coefficients that are tested."""
     slack_ulps: int = 0
-    """If it rounds on whole numbers: how far off it may be, in the accumulator's ulps of 1."""
+    """Needed if its arithmetic is inexact, as with `exp`, `tanh` or a division: the test on inputs
+    of +1 and -1 otherwise demands every bit. It is in the accumulator's ulps of 1."""
+
+    def __post_init__(self) -> None:
+        used = Template(f"{self.cuda} {self.reference_cuda}").get_identifiers()
+        if unknown := set(used) - set(self.inputs):
+            raise AutotuneError(
+                f"the step {self.name} has no coefficient or tensor ${min(unknown)}"
+            )
+        if isinstance(self.numpy, FunctionType):  # NumPy's own functions have no signature.
+            try:
+                signature(self.numpy).bind("x", **dict.fromkeys(self.inputs))
+            except TypeError:
+                wanted = ", ".join(["x", *self.inputs])
+                raise AutotuneError(f"numpy of the step {self.name} must take {wanted}") from None
 
     @property
     def inputs(self) -> list[str]:

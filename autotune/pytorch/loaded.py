@@ -11,10 +11,13 @@ from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from autotune.core.errors import AutotuneError
-from autotune.pytorch.operators import activation_backward, faster_product
+from autotune.pytorch.operators import (
+    ACTIVATION_BACKWARDS,
+    KEEPS_OUTPUT,
+    activation_backward,
+    faster_product,
+)
 from autotune.runtime.loaded import LoadedKernel
-
-_DIFFERENTIABLE_STEPS = ("alpha", "bias", "relu", "gelu")
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,9 @@ def _run(
         raise AutotuneError(f"{problem} has no gradient: {remedy}")
     if arrays[-1] is not None or "beta" in problem.steps:
         raise AutotuneError(f"a kernel that writes into a given tensor has no gradient: {remedy}")
-    if lacking := [step for step in problem.steps if step not in _DIFFERENTIABLE_STEPS]:
+    if lacking := [
+        step for step in problem.steps if step not in ("alpha", "bias", *ACTIVATION_BACKWARDS)
+    ]:
         raise AutotuneError(f"{lacking[0]} has no gradient: {remedy}")
     # A single number may come without its axes.
     shapes = [tensor.extents for tensor in kernel.tensors if not tensor.is_written]
@@ -67,7 +72,9 @@ class _Matmul(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, call: _LoadedCall, *inputs: Tensor) -> Tensor:
         ctx.call, output = call, call.on(*inputs)
-        ctx.save_for_backward(output if "relu" in call.kernel.problem.steps else None, *inputs)
+        ctx.save_for_backward(
+            output if KEEPS_OUTPUT & set(call.kernel.problem.steps) else None, *inputs
+        )
         return output
 
     @staticmethod
@@ -82,7 +89,7 @@ class _Matmul(torch.autograd.Function):  # type: ignore[misc]
 
         a_turned, b_turned = (letter == "t" for letter in problem.layout)
         left, right = a.mT if a_turned else a, b.mT if b_turned else b
-        activation = next((step for step in problem.steps if step in ("relu", "gelu")), None)
+        activation = next((step for step in problem.steps if step in ACTIVATION_BACKWARDS), None)
         gradient = activation_backward(
             activation, gradient, output, lambda: sum(bias, product(left, right))
         )

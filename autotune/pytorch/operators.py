@@ -63,17 +63,22 @@ def faster_product(a: Tensor, b: Tensor, dtype: str | None, db: str | None) -> T
     return a @ b
 
 
+# Each takes the gradient, the output, and a function that computes again what went into the
+# activation: the fused kernel did not keep that.
+ACTIVATION_BACKWARDS: dict[str, Callable[[Tensor, Tensor, Callable[[], Tensor]], Tensor]] = {
+    "relu": lambda gradient, output, _: torch.ops.aten.threshold_backward(gradient, output, 0),
+    "gelu": lambda gradient, _, x: torch.ops.aten.gelu_backward(gradient, x(), approximate="tanh"),
+}
+KEEPS_OUTPUT = {"relu"}
+"""The others are given None, so that the output can be freed."""
+
+
 def activation_backward(
     activation: str | None, gradient: Tensor, output: Tensor, before: Callable[[], Tensor]
 ) -> Tensor:
-    """`before` computes again what went into the activation: the fused kernel did not keep it."""
-    if activation == "relu":
-        return torch.ops.aten.threshold_backward(gradient, output, 0)
-    if activation == "gelu":
-        return torch.ops.aten.gelu_backward(gradient, before(), approximate="tanh")
-    if activation:
+    if activation and activation not in ACTIVATION_BACKWARDS:
         raise AutotuneError(f"{activation} has no gradient: apply it outside the kernel")
-    return gradient
+    return ACTIVATION_BACKWARDS[activation](gradient, output, before) if activation else gradient
 
 
 def _keep_matmul(ctx: Any, inputs: Any, output: Tensor) -> None:
@@ -100,7 +105,7 @@ def _matmul_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
 
 def _keep_linear(ctx: Any, inputs: Any, output: Tensor) -> None:
     x, weight, bias, ctx.activation, *ctx.options = inputs
-    ctx.save_for_backward(x, weight, bias, output if ctx.activation == "relu" else None)
+    ctx.save_for_backward(x, weight, bias, output if ctx.activation in KEEPS_OUTPUT else None)
 
 
 def _linear_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:

@@ -86,6 +86,10 @@ def _describe_linear(
     activations = built_in_operations()["matmul"].activations
     if activation is not None and activation not in activations:
         raise unknown("activation", str(activation), activations)
+    if activation and (needed := activations[activation].inputs):
+        raise AutotuneError(
+            f"{activation} also needs {' and '.join(needed)}; `autotune.load` takes those"
+        )
     n, k = weight.shape
     if bias and bias.shape != (n,):
         raise AutotuneError(f"the bias must have the shape {(n,)}, not {bias.shape}")

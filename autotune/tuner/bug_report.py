@@ -31,5 +31,6 @@ def describe_our_bug(
     ]
     return (
         f"The built-in kernel {format_kernel(family, config)} failed ({status.value}: {cause}). "
-        f"This is a bug in autotune. Please report it, with this command:\n  {' '.join(command)}"
+        "This is a bug in autotune, unless you have changed its templates. "
+        f"Please report it, with this command:\n  {' '.join(command)}"
     )

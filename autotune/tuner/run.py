@@ -32,7 +32,7 @@ def tune_jobs(
     `settings.seconds` is for each problem, or for a whole workload from the monotonic time given.
     """
     if placement.uses_dask:
-        from autotune.tuner.cluster.dispatcher import tune_on_cluster
+        from autotune.tuner.cluster.client import tune_on_cluster
 
         yield from tune_on_cluster(jobs, settings, placement, db, bar, workload_began)
         return

@@ -13,8 +13,11 @@ from autotune.templates.matmul.definition.cublaslt import CUBLASLT
 from autotune.templates.matmul.definition.cupy_peer import CUPY
 from helpers import ROOT, tunable_and_problem
 
+from autotune import AutotuneError
+from autotune.codegen.catalog import built_in_operations
 from autotune.core.operation import PeerUnavailableError
 from autotune.core.problem import split_epilogue
+from autotune.core.step import Coefficient, Step
 
 RECORDS = """
 SCALED_BIAS = Step(
@@ -106,3 +109,28 @@ def test_a_peer_declines_a_step_that_it_cannot_fuse(peer, dtype):
     _, problem = tunable_and_problem("matmul", "8x8x8", dtype)
     with pytest.raises(PeerUnavailableError, match="fuse"):
         peer.prepare(replace(problem, epilogue="bias+half_relu"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"cuda": "x *= $slop;"}, "the step leaky has no coefficient or tensor [$]slop"),
+        ({"numpy": lambda x, slop: x}, "numpy of the step leaky must take x, slope"),
+        ({"tensors": ["bias"], "numpy": lambda x, **_: x}, "leaky needs another name than 'bias'"),
+        ({"tensors": ["n"], "numpy": lambda x, **_: x}, "leaky needs another name than 'n'"),
+    ],
+)
+def test_a_mistake_in_a_step_is_named(changes, message):
+    matmul = built_in_operations()["matmul"]
+    leaky = Step("leaky", "x *= $slope;", lambda x, slope: x * slope, [Coefficient("slope", 0.5)])
+    with pytest.raises(AutotuneError, match=message):
+        replace(matmul, epilogue_steps=[*matmul.epilogue_steps, replace(leaky, **changes)])
+
+
+def test_a_lone_step_is_a_group_of_one():
+    operation = replace(
+        built_in_operations()["transpose"], epilogue_steps=["scale", ["a", "b", "c"]]
+    )
+    assert operation.problem("2x3", "float32", epilogue="b+scale").epilogue == "scale+b"
+    with pytest.raises(AutotuneError, match=r"only one of a and c$"):
+        operation.problem("2x3", "float32", epilogue="a+c")

@@ -223,7 +223,7 @@ def test_a_stored_problem_that_gets_no_time_is_sent_to_no_card(cluster, monkeypa
     Path("w.csv").write_text("op,m,n\ntranspose,8,9\ntranspose,9,9\ntranspose,10,9\n")
     options = {"workload": "w.csv", "family": "naive", "device": "cpu", "db": "t.db"}
     first = autotune.tune(trials=1, **options)
-    monkeypatch.setattr("autotune.tuner.cluster.dispatcher.Assignment", None)
+    monkeypatch.setattr("autotune.tuner.cluster.client.Assignment", None)
     again = autotune.tune(seconds=0.01, scheduler=cluster.address, **options)
     assert again["variant_hash"].tolist() == first["variant_hash"].tolist()
 

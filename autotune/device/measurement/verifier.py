@@ -104,7 +104,8 @@ class Verifier:
         def element(address: int, stored: Tensor) -> str:
             at = address + report.first_wrong * stored.dtype.size
             (value,) = self._inspector.read(at, stored.dtype, 1)
-            return f"{float(value):.9g}" if stored.dtype.is_float else str(value)
+            digits = 17 if tensor.dtype.size == 8 else 9
+            return f"{float(value):.{digits}g}" if stored.dtype.is_float else str(value)
 
         index = ", ".join(map(str, np.unravel_index(report.first_wrong, tensor.extents)))
         wanted = in_reference_precision(tensor, case) if tensor.is_written else tensor

@@ -37,7 +37,8 @@ def epilogue_of(problem: Problem) -> Epilogue:
 
 @cache  # Listing a space asks for it with every config.
 def _epilogue(*names: str) -> Epilogue:
-    return Epilogue(step for group in STEPS for step in group if step.name in names)
+    groups = ([group] if isinstance(group, Step) else group for group in STEPS)
+    return Epilogue(step for group in groups for step in group if step.name in names)
 
 
 def coefficients(problem: Problem) -> dict[str, float]:

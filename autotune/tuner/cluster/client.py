@@ -60,7 +60,7 @@ def tune_on_cluster(
         _deferred_interrupts() as interrupts,
     ):
         recorder = RunRecorder(database, with_shipped=db is None, objective=settings.objective)
-        yield from _Dispatcher(jobs, pool, recorder, bar, deadline).run(placement.wait, interrupts)
+        yield from _ClusterRun(jobs, pool, recorder, bar, deadline).run(placement.wait, interrupts)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class _RunningJob:
     measured: set[str] = field(default_factory=set)
 
 
-class _Dispatcher:
+class _ClusterRun:
     """Chooses devices itself, since a problem's history and share depend on where it runs."""
 
     def __init__(

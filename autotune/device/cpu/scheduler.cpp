@@ -39,8 +39,13 @@ struct Fiber {
   State state;
 };
 
+// Whose turn is next: how many warps of the block have had theirs, and how many lanes of this one.
+struct Turn {
+  unsigned warp, lane;
+} turn;
+
 Fiber fibers[MAX_THREADS], *running;
-unsigned fibers_started;
+unsigned fibers_started, threads;
 jmp_buf scheduler;
 const Entry* kernel;
 const char* arguments;
@@ -49,26 +54,59 @@ bool backwards;  // The order of threads and of blocks.
 sigjmp_buf escape;
 size_t fault_address;
 
+unsigned in_turn(unsigned step, unsigned count) { return backwards ? count - 1 - step : step; }
+
+bool wake(Fiber* first, unsigned count, State waiting) {
+  bool any = false;
+  for (Fiber* fiber = first; fiber != first + count; ++fiber)
+    if (fiber->state == waiting) {
+      fiber->state = State::READY;
+      any = true;
+    }
+  return any;
+}
+
+// A warp's lanes take turns until none waits for the warp, and then the block's warps do until none
+// waits for the block. Null once every thread has finished.
+Fiber* next_ready() {
+  const unsigned warps = (threads + WARP - 1) / WARP;
+  for (;;) {
+    const unsigned first = in_turn(turn.warp, warps) * WARP;
+    const unsigned count = threads - first < WARP ? threads - first : WARP;
+    while (turn.lane < count)
+      if (Fiber* lane = fibers + first + in_turn(turn.lane++, count); lane->state == State::READY)
+        return lane;
+    turn.lane = 0;
+    if (wake(fibers + first, count, State::WAITS_FOR_WARP) || ++turn.warp < warps) continue;
+    turn.warp = 0;
+    if (!wake(fibers, threads, State::WAITS_FOR_BLOCK)) return nullptr;
+  }
+}
+
 // _setjmp and _longjmp switch fibers without the system call that swapcontext makes. The jump is
 // the C library's own: AddressSanitizer's takes any jump for one that abandons its stack.
 const auto jump = reinterpret_cast<void (*)(jmp_buf, int)>(
     dlsym(dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD), "_longjmp"));
 
-__attribute__((noinline)) void suspend(State state) {
-  running->state = state;
-  if (!_setjmp(running->resume_point)) jump(scheduler, 1);
+// Null stands for the scheduler. Returns once `own` is resumed.
+__attribute__((noinline)) void switch_to(Fiber* fiber, jmp_buf own) {
+  running = fiber;
+  if (fiber) threadIdx = fiber->index;
+  if (!_setjmp(own)) jump(fiber ? fiber->resume_point : scheduler, 1);
 }
 
-__attribute__((noinline)) void resume(Fiber& fiber) {
-  running = &fiber;
-  threadIdx = fiber.index;
-  if (!_setjmp(scheduler)) jump(fiber.resume_point, 1);
+// Goes straight to the next thread: by way of the scheduler would take twice the jumps.
+void suspend(State state) {
+  running->state = state;
+  switch_to(next_ready(), running->resume_point);
 }
 
 void fiber_main() {
+  running->state = State::FINISHED;
+  switch_to(nullptr, running->resume_point);
   for (;;) {
-    suspend(State::FINISHED);
     kernel->invoke(arguments);
+    suspend(State::FINISHED);
   }
 }
 
@@ -90,34 +128,10 @@ __attribute__((noinline)) void start_fiber(unsigned number) {
   if (!_setjmp(scheduler)) setcontext(&context);
 }
 
-unsigned in_turn(unsigned step, unsigned count) { return backwards ? count - 1 - step : step; }
-
-bool wake(Fiber* first, unsigned count, State waiting) {
-  bool any = false;
-  for (Fiber* fiber = first; fiber != first + count; ++fiber)
-    if (fiber->state == waiting) {
-      fiber->state = State::READY;
-      any = true;
-    }
-  return any;
-}
-
-void run_warp(Fiber* lanes, unsigned count) {
-  do {
-    for (unsigned step = 0; step < count; ++step)
-      if (Fiber& lane = lanes[in_turn(step, count)]; lane.state == State::READY) resume(lane);
-  } while (wake(lanes, count, State::WAITS_FOR_WARP));
-}
-
-void run_block(unsigned threads) {
-  const unsigned warps = (threads + WARP - 1) / WARP;
+void run_block() {
   wake(fibers, threads, State::FINISHED);
-  do {
-    for (unsigned step = 0; step < warps; ++step) {
-      const unsigned first = in_turn(step, warps) * WARP;
-      run_warp(fibers + first, threads - first < WARP ? threads - first : WARP);
-    }
-  } while (wake(fibers, threads, State::WAITS_FOR_BLOCK));
+  turn = {};
+  switch_to(next_ready(), scheduler);
 }
 
 // __shared__ variables are thread_local, so together they are their library's TLS segment.
@@ -146,7 +160,7 @@ StaticShared find_static_shared(const Entry* entry) {
 }
 
 void run_blocks(size_t dynamic_bytes) {
-  const unsigned threads = blockDim.x * blockDim.y * blockDim.z;
+  threads = blockDim.x * blockDim.y * blockDim.z;
   while (fibers_started < threads) start_fiber(fibers_started++);
   for (unsigned t = 0; t < threads; ++t)
     fibers[t].index = {t % blockDim.x, t / blockDim.x % blockDim.y, t / (blockDim.x * blockDim.y)};
@@ -164,7 +178,7 @@ void run_blocks(size_t dynamic_bytes) {
         // Shared memory starts out as garbage: here, NaN.
         if (static_shared) memset(static_shared, 0xFF, shared.bytes);
         memset(dynamic_shared, 0xFF, dynamic_bytes);
-        run_block(threads);
+        run_block();
       }
 }
 

@@ -4,12 +4,14 @@ import contextlib
 import hashlib
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from autotune.core.errors import AutotuneError
 
 MAX_BYTES = 2**30
 _SUFFIX = ".binary"
+_HEADER_SUFFIX = ".gch"  # GCC knows a precompiled header by it.
 
 
 def cache_directory() -> Path:
@@ -34,27 +36,39 @@ class CompileCache:
 
     def put(self, key: str, binary: bytes) -> None:
         try:
-            self.directory.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(
-                dir=self.directory, suffix=_SUFFIX, delete=False
-            ) as file:
-                file.write(hashlib.sha256(binary).digest() + binary)
-            Path(file.name).replace(self._path(key))
+            self._write(self._path(key), lambda: hashlib.sha256(binary).digest() + binary)
         except OSError as error:
             raise AutotuneError(
                 f"cannot write to the compile cache {self.directory}: {error.strerror}; "
                 "AUTOTUNE_CACHE moves it"
             ) from error
 
+    def precompiled_header(self, key: str, build: Callable[[], bytes]) -> Path:
+        """Builds it if it is absent. The compiler reads the file itself, so it has no digest."""
+        path = self._path(key).with_suffix(_HEADER_SUFFIX)
+        try:
+            os.utime(path)
+        except FileNotFoundError:
+            self._write(path, build)
+        return path
+
     def trim(self, max_bytes: int = MAX_BYTES) -> None:
         """Drops the least recently used binaries until the rest fit."""
         with contextlib.suppress(OSError):  # Another run may be trimming too.
-            entries = [(path.stat(), path) for path in self.directory.glob(f"*{_SUFFIX}")]
+            ours = [p for p in self.directory.iterdir() if p.suffix in (_SUFFIX, _HEADER_SUFFIX)]
+            entries = [(path.stat(), path) for path in ours]
             kept = 0
             for stat, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
                 kept += stat.st_size
                 if kept > max_bytes:
                     path.unlink()
+
+    def _write(self, path: Path, contents: Callable[[], bytes]) -> None:
+        """Asks for the contents only once it is known that they can be kept."""
+        self.directory.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=self.directory, suffix=_SUFFIX, delete=False) as file:
+            file.write(contents())
+        Path(file.name).replace(path)
 
     def _path(self, key: str) -> Path:
         return self.directory / f"{hashlib.sha256(key.encode()).hexdigest()}{_SUFFIX}"

@@ -9,8 +9,9 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from autotune.core.device import H100
 from autotune.core.errors import AutotuneError
 from autotune.core.plan import qualified
 from autotune.core.trial import VariantError
+from autotune.device.compile_cache import CompileCache
 from autotune.device.cpu import rewrite
 from autotune.device.optional_headers import compile_without_refused_headers
 from autotune.device.protocols import compile_error
@@ -39,6 +41,7 @@ _KERNEL_FLAGS = (
 )
 # GCC would take shared memory that is never written for zeros, and drop what is never read.
 _GCC_FLAGS = ("-fno-ipa-reference-addressable",)
+_PRELUDE = INCLUDE / "cuda_on_cpu.h"
 
 # As `__CUDA_ARCH__` is taken to be, in turn, until a source compiles. 0 leaves it undefined.
 _ARCHITECTURES = (H100.generation * 10, 700, 0)
@@ -77,15 +80,15 @@ class HostCompiler:
     def cache_key(self, source: str, entries: Sequence[str]) -> str:
         return repr((self, os.uname().machine, _own_digest(), source, tuple(entries)))
 
-    def load(self) -> None: ...
+    def load(self) -> None:
+        self._for_kernels(_ARCHITECTURES[0])._precompiled_prelude()
 
     def compile(self, source: str, entries: Sequence[str]) -> bytes:
         """Takes the branches that an H100 would. If they do not compile, others, with a caveat."""
         source = _SECTION.sub(_portable_if_ours, source)
         failures: list[VariantError] = []
         for arch in _ARCHITECTURES if _ARCH_TEST.search(source) else _ARCHITECTURES[:1]:
-            flags = (*self.extra_flags, *_KERNEL_FLAGS, *cuda_macros(arch))
-            compiler = replace(self, extra_flags=flags + _GCC_FLAGS * ("clang" not in self.name))
+            compiler = self._for_kernels(arch)
             exports = _exports(entries, _caveat(source, arch, failures))
             try:
                 return compile_without_refused_headers(compiler._build_cuda, source + exports)
@@ -93,20 +96,44 @@ class HostCompiler:
                 failures.append(failure)
         raise failures[0]
 
-    def _build_cuda(self, source: str) -> bytes:
-        text = self._run(f'#include "cuda_on_cpu.h"\n{source}', "-E", "-xc++")
-        return self._run(rewrite.rewrite(text.decode(errors="replace")), "-xc++-cpp-output")
-
     def build(self, cpp: str) -> bytes:
         """A shared library."""
         return self._run(cpp, "-xc++")
 
-    def _run(self, text: str, *options: str) -> bytes:
+    @property
+    def _is_gcc(self) -> bool:
+        return "clang" not in self.name
+
+    def _for_kernels(self, arch: int) -> "HostCompiler":
+        flags = (*self.extra_flags, *_KERNEL_FLAGS, *cuda_macros(arch))
+        return replace(self, extra_flags=flags + _GCC_FLAGS * self._is_gcc)
+
+    def _build_cuda(self, source: str) -> bytes:
+        if header := self._precompiled_prelude():
+            # A damaged header must not be blamed on the variant, so a failure is checked without.
+            with suppress(VariantError):
+                options = ("-fpch-preprocess", "-include", str(header.with_suffix("")))
+                return self._rewrite_and_build(f"\n{source}", *options)
+        return self._rewrite_and_build(f'#include "{_PRELUDE.name}"\n{source}')
+
+    def _precompiled_prelude(self) -> Path | None:
+        """Parsing the C++ library's headers would take longer than most kernels do."""
+        if self._is_gcc:
+            build = partial(self._run, "", "-c", "-xc++-header", file=str(_PRELUDE))
+            with suppress(OSError, VariantError):
+                return CompileCache().precompiled_header(self.cache_key(_PRELUDE.name, ()), build)
+        return None
+
+    def _rewrite_and_build(self, source: str, *options: str) -> bytes:
+        text = self._run(source, *options, "-E", "-xc++")
+        return self._run(rewrite.rewrite(text.decode(errors="replace")), "-xc++-cpp-output")
+
+    def _run(self, text: str, *options: str, file: str = "-") -> bytes:
         with tempfile.TemporaryDirectory() as directory:
             output = Path(directory, "output")
             flags = (*FLAGS, *self.extra_flags, f"-I{INCLUDE}", *options)
             run = subprocess.run(
-                [*self.command, *flags, "-", "-o", str(output)],
+                [*self.command, *flags, file, "-o", str(output)],
                 input=text,
                 capture_output=True,
                 encoding="utf-8",

@@ -20,7 +20,7 @@
 #define __forceinline__ inline
 #define __maxnreg__(registers)
 #define __align__(bytes) __attribute__((aligned(bytes)))
-// rewriting.py looks for these three in the preprocessed text.
+// rewrite.py looks for these three in the preprocessed text.
 #define __launch_bounds__ cuda_on_cpu_launch_bounds
 #define __cluster_dims__ cuda_on_cpu_cluster_dims
 #ifdef __SANITIZE_ADDRESS__

@@ -5,8 +5,9 @@ import pytest
 from helpers import built_in_variant
 
 from autotune.codegen.source import render
-from autotune.core.trial import Recipe
+from autotune.core.trial import Recipe, VariantError
 from autotune.device.compile_cache import CompileCache
+from autotune.device.cpu.compiler import HostCompiler
 from autotune.device.gpu.nvcc import Nvcc
 
 
@@ -55,3 +56,36 @@ def test_one_source_serves_every_shape():
     small, large = (built_in_variant("matmul", s, "tiled", config) for s in ("3x4x5", "900x80x70"))
     assert small.source == large.source
     assert small.plan != large.plan
+
+
+KERNEL = "__global__ void k(float* x) { *x = sqrtf(*x); }"
+
+
+@pytest.fixture
+def gcc():
+    if "clang" in (compiler := HostCompiler.find()).name:
+        pytest.skip("needs g++")
+    return compiler
+
+
+def test_the_cpu_devices_header_is_compiled_once_and_changes_no_binary(cache, gcc, monkeypatch):
+    gcc.load()
+    [header] = cache.directory.iterdir()
+    built = header.stat().st_ino
+    runs, run = [], HostCompiler._run
+    monkeypatch.setattr(HostCompiler, "_run", lambda *a, **k: runs.append(a[1]) or run(*a, **k))
+    binary = gcc.compile(KERNEL, ["k"])
+    assert len(runs) == 2 and header.name in runs[1]
+    assert header.stat().st_ino == built
+
+    os.truncate(header, header.stat().st_size // 2)
+    assert gcc.compile(KERNEL, ["k"]) == binary
+    with pytest.raises(VariantError, match="oops"):
+        gcc.compile(KERNEL.replace("sqrtf", "oops"), ["k"])
+    cache.trim(max_bytes=1000)
+    assert not header.exists()
+
+
+def test_the_cpu_device_compiles_where_no_cache_can_be_made(cache, gcc):
+    cache.directory.touch()
+    assert gcc.compile(KERNEL, ["k"]).startswith(b"\x7fELF")

@@ -10,8 +10,10 @@ run: install
 	$(BIN)/autotune run matmul 128x128x128 --trials 12
 	$(BIN)/autotune query matmul 128x128x128
 
+# The tests start many interpreters, which may be forbidden to keep their own bytecode.
 test: install
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/python -m compileall -q autotune templates
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

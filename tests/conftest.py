@@ -1,6 +1,9 @@
 import os
+import uuid
+from contextlib import nullcontext
 from importlib.util import find_spec
 
+import fork_server
 import pytest
 from helpers import Cli
 
@@ -25,10 +28,26 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_starts(private_cache, tmp_path_factory):
+    """Where there is a GPU, every process starts as it does for a user."""
+    with nullcontext() if has_driver() else fork_server.running(tmp_path_factory.mktemp("server")):
+        yield
+
+
+@pytest.fixture
+def real_processes(monkeypatch):
+    """For a test of the processes themselves: none is forked. Gives a mark that they inherit."""
+    marker = uuid.uuid4().hex
+    monkeypatch.setenv("TEST_MARKER", marker)
+    return marker
+
+
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     forget_results()
+    fork_server.accept_environment()
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])

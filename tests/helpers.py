@@ -2,16 +2,22 @@ import json
 import shlex
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import fork_server
+import pytest
 
 from autotune.codegen.catalog import load_tunable
 from autotune.codegen.source import make_variant
 from autotune.codegen.space import legal_spaces
 from autotune.core.device import H100
+from autotune.core.errors import AutotuneError
 from autotune.core.plan import Launch, Plan
 from autotune.core.trial import Finalist, Recipe, Status, Trial, Variant
+from autotune.device.gpu.nvcc import find_tool
 from autotune.store.database import Database, database_path
 from autotune.tuner.jobs import list_jobs
 from autotune.tuner.request import Request
@@ -19,28 +25,46 @@ from autotune.tuner.user_kernel.options import KernelOptions
 
 ROOT = Path(__file__).parent.parent
 KERNELS = ROOT / "tests/fixtures/kernels"
+HOPPER = "-gencode=arch=compute_90a,code=sm_90a"
 AUTOTUNE = (sys.executable, "-P", "-m", "autotune")
 
 
 @dataclass
 class Cli:
-    """Runs the real command line on one database."""
+    """Runs the command line on one database, in a process of its own."""
 
     db: Path
 
     def __call__(self, *args, expect=0):
-        process = self.start(*args)
-        stdout, stderr = process.communicate(timeout=600)
-        assert process.returncode == expect, stdout + stderr
-        assert "Traceback" not in stderr
-        return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+        ended = run_python(self._command(args))
+        assert ended.returncode == expect, ended.stdout + ended.stderr
+        assert "Traceback" not in ended.stderr
+        return ended
 
     def json(self, *args, expect=0):
         return json.loads(self(*args, "--json", expect=expect).stdout)
 
     def start(self, *args):
-        command = [*AUTOTUNE, *map(str, args), *(("--db", str(self.db)) if self.db else ())]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        """Never a fork, so that it can be watched and sent signals."""
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(self._command(args), **pipes, text=True)
+
+    def _command(self, args):
+        return [*AUTOTUNE, *map(str, args), *(("--db", str(self.db)) if self.db else ())]
+
+
+def run_python(command):
+    """As `subprocess.run`, through the fork server if there is one."""
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        process = fork_server.start(command, stdin=subprocess.PIPE, stdout=stdout, stderr=stderr)
+        process.stdin.close()
+        try:
+            code = process.wait(timeout=600)
+        finally:
+            process.kill()
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(command, code, stdout.read(), stderr.read())
 
 
 def run_as_its_first_line_says(cli, name, device, expect=0):
@@ -100,10 +124,13 @@ def assert_sample_passes(session, rng, family, problem, count):
 
 def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        started = time.process_time()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.02)
-    return value
+        # A costly condition must leave the cores to whatever it waits for.
+        time.sleep(min(0.02 + 3 * (time.process_time() - started), 0.3))
 
 
 def processes_marked(marker):
@@ -129,3 +156,34 @@ def store_winner(
         problem_id = database.add_problem(device, tunable, problem)
         database.add_trial(problem_id, trial)
         database.add_finals(problem_id, [Finalist(trial, 10.0, 0.0, "cublas", peer_us)], 0)
+
+
+def kernel_variants(file, values, op="matmul", shape="9x10x11", dtype="float32", **options):
+    listed = {name: value if isinstance(value, list) else [value] for name, value in values.items()}
+    request = Request(op, [shape], dtype, "nn", 1, "", (), listed, KernelOptions(file, **options))
+    tunable, [problem] = request.resolve()
+    [space] = legal_spaces(tunable.families, problem, H100)
+    return [make_variant(space.family, problem, config, H100) for config in space.configs]
+
+
+def variant_of(text, values, name="k.cu", **options):
+    Path(name).write_text(text)
+    launch = {"args": "a,b,c", "block": "1", "grid": "1", **options}
+    return kernel_variants(name, values, **launch)[0]
+
+
+def nvcc(*arguments):
+    """With every warning an error."""
+    try:
+        compiler = find_tool("nvcc")
+    except AutotuneError:
+        pytest.skip("needs nvcc")
+    strict = ["-std=c++17", "-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"]
+    done = subprocess.run([compiler, *strict, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def limited(limit, *command):
+    """Runs it under `ulimit`."""
+    shell = ["bash", "-c", f'ulimit {limit} && exec "$@"', "-"]
+    return subprocess.run([*shell, *map(str, command)], capture_output=True, text=True)

@@ -10,7 +10,6 @@ import os
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 import tempfile
 import threading
@@ -20,6 +19,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
+from subprocess import PIPE, Popen, TimeoutExpired
 from typing import Any
 
 from autotune.core.errors import AutotuneError
@@ -66,9 +66,9 @@ class Child:
         ours, theirs = socket.socketpair()
         with theirs:
             arguments = [str(theirs.fileno()), str(niceness)]
-            self._process = subprocess.Popen(
+            self._process = Popen(
                 [*wrapper, sys.executable, "-P", "-m", __name__, *arguments],
-                stdin=subprocess.PIPE,
+                stdin=PIPE,
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=[theirs.fileno()],
@@ -119,7 +119,7 @@ class Child:
         try:
             yield
         except (EOFError, OSError):
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            with contextlib.suppress(TimeoutExpired):
                 self._process.wait(timeout=1)
             self.kill()
             raise ChildDiedError(self._cause_of_death()) from None
@@ -129,7 +129,7 @@ class Child:
 
     def finish(self, timeout: float) -> None:
         """Lets it exit by itself, so that its wrapper gets to report."""
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        with contextlib.suppress(OSError, TimeoutExpired):
             self._connection.send(None)
             self._process.wait(timeout)
         self.kill()
@@ -198,7 +198,7 @@ def _serve(connection: Connection) -> None:
             connection.send((None, RuntimeError(f"in a child process:\n{traceback.format_exc()}")))
 
 
-if __name__ == "__main__":
+def main() -> None:
     gc.set_threshold(200_000)  # Or it would collect all through its imports.
     watchdog = threading.Thread(target=_die_with_parent, daemon=True)
     watchdog.start()
@@ -207,3 +207,7 @@ if __name__ == "__main__":
         _serve(Connection(int(sys.argv[1])))
         os._exit(0)  # PyCUDA aborts an ordinary exit while its context is current.
     watchdog.join()
+
+
+if __name__ == "__main__":
+    main()

@@ -68,3 +68,16 @@ def test_a_gpu_without_pycuda_is_an_error_with_the_install_command(monkeypatch):
     monkeypatch.setattr(backends, "find_spec", lambda name: None)
     with pytest.raises(AutotuneError, match="pip install pycuda"):
         backends.resolve_device("auto")
+
+
+def test_a_problem_beyond_the_devices_memory_is_refused(cli, device):
+    result = cli("run", "matmul", "2000000x2000000x2000000", "--device", device, expect=2)
+    [line] = result.stderr.splitlines()
+    assert "is too large" in line
+
+
+def test_a_space_too_large_to_enumerate_is_refused(cli):
+    values = ",".join(map(str, range(1, 1100)))
+    sets = (f"--set=block_x={values}", f"--set=block_y={values}")
+    [line] = cli("run", "matmul", "8x8x8", *sets, expect=2).stderr.splitlines()
+    assert "1,207,801 combinations" in line

@@ -70,7 +70,7 @@ __global__ void {limits} flip(const float* in, float* out) {{
 """
 
 
-def judged(device, values, before="", limits="", body="", **launch):
+def flip_trials(device, values, before="", limits="", body="", **launch):
     """Each trial of a transpose, by the value of its parameter."""
     Path("flip.cu").write_text(FLIP.format(before=before, limits=limits, body=body))
     launch = {"args": "input,output", "block": "64", "grid": "1", "entry": "flip", **launch}
@@ -96,7 +96,7 @@ def test_shared_memory_that_a_gpu_would_not_allocate_does_not_count(device):
     other = "#define OTHER(n) __global__ void other##n(float* x) { __shared__ float s[9000]; "
     other += "s[threadIdx.x] = *x; __syncthreads(); *x = s[0]; }\nOTHER(1)\nOTHER(2)"
     body = "__shared__ float s[20000]; if (P) { s[i] = in[0]; __syncthreads(); *out = s[i ^ 1]; }"
-    trials = judged(device, [0, 1], before=other, body=body)
+    trials = flip_trials(device, [0, 1], before=other, body=body)
     assert [trials[p]["status"] for p in (0, 1)] == ["ok", "compile_error"]
 
 
@@ -109,7 +109,7 @@ def test_shared_memory_that_a_gpu_would_not_allocate_does_not_count(device):
     ],
 )
 def test_a_block_may_not_exceed_the_kernels_launch_bounds(device, before, limits):
-    trials = judged(device, [65, 64], before, limits, block="P")
+    trials = flip_trials(device, [65, 64], before, limits, block="P")
     assert [trials[p]["status"] for p in (65, 64)] == ["launch_error", "ok"]
     if device == "cpu":
         assert trials[65]["message"].endswith(
@@ -119,7 +119,7 @@ def test_a_block_may_not_exceed_the_kernels_launch_bounds(device, before, limits
 
 def test_a_grid_must_be_whole_clusters_of_a_portable_size():
     limits = "__cluster_dims__(P, 1, 1) __maxnreg__(32)"
-    trials = judged("cpu", [2, 3, 16], limits=limits, block="4", grid="16")
+    trials = flip_trials("cpu", [2, 3, 16], limits=limits, block="4", grid="16")
     assert [trials[p]["status"] for p in (2, 3, 16)] == ["ok", "launch_error", "launch_error"]
     assert "(16, 1, 1) is no multiple of" in trials[3]["message"]
 
@@ -137,7 +137,7 @@ def test_a_grid_must_be_whole_clusters_of_a_portable_size():
     ],
 )
 def test_a_branch_that_was_not_checked_is_named(body, warning):
-    [trial] = judged("cpu", [64], body=body, block="P").values()
+    [trial] = flip_trials("cpu", [64], body=body, block="P").values()
     assert trial["status"] == "ok"
     assert warning in trial["warning"]
     assert ("checked" in trial["warning"]) == bool(warning)
@@ -153,7 +153,7 @@ def test_our_own_headers_need_no_caveat():
 
 def test_dynamic_shared_memory_may_be_declared_at_file_scope():
     body = "staged[i] = P; __syncthreads(); if (staged[63 - i] != P) return;"
-    trials = judged("cpu", [1], "extern __shared__ int staged[];", body=body, shared="256")
+    trials = flip_trials("cpu", [1], "extern __shared__ int staged[];", body=body, shared="256")
     assert trials[1]["status"] == "ok"
 
 
@@ -162,4 +162,4 @@ def test_shared_memory_may_be_declared_by_a_macro():
     body = (
         "DYNAMIC(none); TILE float one; if (i == 0) one = P; __syncthreads(); if (one != P) return;"
     )
-    assert judged("cpu", [1], before, body=body)[1]["status"] == "ok"
+    assert flip_trials("cpu", [1], before, body=body)[1]["status"] == "ok"

@@ -1,24 +1,17 @@
-"""Hosts with an old driver, a limit on addresses, or a full disk."""
+"""Hosts with an old driver or a limit on addresses."""
 
 import json
 import os
-import shutil
-import sqlite3
-import stat
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
-from helpers import AUTOTUNE, ROOT, store_winner
+from helpers import AUTOTUNE, limited
 
 import autotune
 from autotune.device.gpu.nvrtc import Nvrtc
-from autotune.exporters.output import write_output
-from autotune.store.database import Database
 
-TILED = {"tile": 16, "pad": 0, "bounds_check": 1}
 CALL = """import autotune, numpy
 a = numpy.ones((64, 64), "float32")
 try:
@@ -32,11 +25,6 @@ STRAY = """__global__ void transpose(const float* in, float* out, int rows, int 
 
 # CUDA itself does not start in 8 GB of addresses.
 FEW = {"cpu": "-v 6000000", "cuda:0": "-v 32000000"}
-
-
-def limited(limit, *command):
-    shell = ["bash", "-c", f'ulimit {limit} && exec "$@"', "-"]
-    return subprocess.run([*shell, *map(str, command)], capture_output=True, text=True)
 
 
 @pytest.fixture
@@ -116,89 +104,3 @@ def test_a_problem_that_needs_more_addresses_gets_one_line(monkeypatch):
     run = limited("-v 600000", *AUTOTUNE, "run", *problem)
     [line] = run.stderr.splitlines()
     assert run.returncode == 2 and "does not fit" in line
-
-
-@pytest.mark.parametrize(
-    "command", ["export -o old.json", "export --all -o old.csv", "export -o old.cuh", "report"]
-)
-def test_a_write_that_fails_midway_leaves_the_old_file(command):
-    store_winner("matmul", "32x32x32", "tiled", TILED, db="t.db")
-    store_winner("matmul", "64x32x32", "tiled", TILED, db="t.db")
-    old = Path(command.partition("-o ")[2] or "report.html")
-    old.write_text("precious")
-    run = limited("-f 1", *AUTOTUNE, *command.split(), "--db=t.db")
-    assert (run.returncode, run.stderr) == (2, f"error: cannot write {old}: File too large\n")
-    assert old.read_text() == "precious"
-    assert {path.name for path in Path().iterdir()} == {"t.db", old.name}
-
-
-def test_an_interrupted_write_leaves_nothing_behind():
-    def pieces():
-        yield "half"
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        write_output(Path("new.json"), pieces())
-    assert not list(Path().iterdir())
-
-
-def test_a_replaced_file_keeps_its_mode_and_its_links():
-    Path("real.csv").touch(0o640)
-    Path("link.csv").symlink_to("real.csv")
-    text = autotune.export("transpose", output="link.csv")
-    assert Path("link.csv").is_symlink() and Path("real.csv").read_text() == text
-    assert stat.S_IMODE(Path("real.csv").stat().st_mode) == 0o640
-    Path("plain").touch()
-    autotune.export("transpose", output="new.csv")
-    assert Path("new.csv").stat().st_mode == Path("plain").stat().st_mode
-
-
-def test_pipes_and_open_files_are_written_as_they_are():
-    wanted = autotune.export("transpose", format="csv")
-    command = [*AUTOTUNE, "export", "transpose", "--format=csv", "-o"]
-    os.mkfifo("pipe")
-    with subprocess.Popen([*command, "pipe"]):
-        assert Path("pipe").read_text() == wanted
-    with Path("log").open("w+") as log:
-        subprocess.run([*command, "/dev/stdout"], stdout=log, check=True)
-        assert log.read() == wanted
-
-
-@pytest.mark.parametrize(
-    ("lost", "message"), [(1, "cut short"), (100, "cut short"), (5000, "malformed")]
-)
-def test_a_cut_database_gets_one_line_and_is_left_as_it_is(cli, lost, message):
-    cut = (ROOT / "tests/fixtures/schema-2.db").read_bytes()[:-lost]
-    cli.db.write_bytes(cut)
-    shutil.copy(cli.db, "other.db")
-    for command in ("query", "export --all", "run transpose 4x4 --device=cpu", "import other.db"):
-        [line] = cli(*command.split(), expect=2).stderr.splitlines()
-        assert message in line
-    assert cli.db.read_bytes() == cut
-
-
-def test_a_damaged_row_gets_one_line(cli):
-    store_winner("matmul", "32x32x32", "tiled", TILED, db=cli.db)
-    with closing(sqlite3.connect(cli.db)) as sql, sql:
-        sql.execute("UPDATE trials SET recipe = substr(recipe, 1, 20)")
-    for command in ("query", "export", "report"):
-        [line] = cli(command, expect=2).stderr.splitlines()
-        assert "is damaged" in line
-
-
-def test_zeroed_bytes_anywhere_give_an_answer_or_one_line():
-    whole, refusals = (ROOT / "tests/fixtures/schema-2.db").read_bytes(), []
-    for start in range(0, len(whole), 512):
-        if any(whole[start : start + 512]):
-            Path("zeroed.db").write_bytes(whole[:start] + bytes(512) + whole[start + 512 :])
-            try:
-                autotune.export(all=True, db="zeroed.db")
-            except autotune.AutotuneError as error:
-                refusals.append(str(error))
-    assert any(line.startswith("zeroed.db is damaged") for line in refusals)
-    assert all("\n" not in line for line in refusals)
-
-
-def test_an_error_of_ours_is_not_blamed_on_a_sound_database():
-    with pytest.raises(KeyError), Database(Path("sound.db"), create=True):
-        raise KeyError

@@ -18,15 +18,14 @@ def transpose_with(mischief):
     return handmade(TRANSPOSE.replace("MISCHIEF", mischief), (5,), (7,), ("input", "output", 5, 7))
 
 
-def test_the_lab_outlives_crashes_and_hangs(device):
+def test_a_session_outlives_crashes_and_hangs(device):
     expected = {
         "__trap();": Status.CRASHED,
         "while (*(volatile int*)in != 42) {}": Status.TIMEOUT,
         "no such thing;": Status.COMPILE_ERROR,
     }
-    with DeviceSession(
-        device
-    ) as session:  # Compiles first, so that the short timeout only meets the hang.
+    # Compiles first, so that the short timeout only meets the hang.
+    with DeviceSession(device) as session:
         for mischief in ["", *expected]:
             session.compile(transpose_with(mischief)).exception()
     with DeviceSession(device, timeout=5) as session:

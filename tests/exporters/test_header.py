@@ -9,13 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, store_winner, tunable_and_problem
+from helpers import HOPPER, ROOT, nvcc, store_winner, tunable_and_problem
 
 import autotune
 from autotune.core.device import H100
 from autotune.core.plan import Plan
 from autotune.core.trial import Recipe, format_config
-from autotune.device.gpu.nvcc import find_tool
 from autotune.exporters.header import builtins
 from autotune.exporters.header.names import identifiers, plain
 from autotune.exporters.header.plans import SM_COUNT
@@ -27,19 +26,8 @@ from autotune.runtime.winner_index import WinnerIndex
 from autotune.store.database import Database
 from autotune.store.results import Results, Selection
 
-HOPPER = "-gencode=arch=compute_90a,code=sm_90a"
 WGMMA = {"block_m": 64, "block_n": 64, "consumers": 1, "stages": 4, "cluster": 2, "resident": 1}
 TILED = {"tile": 16, "pad": 0, "bounds_check": 0}
-
-
-def nvcc(*arguments):
-    try:
-        compiler = find_tool("nvcc")
-    except autotune.AutotuneError:
-        pytest.skip("needs nvcc")
-    strict = ["-std=c++17", "-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"]
-    done = subprocess.run([compiler, *strict, *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_two_translation_units_link_and_choose_as_query_does():

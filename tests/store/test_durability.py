@@ -1,8 +1,10 @@
-"""The database under kills, crowds, full disks and strangers."""
+"""The database under kills, concurrent runs and full disks, and files that are not ours."""
 
 import json
+import os
 import random
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -10,6 +12,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import fork_server
 import pytest
 from helpers import ROOT, built_in_variant, tunable_and_problem
 
@@ -44,12 +47,16 @@ with Database(Path("t.db"), create=True) as database:
 def test_fifty_kills_lose_no_finished_trial():
     rng, finished, kill = random.Random(0), set(), 0
     while (kill := kill + 1) <= 50 or not finished:
-        command = [sys.executable, "-c", WRITER, str(kill * 10**6)]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as writer:
-            assert writer.stdout.readline() == "ready\n"
+        command = [sys.executable, "-P", "-c", WRITER, str(kill * 10**6)]
+        ours, theirs = os.pipe()
+        with os.fdopen(theirs, "w") as pipe:
+            writer = fork_server.start(command, stdin=subprocess.PIPE, stdout=pipe, stderr=pipe)
+        with os.fdopen(ours) as printed, writer.stdin:
+            assert printed.readline() == "ready\n"
             time.sleep(rng.uniform(0, 0.0005 * kill))
             writer.kill()
-            finished |= {int(line) for line in writer.stdout if line.endswith("\n")}
+            assert writer.wait() == -signal.SIGKILL
+            finished |= {int(line) for line in printed if line.endswith("\n")}
         stored = {config["n"] for config in autotune.query(all=True, db="t.db")["config"]}
         assert finished <= stored
     with closing(sqlite3.connect("t.db")) as connection:
@@ -109,7 +116,7 @@ def test_a_read_only_database_can_be_queried_but_not_tuned_into(monkeypatch):
         ),
     ],
 )
-def test_a_strangers_file_is_refused_and_left_untouched(cli, script, message):
+def test_a_foreign_file_is_refused_and_left_untouched(cli, script, message):
     if script is None:
         cli.db.write_text("op,m,n,k\n")
     else:

@@ -1,15 +1,10 @@
-"""The results that ship with the package, and the package itself."""
+"""The results that ship with the package."""
 
 import json
-import os
-import shutil
-import subprocess
-import sys
-import zipfile
 from dataclasses import replace
 
 import pytest
-from helpers import ROOT, built_in_variant, family_of, tunable_and_problem
+from helpers import built_in_variant, family_of, tunable_and_problem
 
 import autotune
 from autotune.core.device import H100
@@ -50,29 +45,6 @@ def test_what_was_measured_here_overrides_a_shipped_winner(status):
     else:
         assert not record["exact"]
         assert record["config"] != shipped["config"]
-
-
-def test_the_wheel_works_outside_the_checkout(tmp_path):
-    for folder in ("autotune", "templates", "results"):
-        shutil.copytree(ROOT / folder, tmp_path / "source" / folder)
-    for file in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / file, tmp_path / "source")
-    build = "from setuptools.build_meta import build_wheel; build_wheel('..')"
-    subprocess.run([sys.executable, "-c", build], cwd="source", check=True, capture_output=True)
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall("site")
-    shutil.rmtree("source")
-
-    script = """
-import autotune, autotune.codegen.source
-print(autotune.codegen.source.TEMPLATES)
-print(len(autotune.query()))
-print(autotune.tune("matmul", "9x8x7", trials=1, device="cpu")["status"][0])
-"""
-    path = os.pathsep.join([str(tmp_path / "site"), os.environ.get("PYTHONPATH", "")])
-    environment = {**os.environ, "PYTHONPATH": path}
-    shipped = len(autotune.query())
-    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
-    assert printed.split() == [str(tmp_path / "site/autotune/templates"), str(shipped), "ok"]
 
 
 def test_no_shipped_winner_beats_its_familys_bound():

@@ -50,13 +50,13 @@ def test_thread_tiles_with_and_without_slices(
     session, name, layout, shape, dtype, batch, epilogue, aligned
 ):
     tunable, problem = tunable_and_problem("matmul", shape, dtype, layout, batch, epilogue)
-    roomy = replace(session.device, sm_count=H100.sm_count)
+    many_sms = replace(session.device, sm_count=H100.sm_count)
     loads = {"aligned": [aligned]} if name == "warp_tiled" else {"vector": [4 if aligned else 1]}
     for split_k in (0, 2):
         values = {**loads, "split_k": [split_k]}
-        [space] = legal_spaces(narrow(tunable.families, [name], values), problem, roomy)
+        [space] = legal_spaces(narrow(tunable.families, [name], values), problem, many_sms)
         config = random.Random(f"{problem} {split_k}").choice(space.configs)
-        assert_all_pass(session, tunable, problem, space.family, [config], roomy)
+        assert_all_pass(session, tunable, problem, space.family, [config], many_sms)
 
 
 @pytest.mark.parametrize(("shape", "vector_a", "vector"), [("37x68x45", 1, 4), ("37x67x44", 4, 1)])
@@ -154,7 +154,7 @@ def test_a_batch_may_exceed_a_grids_second_dimension(session, op, shape, name, c
         ("transpose", "63x85", "int8", "nn", "copy"),
     ],
 )
-def test_finalists_race_their_baseline(session, op, shape, dtype, layout, peer):
+def test_finalists_are_timed_beside_their_baseline(session, op, shape, dtype, layout, peer):
     tunable, problem = tunable_and_problem(op, shape, dtype, layout)
     session.begin(tunable, problem, seed=0)
     family = family_of(op, "naive")

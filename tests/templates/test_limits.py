@@ -89,16 +89,3 @@ def test_past_two_to_the_31_elements(session):
     assert_each_family_passes(session, "matmul", "46344x8x46344", "int32")
     for shape in ("65552x65552", "1431655776x3"):
         assert_each_family_passes(session, "transpose", shape, "int8")
-
-
-def test_a_problem_beyond_the_devices_memory_is_refused(cli, device):
-    result = cli("run", "matmul", "2000000x2000000x2000000", "--device", device, expect=2)
-    [line] = result.stderr.splitlines()
-    assert "is too large" in line
-
-
-def test_a_space_too_large_to_enumerate_is_refused(cli):
-    values = ",".join(map(str, range(1, 1100)))
-    sets = (f"--set=block_x={values}", f"--set=block_y={values}")
-    [line] = cli("run", "matmul", "8x8x8", *sets, expect=2).stderr.splitlines()
-    assert "1,207,801 combinations" in line

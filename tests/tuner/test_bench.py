@@ -1,4 +1,4 @@
-"""`bench`'s ladder and its round trips."""
+"""`bench --families` and `bench --transfers`."""
 
 import csv
 
@@ -10,11 +10,11 @@ from autotune.core.errors import AutotuneError
 from autotune.device.measurement.round_trip import check_managed, make_inputs, time_numpy
 
 
-def test_the_ladder_has_one_rung_for_each_family_that_can_serve(cli, device, tmp_path):
+def test_each_family_that_can_serve_gets_one_row(cli, device, tmp_path):
     shape = ("transpose", "48x67", "--device", device)
     cli("run", *shape, "--family", "tiled", "--set", "tile=5", "--trials", 1)
     cli("run", *shape, "--family", "naive", "--set", "block_x=2", "--trials", 1)
-    records = cli.json("bench", *shape, "--families", "-o", "ladder.csv")
+    records = cli.json("bench", *shape, "--families", "-o", "families.csv")
     configs = {record["family"]: record["config"] for record in records}
     assert sorted(record["family"] for record in records) == [
         "naive",
@@ -25,7 +25,7 @@ def test_the_ladder_has_one_rung_for_each_family_that_can_serve(cli, device, tmp
     assert (configs["tiled"]["tile"], configs["naive"]["block_x"]) == (5, 2)
     times = [record["time_us"] for record in records]
     assert times == sorted(times, reverse=True)
-    rows = csv.DictReader((tmp_path / "ladder.csv").read_text().splitlines())
+    rows = csv.DictReader((tmp_path / "families.csv").read_text().splitlines())
     assert [row["family"] for row in rows] == list(configs)
 
 
@@ -74,7 +74,7 @@ def test_numpy_works_in_the_nearest_type_and_moves_the_data(op, shape, dtype, co
         (["transpose", "256x512", "--dtype", "bfloat16"], 0),
     ],
 )
-def test_a_round_trip_brings_the_result_home(cli, memory, problem, most):
+def test_a_round_trip_brings_the_result_back(cli, memory, problem, most):
     cli("run", *problem, "--trials", 1)
     [record] = cli.json("bench", "--transfers", "--memory", memory)
     assert record["memory"] == memory

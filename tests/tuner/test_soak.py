@@ -20,12 +20,12 @@ from autotune.tuner.bug_report import describe_our_bug
 from autotune.tuner.soak.draws import Draw, Draws
 from autotune.tuner.soak.loop import soak
 
-SUBJECTS = [load_tunable(op) for op in built_in_operations()]
+TUNABLES = [load_tunable(op) for op in built_in_operations()]
 NAIVE = family_of("matmul", "naive")
 
 
 def first(count, seed=0):
-    return list(itertools.islice(Draws(SUBJECTS, H100, seed), count))
+    return list(itertools.islice(Draws(TUNABLES, H100, seed), count))
 
 
 def test_every_family_is_drawn_on_every_kind_of_problem_and_at_the_extremes():
@@ -33,7 +33,7 @@ def test_every_family_is_drawn_on_every_kind_of_problem_and_at_the_extremes():
     for draw in draws:
         check_plan(draw.family, draw.problem, draw.config, H100)
     counts = Counter((draw.problem.op, draw.family.name) for draw in draws)
-    assert counts.keys() == {(f.operation, f.name) for s in SUBJECTS for f in s.families}
+    assert counts.keys() == {(f.operation, f.name) for t in TUNABLES for f in t.families}
     assert min(counts.values()) > 20
 
     matmul = built_in_operations()["matmul"]

@@ -2,13 +2,11 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, tunable_and_problem
+from helpers import ROOT
 
 import autotune
 from autotune import AutotuneError
-from autotune.core.device import H100
-from autotune.tuner import run, schedule
-from autotune.tuner.schedule import Priority, Schedule, expected_gain
+from autotune.tuner import run
 from autotune.tuner.workloads import workload as workload_module
 
 HEADER = "op,m,n,k,dtype\n"
@@ -199,32 +197,6 @@ def test_a_row_that_cannot_run_stops_everything(cli, last, message):
     assert not cli.db.exists()
 
 
-def test_room_grows_with_size_and_with_distance_from_the_floor_or_baseline():
-    tunable, problem = tunable_and_problem("matmul", "4096x4096x4096", "bf16")
-    _, small = tunable_and_problem("matmul", "256x256x256", "bf16")
-    floor = H100.floor_us("bfloat16", *tunable.operation.work(problem))
-
-    def room(*times):
-        return expected_gain(tunable.operation, problem, H100, *times)
-
-    assert room() > room(2 * floor) > room(floor, floor / 1.2) > room(floor, 2 * floor) > 0
-    assert room() > expected_gain(tunable.operation, small, H100)
-
-
-def test_shares_follow_room_and_what_is_left(monkeypatch):
-    now = 0
-    monkeypatch.setattr(schedule.time, "monotonic", lambda: now)
-    shares = Schedule(
-        83, [Priority(1, True), Priority(0.001, False), Priority(1, True), Priority(2, True)]
-    )
-    assert shares.next_share() == pytest.approx(1 + 80 / 4, abs=0.1)
-    now = 3
-    assert shares.next_share() == 0
-    assert shares.next_share() == 1 + 78 / 3
-    now = 90
-    assert shares.next_share() == 0
-
-
 def test_a_mixed_workload_shares_one_session_and_resumes(monkeypatch):
     sessions, open_session = [], run.DeviceSession
     monkeypatch.setattr(
@@ -246,13 +218,6 @@ def test_seconds_are_the_total(cli):
     winners = cli.json("run", "--workload", path, "--seconds", 8, "--device", "cpu")
     assert time.monotonic() - started < 6 * 8 / 2
     assert [winner["status"] for winner in winners] == ["ok"] * 6
-
-
-def test_when_time_is_short_the_stored_problems_with_most_room_get_it():
-    claims = [Priority(room, is_new=False) for room in range(40, 0, -1)]
-    shares = Schedule(time.monotonic() + 10, claims)
-    assert shares.share(claims[0], claims[1:]) > 1
-    assert shares.share(claims[-1], claims[:-1]) == 0
 
 
 def test_a_stored_problem_that_gets_no_time_keeps_its_winner_without_a_turn(monkeypatch):

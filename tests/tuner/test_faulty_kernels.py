@@ -1,7 +1,6 @@
 """Half-working kernels, as users bring them: each is named, and the right one wins."""
 
 import signal
-import uuid
 from pathlib import Path
 
 import pytest
@@ -75,16 +74,14 @@ def test_stray_accesses_are_caught_near_and_far(device):
     assert trials[9]["message"].startswith("changed its input: input[0, 0] is 1, expected ")
 
 
-def test_variants_that_never_run_or_never_return(device, monkeypatch):
-    marker = uuid.uuid4().hex
-    monkeypatch.setenv("TEST_MARKER", marker)
+def test_variants_that_never_run_or_never_return(device, real_processes):
     winner, trials = tune_faults(device, [10, 11, 12, 14, 0], timeout=8)
     assert winner == 0
     statuses = [trials[fault]["status"] for fault in (10, 11, 12, 14)]
     assert statuses == ["timeout", "crashed", "compile_error", "compile_error"]
     assert trials[12]["message"].startswith(("faulty.cu(25): error", "faulty.cu:25:"))
     assert "shared" in trials[14]["message"]
-    wait_until(lambda: not processes_marked(marker), seconds=10)
+    wait_until(lambda: not processes_marked(real_processes), seconds=10)
 
 
 def test_too_many_threads_or_too_much_dynamic_shared_memory(device):
@@ -105,26 +102,24 @@ def endless_compile():
     return "run", "transpose", "37x21", "--kernel=endless.cu", "--set=FAULT=13,0", *options
 
 
-def test_a_compile_that_never_ends(cli, device, monkeypatch):
-    marker = uuid.uuid4().hex
-    monkeypatch.setenv("TEST_MARKER", marker)
+def test_a_compile_that_never_ends(cli, device, real_processes):
     [winner] = cli.json(*endless_compile(), "--timeout=8", "--device", device)
     assert winner["config"] == {"FAULT": 0}
     failed = cli.json("query", "--all")[-1]
     assert (failed["status"], failed["message"]) == ("timeout", "still compiling after 8 s")
-    wait_until(lambda: not processes_marked(marker), seconds=10)
+    wait_until(lambda: not processes_marked(real_processes), seconds=10)
 
 
-def test_a_killed_run_takes_its_worker_and_compilers_with_it(cli, device, monkeypatch):
-    marker = uuid.uuid4().hex
-    monkeypatch.setenv("TEST_MARKER", marker)
+def test_a_killed_run_takes_its_worker_and_compilers_with_it(cli, device, real_processes):
     process = cli.start(*endless_compile(), "--set=FAULT=10", "--timeout=500", "--device", device)
     wait_until(
-        lambda: len(autotune.query(all=True, db=cli.db)) or len(processes_marked(marker)) > 5
+        lambda: (
+            len(autotune.query(all=True, db=cli.db)) or len(processes_marked(real_processes)) > 5
+        )
     )
     process.send_signal(signal.SIGKILL)
     process.communicate()
-    wait_until(lambda: not processes_marked(marker), seconds=10)
+    wait_until(lambda: not processes_marked(real_processes), seconds=10)
 
 
 def test_the_textbook_kernel_wins_only_where_its_tile_divides_the_shape(cli, device):

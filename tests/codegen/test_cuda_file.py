@@ -6,8 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import KERNELS, run_as_its_first_line_says
-from test_kernel_files import variant_of
+from helpers import KERNELS, run_as_its_first_line_says, variant_of
 
 import autotune
 from autotune.core.trial import VariantError

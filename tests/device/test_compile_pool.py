@@ -34,7 +34,7 @@ class Marking:
 
 
 @pytest.fixture
-def pool_of(tmp_path):
+def pool_of(tmp_path, real_processes):
     pools = []
 
     def make(**options):

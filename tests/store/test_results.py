@@ -77,7 +77,7 @@ def test_ratios_to_different_baselines_do_not_compare():
     assert winner() == (12, False, False)
 
 
-def test_a_stale_built_in_winner_stands_until_todays_code_has_been_judged():
+def test_a_stale_built_in_winner_stands_until_todays_code_has_been_in_the_finals():
     store(finalists=[(trial(8, 1.0, stale=True), 1.0, 10.0), (trial(16, 5.0), 5.0, 10.0)])
     store([trial(4, 50.0), trial(8, 2.0)])
     assert winner() == (8, False, True)

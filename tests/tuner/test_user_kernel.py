@@ -3,16 +3,12 @@
 from pathlib import Path
 
 import pytest
+from helpers import kernel_variants, variant_of
 
 import autotune
-from autotune.codegen.source import make_variant
-from autotune.codegen.space import legal_spaces
-from autotune.core.device import H100
 from autotune.core.trial import VariantError
 from autotune.device.cpu.compiler import HostCompiler
-from autotune.tuner.request import Request
 from autotune.tuner.user_kernel.expressions import parse_list
-from autotune.tuner.user_kernel.options import KernelOptions
 
 TUTORIAL = """\
 // Größe: a whole program
@@ -89,20 +85,6 @@ def write_tutorial(newline="\n", encoding="utf-8"):
     Path("tutorial.cu").write_text(TUTORIAL, encoding, newline=newline)
 
 
-def variants(file, values, op="matmul", shape="9x10x11", dtype="float32", **options):
-    listed = {name: value if isinstance(value, list) else [value] for name, value in values.items()}
-    request = Request(op, [shape], dtype, "nn", 1, "", (), listed, KernelOptions(file, **options))
-    tunable, [problem] = request.resolve()
-    [space] = legal_spaces(tunable.families, problem, H100)
-    return [make_variant(space.family, problem, config, H100) for config in space.configs]
-
-
-def variant_of(text, values, name="k.cu", **options):
-    Path(name).write_text(text)
-    launch = {"args": "a,b,c", "block": "1", "grid": "1", **options}
-    return variants(name, values, **launch)[0]
-
-
 def test_a_tutorial_program_runs_as_it_is(device):
     write_tutorial("\r\n", "utf-8-sig")
     options = {"kernel": "tutorial.cu", "params": TUTORIAL_VALUES, **TUTORIAL_OPTIONS}
@@ -114,7 +96,7 @@ def test_a_tutorial_program_runs_as_it_is(device):
 
 def test_only_the_kernel_and_its_needs_are_kept_on_their_own_lines():
     write_tutorial()
-    source = variants("tutorial.cu", TUTORIAL_VALUES, **TUTORIAL_OPTIONS)[0].source
+    source = kernel_variants("tutorial.cu", TUTORIAL_VALUES, **TUTORIAL_OPTIONS)[0].source
     for gone in ("main", "iostream", "cv;", "CHECK", "other", "cout", "vector", "report"):
         assert gone not in source
     assert "const int UNROLL = 3, HOST_ONLY = 7;" in source
@@ -127,9 +109,9 @@ def test_only_the_kernel_and_its_needs_are_kept_on_their_own_lines():
 @pytest.mark.parametrize(("newline", "encoding"), [("\r\n", "utf-8-sig"), ("\r", "utf-8")])
 def test_how_a_file_was_saved_makes_no_difference(newline, encoding):
     write_tutorial()
-    clean = variants("tutorial.cu", TUTORIAL_VALUES, **TUTORIAL_OPTIONS)
+    clean = kernel_variants("tutorial.cu", TUTORIAL_VALUES, **TUTORIAL_OPTIONS)
     write_tutorial(newline, encoding)
-    assert variants("tutorial.cu", TUTORIAL_VALUES, **TUTORIAL_OPTIONS) == clean
+    assert kernel_variants("tutorial.cu", TUTORIAL_VALUES, **TUTORIAL_OPTIONS) == clean
 
 
 @pytest.mark.parametrize(
@@ -219,7 +201,7 @@ def test_a_jinja_file_gets_its_parameters_as_variables():
 
 def test_a_parameter_that_only_shapes_the_launch_needs_one_compile():
     Path("k.cu").write_text("__global__ void k(float* a, float* b, float* c) {}")
-    small, large = variants("k.cu", {"B": [32, 64]}, args="a,b,c", block="B", grid="1")
+    small, large = kernel_variants("k.cu", {"B": [32, 64]}, args="a,b,c", block="B", grid="1")
     assert small.source == large.source
     assert small.identity != large.identity
 

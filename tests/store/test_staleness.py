@@ -13,7 +13,7 @@ from helpers import ROOT, built_in_variant, store_winner, tunable_and_problem
 
 import autotune
 from autotune.core.device import H100
-from autotune.core.trial import Finalist, Status, Trial, hash_code
+from autotune.core.trial import Finalist, Status, Trial
 from autotune.device.backends import open_runner
 from autotune.store import results
 from autotune.store.database import Database, database_path
@@ -174,24 +174,3 @@ def test_a_users_results_stay_fresh_when_their_family_gains_a_parameter():
         Path(name).write_text(Path(name).read_text().replace(old, new))
     assert autotune.query(db="t.db")["stale"].tolist() == [False]
     assert autotune.query("reduction.py", "6000", db="t.db")["config"][0]["pad"] == 0
-
-
-@pytest.mark.parametrize(
-    ("one", "other", "same"),
-    [
-        ("a = b+c; // x", "/* y\n */ a=b\n  + c ;", True),
-        ('#line 3 "a"\n#define A 1 // x\nA', "  #  define A \\\n 1\n\nA", True),
-        ("x = 1'000; // it's", "x = 1'000;", True),
-        ("c = '\"'; // \"", "c = '\"';", True),
-        ('s = "a // b";', 's = "a // c";', False),
-        ('s = "a b";', 's = "a  b";', False),
-        ('R"x(" /* a */)x"', 'R"x(" /* b */)x"', False),
-        ("a + +b", "a++ b", False),
-        ("unsigned a", "unsigneda", False),
-        ("#define F(x) x", "#define F (x) x", False),
-        ("#define A\nB", "#define A B", False),
-        ("// a \\\nb", "// a\nb", False),
-    ],
-)
-def test_only_comments_and_layout_are_left_out_of_the_code(one, other, same):
-    assert (hash_code(one) == hash_code(other)) == same

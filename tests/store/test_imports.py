@@ -1,4 +1,4 @@
-"""Importing databases and exports, and the T4 export."""
+"""Importing databases and exports."""
 
 import csv
 import io
@@ -25,7 +25,7 @@ from autotune.store.imports.merge import Tally
 
 SHAPE = "64x96x128"
 MATMUL = tunable_and_problem("matmul", SHAPE)
-CARD = replace(H100, name="=Lab's card", sm_count=7)
+CARD = replace(H100, name="=Ada's card", sm_count=7)
 FORMS = ("db", "json", "csv")
 
 
@@ -336,21 +336,3 @@ def test_the_command_reports_each_file(cli, varied):
         {"file": varied, "added": 7, "updated": 0, "unchanged": 0}
     ]
     assert cli("import", "absent", expect=2).stderr == "error: there is no file absent\n"
-
-
-def test_t4_holds_every_trial_in_milliseconds():
-    store("a.db", 1, tiled(4), final_us=2500.0)
-    for day, status in enumerate(list(Status)[1:], 2):
-        store("a.db", day, tiled(day + 3), status)
-    passed, *failed = json.loads(autotune.export(db="a.db", output="a.t4"))["results"]
-    assert passed["configuration"] == {"family": "tiled", **tiled(4).config}
-    assert passed["measurements"][0] == {"name": "time", "value": 2.5, "unit": "ms"}
-    assert (passed["invalidity"], passed["correctness"]) == ("correct", 1)
-    assert (passed["problem"]["shape"], passed["times"]) == ([64, 96, 128], {"runtimes": [2.5]})
-    causes = ["correctness", "correctness", "compile", "runtime", "runtime", "timeout"]
-    assert [(r["invalidity"], r["correctness"]) for r in failed] == [(c, 0) for c in causes]
-
-
-def test_a_header_takes_winners_only():
-    with pytest.raises(autotune.AutotuneError, match="leave out --all"):
-        autotune.export(output="tuned.cuh", all=True)

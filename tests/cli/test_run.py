@@ -148,7 +148,7 @@ def test_query_and_export_load_neither_pycuda_nor_optuna():
 def test_source_prints_a_file_that_stands_alone(cli):
     text = cli("source", "matmul", "128x128x128", "--family", "tiled", "--set", "tile=7").stdout
     assert "constexpr int TILE = 7;" in text
-    assert "struct TileCoord" in text
+    assert "struct Corner" in text
     assert '#include "' not in text
     assert not cli.db.exists()
 

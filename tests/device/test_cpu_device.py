@@ -163,3 +163,33 @@ def test_shared_memory_may_be_declared_by_a_macro():
         "DYNAMIC(none); TILE float one; if (i == 0) one = P; __syncthreads(); if (one != P) return;"
     )
     assert flip_trials("cpu", [1], before, body=body)[1]["status"] == "ok"
+
+
+TURNS = """
+__global__ void kernel(int* log) {
+  const auto note = [&] { log[++log[0]] = threadIdx.x; };
+  note();
+  if (threadIdx.x % 3 == 0) return;
+  __syncwarp();
+  note();
+  if (threadIdx.x % 3 == 1) return;
+  __syncthreads();
+  note();
+}
+"""
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_each_thread_runs_in_its_turn_until_it_waits_or_ends(step):
+    variant, runner = handmade(TURNS, (2,), (40,), ("log",)), CpuRunner()
+    log = runner.allocate(4096)
+    runner.order_threads(backwards=step < 0)
+    binary = HostCompiler.find().compile(variant.source, variant.plan.entries)
+    Program(runner, variant.plan, binary).bind({"log": log.address}, {})()
+    count, *noted = np.frombuffer(runner.download(log.address, 4096), np.int32).tolist()
+
+    block = []
+    for warp in (range(32), range(32, 40))[::step]:
+        block += [*warp[::step], *(thread for thread in warp[::step] if thread % 3)]
+    block += [thread for thread in range(40)[::step] if thread % 3 == 2]
+    assert noted[:count] == 2 * block

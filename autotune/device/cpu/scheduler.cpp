@@ -1,5 +1,6 @@
-// Runs a grid one block at a time. Each thread of the block is a fiber that runs until it meets a
-// barrier, so a missing barrier gives a wrong result every time instead of now and then.
+// Runs a grid one block at a time. Each thread of the block runs until it meets a barrier, so a
+// missing barrier gives a wrong result every time instead of now and then. A thread that waits keeps
+// its fiber, and one that finishes hands it on, so a kernel without barriers needs no switches.
 #undef _FORTIFY_SOURCE  // It forbids jumping between stacks.
 #include "scheduler.h"
 
@@ -35,8 +36,12 @@ enum class State { READY, WAITS_FOR_WARP, WAITS_FOR_BLOCK, FINISHED };
 struct Fiber {
   jmp_buf resume_point;
   char* stack;
+};
+
+struct Thread {
   uint3 index;
   State state;
+  Fiber* fiber;  // From its start to its end.
 };
 
 // Whose turn is next: how many warps of the block have had theirs, and how many lanes of this one.
@@ -44,8 +49,9 @@ struct Turn {
   unsigned warp, lane;
 } turn;
 
-Fiber fibers[MAX_THREADS], *running;
-unsigned fibers_started, threads;
+Thread threads[MAX_THREADS], *running;
+Fiber fibers[MAX_THREADS], *idle[MAX_THREADS];
+unsigned thread_count, fibers_started, idle_count;
 jmp_buf scheduler;
 const Entry* kernel;
 const char* arguments;
@@ -56,11 +62,11 @@ size_t fault_address;
 
 unsigned in_turn(unsigned step, unsigned count) { return backwards ? count - 1 - step : step; }
 
-bool wake(Fiber* first, unsigned count, State waiting) {
+bool wake(Thread* first, unsigned count, State waiting) {
   bool any = false;
-  for (Fiber* fiber = first; fiber != first + count; ++fiber)
-    if (fiber->state == waiting) {
-      fiber->state = State::READY;
+  for (Thread* thread = first; thread != first + count; ++thread)
+    if (thread->state == waiting) {
+      thread->state = State::READY;
       any = true;
     }
   return any;
@@ -68,18 +74,18 @@ bool wake(Fiber* first, unsigned count, State waiting) {
 
 // A warp's lanes take turns until none waits for the warp, and then the block's warps do until none
 // waits for the block. Null once every thread has finished.
-Fiber* next_ready() {
-  const unsigned warps = (threads + WARP - 1) / WARP;
+Thread* next_ready() {
+  const unsigned warps = (thread_count + WARP - 1) / WARP;
   for (;;) {
     const unsigned first = in_turn(turn.warp, warps) * WARP;
-    const unsigned count = threads - first < WARP ? threads - first : WARP;
+    const unsigned count = thread_count - first < WARP ? thread_count - first : WARP;
     while (turn.lane < count)
-      if (Fiber* lane = fibers + first + in_turn(turn.lane++, count); lane->state == State::READY)
+      if (Thread* lane = threads + first + in_turn(turn.lane++, count); lane->state == State::READY)
         return lane;
     turn.lane = 0;
-    if (wake(fibers + first, count, State::WAITS_FOR_WARP) || ++turn.warp < warps) continue;
+    if (wake(threads + first, count, State::WAITS_FOR_WARP) || ++turn.warp < warps) continue;
     turn.warp = 0;
-    if (!wake(fibers, threads, State::WAITS_FOR_BLOCK)) return nullptr;
+    if (!wake(threads, thread_count, State::WAITS_FOR_BLOCK)) return nullptr;
   }
 }
 
@@ -88,25 +94,33 @@ Fiber* next_ready() {
 const auto jump = reinterpret_cast<void (*)(jmp_buf, int)>(
     dlsym(dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD), "_longjmp"));
 
-// Null stands for the scheduler. Returns once `own` is resumed.
-__attribute__((noinline)) void switch_to(Fiber* fiber, jmp_buf own) {
-  running = fiber;
-  if (fiber) threadIdx = fiber->index;
-  if (!_setjmp(own)) jump(fiber ? fiber->resume_point : scheduler, 1);
+// Returns once `own` is resumed.
+__attribute__((noinline)) void switch_to(jmp_buf next, jmp_buf own) {
+  if (!_setjmp(own)) jump(next, 1);
 }
 
-// Goes straight to the next thread: by way of the scheduler would take twice the jumps.
+// Goes on with the next thread, or after the last one with the scheduler.
+void run_next(jmp_buf own) {
+  if (!(running = next_ready())) return switch_to(scheduler, own);
+  threadIdx = running->index;
+  if (!running->fiber) running->fiber = idle[--idle_count];
+  if (running->fiber->resume_point != own) switch_to(running->fiber->resume_point, own);
+}
+
 void suspend(State state) {
   running->state = state;
-  switch_to(next_ready(), running->resume_point);
+  run_next(running->fiber->resume_point);
 }
 
 void fiber_main() {
-  running->state = State::FINISHED;
-  switch_to(nullptr, running->resume_point);
+  Fiber* const own = idle[idle_count - 1];
+  switch_to(scheduler, own->resume_point);
   for (;;) {
     kernel->invoke(arguments);
-    suspend(State::FINISHED);
+    running->state = State::FINISHED;
+    running->fiber = nullptr;
+    idle[idle_count++] = own;
+    run_next(own->resume_point);
   }
 }
 
@@ -118,20 +132,20 @@ char* map_guarded(size_t bytes) {
 }
 
 __attribute__((noinline)) void start_fiber(unsigned number) {
-  running = &fibers[number];
-  if (!running->stack) running->stack = map_guarded(STACK_BYTES);
+  Fiber* const fiber = idle[idle_count++] = &fibers[number];
+  if (!fiber->stack) fiber->stack = map_guarded(STACK_BYTES);
   ucontext_t context;
   getcontext(&context);
-  context.uc_stack.ss_sp = running->stack;
+  context.uc_stack.ss_sp = fiber->stack;
   context.uc_stack.ss_size = STACK_BYTES - number % 64 * 64;  // Staggered over the cache's sets.
   makecontext(&context, fiber_main, 0);
   if (!_setjmp(scheduler)) setcontext(&context);
 }
 
 void run_block() {
-  wake(fibers, threads, State::FINISHED);
+  wake(threads, thread_count, State::FINISHED);
   turn = {};
-  switch_to(next_ready(), scheduler);
+  run_next(scheduler);
 }
 
 // __shared__ variables are thread_local, so together they are their library's TLS segment.
@@ -160,10 +174,11 @@ StaticShared find_static_shared(const Entry* entry) {
 }
 
 void run_blocks(size_t dynamic_bytes) {
-  threads = blockDim.x * blockDim.y * blockDim.z;
-  while (fibers_started < threads) start_fiber(fibers_started++);
-  for (unsigned t = 0; t < threads; ++t)
-    fibers[t].index = {t % blockDim.x, t / blockDim.x % blockDim.y, t / (blockDim.x * blockDim.y)};
+  const auto [width, height, depth] = blockDim;
+  thread_count = width * height * depth;
+  while (fibers_started < thread_count) start_fiber(fibers_started++);
+  for (unsigned t = 0; t < thread_count; ++t)
+    threads[t] = {{t % width, t / width % height, t / (width * height)}, State::FINISHED, nullptr};
 
   static char* const dynamic_end = map_guarded(DYNAMIC_SHARED_BYTES) + DYNAMIC_SHARED_BYTES;
   dynamic_shared = dynamic_end - (dynamic_bytes + 15) / 16 * 16;
@@ -220,7 +235,7 @@ extern "C" int run_grid(const Entry* entry, const uint3 geometry[2], size_t dyna
   for (int fault : FAULTS) sigaction(fault, &handler, &previous[fault]);
 
   const int caught = sigsetjmp(escape, 1);
-  if (caught) fibers_started = 0;  // They stopped in the middle of the kernel.
+  if (caught) fibers_started = idle_count = 0;  // They stopped in the middle of the kernel.
   else run_blocks(dynamic_bytes);
 
   for (int fault : FAULTS) sigaction(fault, &previous[fault], nullptr);

@@ -23,10 +23,12 @@ TILES = {"block_m": 128, "block_n": 256, "consumers": 2, "stages": 4}
 WGMMA = {**TILES, "cluster": 1, "resident": 1, "group": 8}
 
 _SURVEY = """
-import json, sys, autotune
+import functools, json, sys, autotune
 from autotune.core.device import H100
 from autotune.core.problem import Kind
 from autotune.runtime.kernel_cache import KernelCache
+
+KernelCache = functools.cache(KernelCache)
 
 def served(record, db):
     kind = Kind(record["op"], record["dtype"], record["layout"], False, "")

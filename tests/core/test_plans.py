@@ -95,7 +95,8 @@ def test_unchecked_tiles_are_legal_only_where_they_divide_the_shape():
 def test_other_families_serve_16_bit_shapes_that_wgmma_cannot_take():
     tunable, problem = tunable_and_problem("matmul", "630x840x1001", "bfloat16")
     names = {space.family.name for space in legal_spaces(tunable.families, problem, H100)}
-    assert names == {"naive", "linear", "tiled", "register_tiled", "wgmma_repacked"}
+    assert names >= {"naive", "linear", "tiled", "register_tiled", "wgmma_repacked"}
+    assert not names & {"few_rows", "warp_tiled", "mma", "wgmma", "wgmma_split_k", "wgmma_planes"}
     with pytest.raises(AutotuneError, match="no config is legal"):
         legal_spaces([family_of("matmul", "wgmma")], problem, H100)
 

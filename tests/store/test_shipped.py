@@ -10,6 +10,7 @@ import autotune
 from autotune.core.device import H100
 from autotune.core.trial import Finalist, Status, Trial
 from autotune.store.database import Database, database_path
+from autotune.store.shipped import SHIPPED_HASHES, describe_templates
 
 HEADLINE = {"op": "matmul", "shape": "4096x4096x4096", "dtype": "bfloat16", "epilogue": ""}
 
@@ -54,3 +55,8 @@ def test_no_shipped_winner_beats_its_familys_bound():
         _, problem = tunable_and_problem("matmul", *manner)
         bound = family_of("matmul", record["family"]).least_us(problem, record["config"], H100)
         assert bound < record["time_us"], problem
+
+
+def test_the_hashes_are_those_of_todays_templates():
+    is_current = SHIPPED_HASHES.read_text().strip() == describe_templates()
+    assert is_current, 'run: python -c "from autotune.store.shipped import *; write_hashes()"'

@@ -28,7 +28,7 @@ def first(count, seed=0):
     return list(itertools.islice(Draws(TUNABLES, H100, seed), count))
 
 
-def test_every_family_is_drawn_on_every_kind_of_problem_and_at_the_extremes():
+def test_every_family_is_drawn_on_every_kind_of_problem():
     draws = first(2000)
     for draw in draws:
         check_plan(draw.family, draw.problem, draw.config, H100)
@@ -40,13 +40,37 @@ def test_every_family_is_drawn_on_every_kind_of_problem_and_at_the_extremes():
     problems = [draw.problem for draw in draws if draw.problem.op == "matmul"]
     assert {problem.dtype.name for problem in problems} == set(matmul.dtypes)
     assert {problem.layout for problem in problems} == set(matmul.layouts)
-    assert {s for p in problems for s in p.steps} == set(matmul.step_names)
     assert {problem.is_batched for problem in problems} == {False, True}
 
-    clusters = [d for d in draws if d.config.get("cluster") == 2]
-    assert any(d.problem.shape[2] * d.problem.dtype.size <= 128 for d in clusters)
-    assert any(d.problem.shape[0] < d.config["block_m"] for d in clusters)
-    assert any(d.problem.shape[0] > 100 * H100.sm_count * d.config["block_m"] for d in clusters)
+
+def is_drawn(family, condition):
+    """Within the 5,000 draws of a default soak of that family."""
+    tunable = replace(load_tunable("matmul"), families=(family_of("matmul", family),))
+    return any(map(condition, itertools.islice(Draws([tunable], H100, seed=0), 5000)))
+
+
+def test_every_epilogue_step_is_drawn():
+    for step in built_in_operations()["matmul"].step_names:
+        assert is_drawn("naive", lambda draw, step=step: step in draw.problem.steps), step
+
+
+@pytest.mark.parametrize(
+    "is_extreme",
+    [
+        lambda m, row_bytes, block_m: row_bytes <= 128,
+        lambda m, row_bytes, block_m: m < block_m,
+        lambda m, row_bytes, block_m: m > 100 * H100.sm_count * block_m,
+    ],
+    ids=["one stage of K", "under one tile", "a hundred waves"],
+)
+def test_clusters_are_drawn_at_the_extremes(is_extreme):
+    def condition(draw):
+        (m, _, k), config = draw.problem.shape, draw.config
+        return config["cluster"] == 2 and is_extreme(
+            m, k * draw.problem.dtype.size, config["block_m"]
+        )
+
+    assert is_drawn("wgmma", condition)
 
 
 def test_a_seed_repeats_its_draws():

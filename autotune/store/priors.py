@@ -16,8 +16,8 @@ _PROBLEMS = f"""SELECT id, {", ".join(PROBLEM_KEY)},
     EXISTS (SELECT 1 FROM trials WHERE problem = p.id) FROM problems p WHERE op = ?"""
 # The index lists trials by their hash, so its first ones are a fair sample of a long search.
 _TRIALS = f"""SELECT family, config, CASE status WHEN 'ok' THEN time_us END FROM trials WHERE
-    id IN (SELECT id FROM trials WHERE problem = ?1 ORDER BY variant_hash LIMIT {_MOST_TRIALS})
-    OR id IN (SELECT trial FROM finalists WHERE problem = ?1) ORDER BY measured_at, id"""
+    id IN (SELECT id FROM trials WHERE problem = ? ORDER BY variant_hash LIMIT {_MOST_TRIALS})
+    OR id IN (SELECT trial FROM finalists WHERE problem = ?) ORDER BY measured_at, id"""
 
 _Times = list[tuple[str, Config, float | None]]
 
@@ -42,7 +42,7 @@ def read_priors(
 
 def _stored(database: Database, problem: int) -> _Times:
     """Of a config's trials, on one source after another, the latest."""
-    rows = database.select(_TRIALS, (problem,))[1]
+    rows = database.select(_TRIALS, (problem, problem))[1]
     latest = {(family, config): time_us for family, config, time_us in rows}
     return [(family, json.loads(config), time_us) for (family, config), time_us in latest.items()]
 

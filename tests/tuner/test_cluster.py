@@ -96,6 +96,11 @@ def without_autotune(folder):
     return folder
 
 
+def python_path(*first):
+    """Dask itself may be on the inherited one."""
+    return os.pathsep.join(map(str, filter(None, (*first, os.environ.get("PYTHONPATH")))))
+
+
 class Cluster:
     """Its scheduler has no autotune, and its workers cannot read the folder `hidden`."""
 
@@ -103,7 +108,7 @@ class Cluster:
         self.folder, self.workers, self.marker = folder, [], uuid.uuid4().hex
         (folder / "sitecustomize.py").write_text(BLINDFOLD.format(hidden=str(hidden)))
         (folder / "tmp").mkdir()
-        file, path = folder / "scheduler.json", str(without_autotune(folder / "scheduler"))
+        file, path = folder / "scheduler.json", python_path(without_autotune(folder / "scheduler"))
         options = ("--port=0", f"--scheduler-file={file}")
         self.scheduler = self._start("dask_scheduler", *options, PYTHONPATH=path)
         wait_until(lambda: file.exists() and file.read_text().endswith("}"))
@@ -111,9 +116,8 @@ class Cluster:
         self.option = f"--scheduler={self.address}"
 
     def add_worker(self, *import_path):
-        inherited = filter(None, [os.environ.get("PYTHONPATH")])
         environment = {
-            "PYTHONPATH": os.pathsep.join(map(str, (*import_path, self.folder, *inherited))),
+            "PYTHONPATH": python_path(*import_path, self.folder),
             "HIDDEN_FROM_HERE": self.marker,
             "TMPDIR": str(self.folder / "tmp"),
         }

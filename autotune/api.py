@@ -47,6 +47,7 @@ def tune(
     sanitize: bool = False,
     compiler: str = "nvcc",
     objective: str = "time",
+    timing: str = "apart",
     kernel: str | os.PathLike[str] | None = None,
     args: str | None = None,
     block: str | None = None,
@@ -81,9 +82,8 @@ def tune(
         for name, value in (params or {}).items()
     }
     families = [family] if isinstance(family, str) else family
-    settings = Settings(
-        trials, seconds, timeout, sampler or SAMPLERS[0], seed, retry, sanitize, compiler, objective
-    )
+    ways = (retry, sanitize, compiler, objective, timing)
+    settings = Settings(trials, seconds, timeout, sampler or SAMPLERS[0], seed, *ways)
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs)
     request = Request(
         os.fspath(op), shapes, dtype, layout, batch, epilogue or "", families, values, file
@@ -113,6 +113,7 @@ def query(
     gpu: str | None = None,
     all: bool = False,
     objective: str = "time",
+    timing: str | None = None,
     db: str | os.PathLike[str] | None = None,
 ) -> pd.DataFrame:
     """The stored winners that match, or with `all` every trial. Empty if nothing does.
@@ -122,7 +123,9 @@ def query(
     from autotune.runtime.lookup import find
     from autotune.store.query import Query
 
-    return find(Query(op, shape, dtype, layout, batch, epilogue, family, gpu, db, objective), all)
+    return find(
+        Query(op, shape, dtype, layout, batch, epilogue, family, gpu, db, objective, timing), all
+    )
 
 
 def export(
@@ -139,6 +142,7 @@ def export(
     gpu: str | None = None,
     all: bool = False,
     objective: str = "time",
+    timing: str | None = None,
     db: str | os.PathLike[str] | None = None,
 ) -> str:
     """The stored results, as `json`, `csv`, `t4` or `cuda` text; also written to any `output`.
@@ -150,7 +154,7 @@ def export(
     from autotune.store.query import Query
 
     path = None if output is None else Path(output)
-    asked = Query(op, shape, dtype, layout, batch, epilogue, family, gpu, db, objective)
+    asked = Query(op, shape, dtype, layout, batch, epilogue, family, gpu, db, objective, timing)
     text = "".join(export_pieces(asked, all, format, path))
     if path:
         write_output(path, [text])

@@ -20,7 +20,8 @@ from autotune.codegen.catalog import load_tunable
 from autotune.codegen.source import make_variant
 from autotune.core.problem import format_shape
 from autotune.core.trial import Status
-from autotune.device.session import FINALIST_RUNS, DeviceSession
+from autotune.device.measurement.worker import FINALIST_RUNS
+from autotune.device.session import DeviceSession
 
 # Each is an operation, its dtype and layout, the families that suit them, and its grids by name.
 # Powers of two are won by tiles that are powers of two, so the second grid has other widths too.

@@ -19,7 +19,7 @@ if __name__ == "__main__":
         db, (op, shape, dtype, layout) = Path(scratch, "space.db"), PROBLEM.values()
         search = {"family": "wgmma", "sampler": "exhaustive", "compiler": "nvrtc"}
         autotune.tune(op, shape, dtype=dtype, layout=layout, **search, db=db)
-        # Finalists' times come from a longer, throttled race; this takes each one's first trial.
+        # Finalists' times come from a longer, throttled run; this takes each one's first trial.
         trials = json.loads(autotune.export(all=True, db=db))
     times = [(trial["first_trial"] or trial)["time_us"] for trial in trials]
     table = pd.DataFrame([trial["config"] for trial in trials])

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from autotune.cli import display, options
+from autotune.core.trial import APART
 
 
 def bench(
@@ -25,6 +26,7 @@ def bench(
     memory: Annotated[
         str | None, Option(help="For --transfers: pinned (default) or managed.")
     ] = None,
+    timing: options.Timing = APART,
     gpu: options.Gpu = None,
     device: options.Device = "auto",
     db: options.Db = None,
@@ -47,7 +49,9 @@ def bench(
     asked = Query(operation, shape, dtype, layout, batch, epilogue, None, gpu, db)
     kind = (memory or "pinned").lower() if transfers or memory else None
     with ProgressBar(visible=True) as bar:
-        benched = list(bench_winners(asked, device, bar, families=families, memory=kind))
+        benched = list(
+            bench_winners(asked, device, bar, families=families, memory=kind, timing=timing.lower())
+        )
     records = benchmark_records(benched)
     show = display.show_round_trips if "round_trip_us" in records else display.show_records
     show(display.console(stderr=as_json or not output), records)

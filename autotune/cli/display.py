@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from autotune.cli.table import Column, lay_out
 from autotune.core.problem import describe_manner, format_shape
-from autotune.core.trial import Status, Trial, format_kernel, format_number, format_time
+from autotune.core.trial import CHAINED, Status, Trial, format_kernel, format_number, format_time
 from autotune.exporters.report.rates import limiting_rate
 
 if TYPE_CHECKING:
@@ -138,6 +138,8 @@ def _figures(record: Mapping[Any, Any]) -> list[str]:
 
 def _notes(record: Mapping[Any, Any]) -> str:
     notes = [flag for flag in ("stale", "provisional") if record[flag]]
+    if record["timing"] == CHAINED:
+        notes.append("timed back to back")
     if record["joules"] > 0:
         baseline = (
             f", the baseline {_energy(record['peer_joules'])}" if record["peer_joules"] > 0 else ""

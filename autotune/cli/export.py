@@ -23,6 +23,7 @@ def export(
     gpu: options.Gpu = None,
     every_trial: options.EveryTrial = False,
     objective: options.Objective = "time",
+    timing: options.AnyTiming = None,
     db: options.Db = None,
 ) -> None:
     """Write the stored winners to a file, or to stdout."""
@@ -30,7 +31,9 @@ def export(
     from autotune.exporters.output import write_output
     from autotune.store.query import Query
 
-    asked = Query(operation, shape, dtype, layout, batch, epilogue, family, gpu, db, objective)
+    asked = Query(
+        operation, shape, dtype, layout, batch, epilogue, family, gpu, db, objective, timing
+    )
     pieces = export_pieces(asked, every_trial, format, output)
     if output:
         write_output(output, pieces)

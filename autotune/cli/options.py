@@ -48,6 +48,10 @@ AnyEpilogue = Annotated[str | None, Option("--epilogue", help="Only this epilogu
 AnyFamily = Annotated[str | None, Option("--family", help="Only this family.")]
 Gpu = Annotated[str | None, Option(metavar="NAME", help="A stored device, by part of its name.")]
 Objective = Annotated[str, Option(help="Whose winners: time or energy.")]
+Timing = Annotated[
+    str, Option(help="apart, with another kernel between calls as in a model, or chained.")
+]
+AnyTiming = Annotated[str | None, Option("--timing", help="Only results timed apart, or chained.")]
 EveryTrial = Annotated[bool, Option("--all", help="Every trial, not just the winners.")]
 
 Db = Annotated[

@@ -16,6 +16,7 @@ def query(
     gpu: options.Gpu = None,
     every_trial: options.EveryTrial = False,
     objective: options.Objective = "time",
+    timing: options.AnyTiming = None,
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
@@ -24,7 +25,9 @@ def query(
     from autotune.store.query import Query
     from autotune.store.tables import to_json
 
-    asked = Query(operation, shape, dtype, layout, batch, epilogue, family, gpu, db, objective)
+    asked = Query(
+        operation, shape, dtype, layout, batch, epilogue, family, gpu, db, objective, timing
+    )
     records = find(asked, every_trial)
     if as_json:
         sys.stdout.write(to_json(records))

@@ -20,11 +20,13 @@ def report(
     epilogue: options.AnyEpilogue = None,
     family: options.AnyFamily = None,
     gpu: options.Gpu = None,
+    timing: options.AnyTiming = None,
     db: options.Db = None,
 ) -> None:
     """Chart the stored results in one HTML page that needs no network."""
     from autotune.exporters.report.page import write_report
     from autotune.store.query import Query
 
-    write_report(Query(operation, shape, dtype, layout, batch, epilogue, family, gpu, db), output)
+    asked = Query(operation, shape, dtype, layout, batch, epilogue, family, gpu, db, timing=timing)
+    write_report(asked, output)
     print(f"Wrote {output}")

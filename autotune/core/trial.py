@@ -14,6 +14,9 @@ from autotune.core.tokens import tokens_of
 # Interleaved timings repeat to about 0.2%; closer than this is a tie.
 TIE = 0.005
 OBJECTIVES = ("time", "energy")
+TIMINGS = APART, CHAINED = "apart", "chained"
+"""Whether an ordinary kernel runs between the timed calls, as in a model, or they run back to back.
+Times of the two kinds are never compared."""
 NO_EDGE_CASES = "not tried on the edge cases, as others were faster"
 """The message of a user's kernel that has passed, but may not win as it stands."""
 

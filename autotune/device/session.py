@@ -14,13 +14,15 @@ from autotune.core.device import ALIGNMENT, Device
 from autotune.core.errors import AutotuneError, notify
 from autotune.core.family import Family
 from autotune.core.problem import Problem
-from autotune.core.trial import NO_EDGE_CASES, TIE, Status, Trial, Variant, VariantError
+from autotune.core.trial import APART, NO_EDGE_CASES, TIE, Status, Trial, Variant, VariantError
 from autotune.device.backends import find_toolchain, resolve_device
 from autotune.device.child import ChildDiedError, ChildTimeoutError
 from autotune.device.compile_pool import CompilePool
 from autotune.device.measurement import inspector
 from autotune.device.measurement.round_trip import RoundTrip
 from autotune.device.measurement.worker import (
+    FINALIST_RUNS,
+    TRIAL_RUNS,
     CompiledPlan,
     InterleavedTimes,
     Measurement,
@@ -29,8 +31,6 @@ from autotune.device.measurement.worker import (
 )
 from autotune.device.prestart import take_worker
 from autotune.device.protocols import FaultError, MisalignedError
-
-TRIAL_RUNS, FINALIST_RUNS = 2, 8
 
 CPU_NOTICE = (
     "No NVIDIA driver here, so kernels run on the CPU device: "
@@ -80,7 +80,7 @@ class DeviceSession:
         self.pool.prestart()
         self._tools = self._compile_tools()
 
-    def begin(self, tunable: Tunable, problem: Problem, seed: int) -> None:
+    def begin(self, tunable: Tunable, problem: Problem, seed: int, timing: str = APART) -> None:
         """Starts on a problem. What verifies it compiles, and its peers load, in the background."""
         operation, on_gpu = tunable.operation, not self.device.is_cpu
         if on_gpu and self._worker.alive and not self._is_loading_peers:
@@ -108,7 +108,12 @@ class DeviceSession:
         ]
         self.setup = cache(
             lambda: ProblemSetup(
-                tunable.origin, problem, seed, tools.result(), reference() if reference else None
+                tunable.origin,
+                problem,
+                seed,
+                timing,
+                tools.result(),
+                reference() if reference else None,
             )
         )
 

@@ -45,7 +45,9 @@ def _nearest_answers(
 
 
 def _any_kind(selection: Selection) -> Selection:
-    return Selection(device=selection.device, op=selection.op, family=selection.family)
+    return Selection(
+        device=selection.device, op=selection.op, family=selection.family, timing=selection.timing
+    )
 
 
 def _kinds(results: Results, operation: Operation, asked: Selection) -> list[Kind]:

@@ -29,7 +29,7 @@ class TunedProblem:
 
 class WinnerIndex:
     def __init__(self, results: Results, origin: str, device: Device, selection: Selection) -> None:
-        """`origin` is an operation's name or a family file; `selection` may set shape and family.
+        """`origin` is an operation's name or a family file; `selection` may narrow the winners.
 
         Without its file, a user's operation is known only by what was stored of it.
         """
@@ -48,7 +48,9 @@ class WinnerIndex:
                 self._families += load_tunable(tunable.origin).families
         self.op = self.operation.name if self.operation else origin
         self.family = selection.family
-        self._selection = Selection(op=self.op, shape=selection.shape, family=selection.family)
+        self._selection = Selection(
+            op=self.op, shape=selection.shape, family=selection.family, timing=selection.timing
+        )
         alike = {name for name, other in results.devices().items() if other.arch == device.arch}
         self.keys = [key for key in results.problems(self._selection) if key.device in alike]
 

@@ -16,7 +16,7 @@ from autotune.core.device import Device
 from autotune.core.errors import AutotuneError
 from autotune.core.plan import Plan
 from autotune.core.problem import Problem, format_shape
-from autotune.core.trial import Finalist, Recipe, Status, Trial, Variant, config_key
+from autotune.core.trial import APART, Finalist, Recipe, Status, Trial, Variant, config_key
 from autotune.store import schema
 
 _BUSY_SECONDS = 60
@@ -100,7 +100,9 @@ class Database:
         _, rows = self.select("SELECT name, description FROM devices")
         return {name: Device(**json.loads(description)) for name, description in rows}
 
-    def add_problem(self, device: Device, tunable: Tunable, problem: Problem) -> int:
+    def add_problem(
+        self, device: Device, tunable: Tunable, problem: Problem, timing: str = APART
+    ) -> int:
         """Gives the problem's id."""
         flops, moved = map(float, tunable.operation.work(problem))
         facts = {"flops": flops, "bytes": moved, "definition": tunable.definition}
@@ -110,7 +112,8 @@ class Database:
             )
             redefine = "UPDATE problems SET definition = ? WHERE op = ?"
             self._connection.execute(redefine, (tunable.definition, problem.op))
-            problem_id = self._upsert("problems", problem_key(problem, device), facts)
+            key = problem_key(problem, device) | {"timing": timing}
+            problem_id = self._upsert("problems", key, facts)
             signature = tunable.operation.signature(problem).to_json()
             self._upsert("signatures", {"problem": problem_id}, {"signature": signature})
             return problem_id
@@ -249,11 +252,13 @@ class Database:
         return None if finding == "ok" else str(finding).splitlines()[-1]
 
     def _upgrade(self, *, in_file: bool) -> None:
-        """A reader leaves an older file as it is, and sees the newer tables empty."""
+        """A reader leaves an older file as it is: its temporary tables hide the file's."""
         if not in_file:
             for statement in itertools.chain(*schema.VERSIONS[self._version() :]):
-                if statement.startswith("CREATE TABLE"):
-                    self._connection.execute(statement.replace("CREATE", "CREATE TEMP", 1))
+                if not statement.startswith(("CREATE INDEX", "DROP")):
+                    temporary = statement.replace("CREATE TABLE", "CREATE TEMP TABLE", 1)
+                    with self._as_user_errors():
+                        self._connection.execute(temporary)
             return
         with self.transaction() as connection:  # Another run may have got there first.
             for statement in itertools.chain(*schema.VERSIONS[self._version() :]):

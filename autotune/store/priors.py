@@ -9,11 +9,12 @@ from autotune.core.trial import Prior
 from autotune.store.database import Database
 from autotune.store.ranking import PROBLEM_KEY
 from autotune.store.results import ProblemKey, Results, Selection
+from autotune.store.tables import to_dicts
 
 _MOST_PRIORS, _MOST_TRIALS = 8, 600
 
-_PROBLEMS = f"""SELECT id, {", ".join(PROBLEM_KEY)},
-    EXISTS (SELECT 1 FROM trials WHERE problem = p.id) FROM problems p WHERE op = ?"""
+_PROBLEMS = f"""SELECT id, timing, {", ".join(PROBLEM_KEY)} FROM problems p
+    WHERE op = ? AND EXISTS (SELECT 1 FROM trials WHERE problem = p.id) ORDER BY timing = ?"""
 # The index lists trials by their hash, so its first ones are a fair sample of a long search.
 _TRIALS = f"""SELECT family, config, CASE status WHEN 'ok' THEN time_us END FROM trials WHERE
     id IN (SELECT id FROM trials WHERE problem = ? ORDER BY variant_hash LIMIT {_MOST_TRIALS})
@@ -23,20 +24,29 @@ _Times = list[tuple[str, Config, float | None]]
 
 
 def read_priors(
-    database: Database, results: Results, op: str, distance: Callable[[ProblemKey], float | None]
+    database: Database,
+    results: Results,
+    op: str,
+    timing: str,
+    distance: Callable[[ProblemKey], float | None],
 ) -> list[Prior]:
-    """Nearest first, stale or not. `distance` is None for a problem that says nothing."""
-    rows = database.select(_PROBLEMS, (op,))[1]
-    measured = {ProblemKey(*key): id for id, *key, has_trials in rows if has_trials}
-    # A problem that was added but never measured must not take a place from one that was.
-    unmeasured = {ProblemKey(*key) for _, *key, has_trials in rows if not has_trials}
-    keys = (key for key in results.problems(Selection(op=op)) if key not in unmeasured)
+    """Nearest first, stale or not. `distance` is None for a problem that says nothing.
+
+    A prior's times are all of one kind: `timing` if the problem has such, and otherwise the other.
+    """
+    rows = database.select(_PROBLEMS, (op, timing))[1]
+    measured = {ProblemKey(*key): (id, kind) for id, kind, *key in rows}
+    keys = {*measured, *results.shipped_problems(Selection(op=op))}
     nearest = heapq.nsmallest(_MOST_PRIORS, ((far, key) for key in keys if (far := distance(key))))
-    shipped = _shipped(results, op, [key for _, key in nearest])
+    winners = to_dicts(results.shipped(Selection(op=op), [key for _, key in nearest]))
+    shipped = {ProblemKey.of(winner): winner for winner in winners}
     priors = []
     for far, key in nearest:
-        stored = _stored(database, measured[key]) if key in measured else []
-        priors.append(Prior(far, [*shipped.get(key, ()), *stored]))
+        id, kind = measured.get(key, (None, None))
+        times = _stored(database, id) if id else []
+        if (winner := shipped.get(key)) and kind in (None, winner["timing"]):
+            times.insert(0, (winner["family"], json.loads(winner["config"]), winner["time_us"]))
+        priors.append(Prior(far, times))
     return priors
 
 
@@ -45,11 +55,3 @@ def _stored(database: Database, problem: int) -> _Times:
     rows = database.select(_TRIALS, (problem, problem))[1]
     latest = {(family, config): time_us for family, config, time_us in rows}
     return [(family, json.loads(config), time_us) for (family, config), time_us in latest.items()]
-
-
-def _shipped(results: Results, op: str, keys: list[ProblemKey]) -> dict[ProblemKey, _Times]:
-    winners = results.shipped(Selection(op=op), keys)
-    return {
-        ProblemKey.of(row): [(row["family"], json.loads(row["config"]), row["time_us"])]
-        for row in winners[[*PROBLEM_KEY, "family", "config", "time_us"]].to_dict("records")
-    }

@@ -8,7 +8,7 @@ from autotune.codegen.catalog import built_in_operations, is_family_file, load_t
 from autotune.core.dtypes import parse_dtype
 from autotune.core.errors import NoResultError, unknown
 from autotune.core.problem import check_batch, format_shape, parse_shape, split_epilogue
-from autotune.core.trial import OBJECTIVES
+from autotune.core.trial import OBJECTIVES, TIMINGS
 from autotune.store.database import Database, database_path
 from autotune.store.results import Results, Selection, match_device
 
@@ -27,6 +27,7 @@ class Query:
     gpu: str | None = None
     db: str | os.PathLike[str] | None = None
     objective: str = OBJECTIVES[0]
+    timing: str | None = None
 
     def results(self, database: Database) -> Results:
         objective = _match("objective", self.objective, set(OBJECTIVES)) or ""
@@ -47,6 +48,7 @@ class Query:
             batch=None if self.batch is None else check_batch(self.batch),
             epilogue=_match_epilogue(self.epilogue, results.names("epilogue")),
             family=self.family,
+            timing=_match("timing", self.timing, set(TIMINGS)),
         )
 
     def origin(self, selection: Selection) -> str:

@@ -2,17 +2,17 @@
 
 import pandas as pd
 
-from autotune.core.trial import TIE
+from autotune.core.trial import APART, TIE
 
 PROBLEM_KEY = ["device", "op", "shape", "dtype", "layout", "batch", "epilogue"]
 _COSTS = {"time": ("time_us", "peer_us"), "energy": ("joules", "peer_joules")}
 
 
 def best(candidates: pd.DataFrame, objective: str = "time") -> pd.DataFrame:
-    """Whatever serves beats what is retired, then final beats provisional, then the cost counts.
+    """Serving beats retired, then final beats provisional, then apart beats chained.
 
-    Ties go to the first family and config in alphabetical order. Where energy was not measured,
-    time decides.
+    Only then does the cost count. Ties go to the first family and config in alphabetical order.
+    Where energy was not measured, time decides.
     """
     if objective == "energy" and candidates["joules"].isna().all():
         objective = "time"
@@ -21,6 +21,7 @@ def best(candidates: pd.DataFrame, objective: str = "time") -> pd.DataFrame:
     problem = frame.groupby(PROBLEM_KEY, sort=False).ngroup()
 
     tier = 2 * frame["retired"] + (frame["provisional"] & (objective == "time"))
+    tier = 2 * tier + (frame["timing"] != APART)
     is_top_tier = tier == tier.groupby(problem).transform("min")
     cost = _comparable(frame[own].where(is_top_tier), frame[peer], [problem, frame["peer"]])
     tied = cost <= (1 + TIE) * cost.groupby(problem).transform("min")

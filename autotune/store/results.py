@@ -27,12 +27,13 @@ from autotune.store.tables import conform, stack
 _VARIANT_KEY = [*PROBLEM_KEY, "variant_hash"]
 _CHECKED = [
     *(*_VARIANT_KEY, "family", "config", "source_hash", "recipe", "plan"),
-    *("status", "provisional", "measured_at"),
+    *("status", "provisional", "measured_at", "timing"),
 ]
 _COLUMNS = f"""{", ".join(_VARIANT_KEY)}, family, config, source_hash, recipe, plan,
     status, CASE WHEN f.id THEN '' ELSE message END AS message, error, registers,
     t.definition != p.definition AS stale,
-    flops, bytes, joules, peer_joules, spread, peer, peer_us, warning, f.id IS NULL AS provisional,
+    timing, flops, bytes,
+    joules, peer_joules, spread, peer, peer_us, warning, f.id IS NULL AS provisional,
     coalesce(f.time_us, t.time_us) AS time_us, coalesce(f.toolchain, t.toolchain) AS toolchain,
     coalesce(f.measured_at, t.measured_at) AS measured_at, p.id AS problem_id, t.id AS trial_id"""
 # CROSS JOIN fixes SQLite's order of loops: a million trials are never scanned for a few finalists.
@@ -44,6 +45,12 @@ _TRIALS_BY_ID = """trials t CROSS JOIN problems p ON t.problem = p.id
     LEFT JOIN finalists f ON f.trial = t.id LEFT JOIN energies e ON e.trial = t.id"""
 _WITH_ENERGY = """energies e CROSS JOIN trials t ON e.trial = t.id
     CROSS JOIN problems p ON t.problem = p.id LEFT JOIN finalists f ON f.trial = t.id"""
+# Timed the other way, a kernel is another row. Being found wrong there counts here too.
+_MAY_WIN = f"""status = 'ok' AND NOT EXISTS (
+    SELECT 1 FROM problems q CROSS JOIN trials u ON u.problem = q.id
+    WHERE {" AND ".join(f"q.{column} = p.{column}" for column in PROBLEM_KEY)} AND q.id != p.id
+    AND u.family = t.family AND u.config = t.config AND u.{IS_WRONG}
+    AND u.measured_at >= coalesce(f.measured_at, t.measured_at))"""
 
 
 class ProblemKey(NamedTuple):
@@ -78,10 +85,11 @@ class Selection:
     batch: int | None = None
     epilogue: str | None = None
     family: str | None = None
+    timing: str | None = None
 
     @staticmethod
-    def of(problem: Problem, device: Device) -> "Selection":
-        return Selection(**problem_key(problem, device))
+    def of(problem: Problem, device: Device, timing: str) -> "Selection":
+        return Selection(**problem_key(problem, device), timing=timing)
 
     def conditions(self) -> dict[str, object]:
         return {column: value for column, value in vars(self).items() if value is not None}
@@ -114,13 +122,20 @@ class Results:
 
     def problems(self, selection: Selection) -> list[ProblemKey]:
         """Those that have been tuned, whether or not anything won."""
-        shipped = _rows(_matching(self._shipped, replace(selection, family=None)), PROBLEM_KEY)
-        return sorted({*self._problem_ids(selection), *(ProblemKey(*row) for row in shipped)})
+        return sorted({*self._ids_by_key(selection), *self.shipped_problems(selection)})
+
+    def shipped_problems(self, selection: Selection) -> list[ProblemKey]:
+        shipped = _matching(self._shipped, replace(selection, family=None))
+        return [ProblemKey(*row) for row in _rows(shipped, PROBLEM_KEY)]
+
+    def problem_ids(self, selection: Selection) -> list[int]:
+        return [id for ids in self._ids_by_key(selection).values() for id in ids]
 
     def count_trials(self, selection: Selection) -> dict[ProblemKey, int]:
         counting = "SELECT problem, count(*) FROM trials GROUP BY problem"
         counts = dict(self._database.select(counting)[1])
-        return {key: counts.get(id, 0) for key, id in self._problem_ids(selection).items()}
+        ids = self._ids_by_key(selection)
+        return {key: sum(counts.get(id, 0) for id in ids[key]) for key in ids}
 
     def signature(self, key: ProblemKey) -> Signature | None:
         where, values = _where(Selection(*key))
@@ -158,12 +173,12 @@ class Results:
     def winners(
         self, selection: Selection, among: Collection[ProblemKey] | None = None
     ) -> pd.DataFrame:
-        ids = self._problem_ids(selection)
+        ids = self._ids_by_key(selection)
         ids = ids if among is None else {key: ids[key] for key in among if key in ids}
 
         def read(tables: str, keys: Iterable[ProblemKey]) -> pd.DataFrame:
-            listed = ", ".join(str(ids[key]) for key in keys)
-            return self._read(tables, selection, f"p.id IN ({listed}) AND status = 'ok'")
+            listed = ", ".join(str(id) for key in keys for id in ids[key])
+            return self._read(tables, selection, f"p.id IN ({listed}) AND {_MAY_WIN}")
 
         if self._objective == "energy":
             return self._best(read(_WITH_ENERGY, ids))
@@ -177,8 +192,7 @@ class Results:
 
     def winner_among(self, selection: Selection, variants: Collection[Variant]) -> pd.DataFrame:
         """The best of these variants in the database; one row, or none."""
-        trials = self._read_variants(selection, variants)
-        return self._best(trials[trials["status"] == "ok"])
+        return self._best(self._read_variants(selection, variants, _MAY_WIN))
 
     def shipped(
         self, selection: Selection, among: Collection[ProblemKey] | None = None
@@ -212,10 +226,14 @@ class Results:
         successors = best(self._with_staleness(others, could_win=True), self._objective)
         return stack([leaders[~leaders["retired"]], successors])
 
-    def _problem_ids(self, selection: Selection) -> dict[ProblemKey, int]:
+    def _ids_by_key(self, selection: Selection) -> dict[ProblemKey, list[int]]:
+        """One for each way in which a problem has been timed."""
         where, values = _where(replace(selection, family=None))
         find = f"SELECT id, {', '.join(PROBLEM_KEY)} FROM problems WHERE {where}"
-        return {ProblemKey(*key): id for id, *key in self._database.select(find, values)[1]}
+        ids: dict[ProblemKey, list[int]] = {}
+        for id, *key in self._database.select(find, values)[1]:
+            ids.setdefault(ProblemKey(*key), []).append(id)
+        return ids
 
     def _read(self, tables: str, selection: Selection, condition: str = "1") -> pd.DataFrame:
         where, values = _where(selection)
@@ -231,8 +249,10 @@ class Results:
         frame["provisional"] &= frame["status"] == "ok"
         return frame
 
-    def _read_variants(self, selection: Selection, variants: Collection[Variant]) -> pd.DataFrame:
-        stored = self._read(_TRIALS, selection)
+    def _read_variants(
+        self, selection: Selection, variants: Collection[Variant], condition: str = "1"
+    ) -> pd.DataFrame:
+        stored = self._read(_TRIALS, selection, condition)
         return stored[stored["variant_hash"].isin([variant.identity for variant in variants])]
 
     def _with_staleness(self, frame: pd.DataFrame, *, could_win: bool = False) -> pd.DataFrame:

@@ -72,6 +72,28 @@ _VERSION_2 = (
     f"CREATE INDEX wrong_trials ON trials (family, config) WHERE {IS_WRONG}",
 )
 
-VERSIONS = (_VERSION_1, _VERSION_2)
-"""The statements that each version adds. After the first, they only create tables and indexes."""
+_VERSION_3 = (
+    """CREATE TABLE problems_3 (  -- SQLite cannot change a table's UNIQUE constraint.
+        id INTEGER PRIMARY KEY,
+        device TEXT NOT NULL REFERENCES devices,
+        op TEXT NOT NULL,
+        shape TEXT NOT NULL,
+        dtype TEXT NOT NULL,
+        layout TEXT NOT NULL,
+        batch INTEGER NOT NULL,
+        epilogue TEXT NOT NULL,
+        flops REAL NOT NULL,
+        bytes REAL NOT NULL,
+        definition TEXT NOT NULL,
+        timing TEXT NOT NULL,  -- A problem has a row for each way in which it has been timed.
+        UNIQUE (op, shape, dtype, layout, batch, epilogue, device, timing)
+    )""",
+    "INSERT INTO problems_3 SELECT *, 'chained' FROM problems",
+    "DROP TABLE problems",
+    "ALTER TABLE problems_3 RENAME TO problems",
+)
+
+VERSIONS = (_VERSION_1, _VERSION_2, _VERSION_3)
+"""The statements that bring a file from one version to the next. A reader runs them on temporary
+tables instead, so they write only to tables that they create."""
 VERSION = len(VERSIONS)

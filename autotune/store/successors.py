@@ -10,7 +10,7 @@ from autotune.store.database import Database
 from autotune.store.ranking import PROBLEM_KEY
 from autotune.store.staleness import Row, Staleness
 
-_VARIANT = ("variant_hash", "family", "config", "source_hash", "recipe", "plan")
+_VARIANT = ("variant_hash", "family", "config", "source_hash", "recipe", "plan", "timing")
 _Stored = namedtuple("_Stored", [*PROBLEM_KEY, *_VARIANT, "status", "measured_at", "is_final"])  # type: ignore[misc]
 _OF_CONFIG = f"""SELECT {", ".join([*PROBLEM_KEY, *_VARIANT])}, status, t.measured_at, f.id
     FROM problems p CROSS JOIN trials t ON t.problem = p.id LEFT JOIN finalists f ON f.trial = t.id
@@ -25,11 +25,15 @@ class Successors:
         self._database, self._staleness = database, staleness
 
     def replace_shipped(self, row: Row, *, is_stale: bool) -> bool:
-        return any(is_stale or it.is_final or it.status != "ok" for it in self._of(row))
+        return any(
+            it.status != "ok" or (it.timing == row.timing and (is_stale or it.is_final))
+            for it in self._of(row)
+        )
 
     def replace_stored(self, row: Row, *, is_stale: bool) -> bool:
         """A stale finalist stays until the next finals, where today's code competes for it."""
-        others = [it for it in self._of(row) if it.variant_hash != row.variant_hash]
+        timed_alike = (it for it in self._of(row) if it.timing == row.timing)
+        others = [it for it in timed_alike if it.variant_hash != row.variant_hash]
         if is_stale:
             return any(row.provisional or it.is_final or it.status != "ok" for it in others)
         return any(it.status != "ok" and it.measured_at >= row.measured_at for it in others)

@@ -44,10 +44,22 @@ RECORD = {
     "toolchain": "str",
     "measured_at": "str",
     "variant_hash": "str",
+    "timing": "str",
 }
 EXPORTED = {**RECORD, "source_hash": "str", "recipe": "str", "plan": "str"}
 ORDER_COLUMNS = (
-    *("device", "op", "dtype", "layout", "shape", "batch", "epilogue", "stale", "time_us"),
+    *(
+        "device",
+        "op",
+        "dtype",
+        "layout",
+        "shape",
+        "batch",
+        "epilogue",
+        "timing",
+        "stale",
+        "time_us",
+    ),
     *("family", "config", "variant_hash"),
 )
 _TEXT_COLUMNS = [column for column, kind in EXPORTED.items() if kind == "str"]

@@ -29,7 +29,7 @@ class History:
     """Configs that won elsewhere."""
     priors: Sequence[Prior] = ()
     renewed_winner: Variant | None = None
-    """What a stale winner's family generates today. It serves, so it must be beaten too."""
+    """A winner that serves but must be timed anew: a stale one, or one that was timed chained."""
 
 
 @dataclass(frozen=True)

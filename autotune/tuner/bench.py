@@ -11,10 +11,11 @@ import pandas as pd
 
 from autotune.core.errors import AutotuneError, NoResultError, unknown
 from autotune.core.problem import Problem
-from autotune.core.trial import Finalist, Status, Trial, format_config
+from autotune.core.trial import CHAINED, TIMINGS, Finalist, Status, Trial, format_config
 from autotune.device.backends import resolve_device
 from autotune.device.measurement.round_trip import MEMORIES
-from autotune.device.session import FINALIST_RUNS, DeviceSession
+from autotune.device.measurement.worker import FINALIST_RUNS
+from autotune.device.session import DeviceSession
 from autotune.store.database import Database, database_path
 from autotune.store.query import Query
 from autotune.store.results import Results, Selection
@@ -28,6 +29,7 @@ _SIZE_COLUMNS = ("m", "n", "k")
 COLUMNS = (
     *("op", "group", *_SIZE_COLUMNS, "dtype", "layout", "family", "config"),
     *("time_us", "peer", "peer_us", "speedup", "floor_us", "tuned_peer_us", "batch", "epilogue"),
+    *("timing", "chained_us", "chained_peer_us"),
 )
 
 
@@ -43,12 +45,14 @@ class Benched:
 
 
 def bench_winners(
-    query: Query, device: str, bar: ProgressBar, *, families: bool, memory: str | None
+    query: Query, device: str, bar: ProgressBar, *, families: bool, memory: str | None, timing: str
 ) -> Iterator[Benched]:
     """Each new result is stored in place of the old one.
 
     `families` adds each other family's best, and a kind of `memory` the time with transfers.
     """
+    if timing not in TIMINGS:
+        raise unknown("timing", timing, TIMINGS)
     if memory and memory not in MEMORIES:
         raise unknown("memory", memory, MEMORIES)
     if families and (memory or query.shape is None):
@@ -62,7 +66,7 @@ def bench_winners(
         with Database(database_path(query.db), create=True) as database:
             for entry in entries:
                 bar.show(str(entry.problem))
-                for benched in _bench(entry, session, database, families):
+                for benched in _bench(entry, session, database, families, timing):
                     yield _with_transfers(benched, entry, session, memory)
 
 
@@ -78,34 +82,40 @@ def _with_transfers(
 
 
 def _bench(
-    entry: StoredWinner, session: DeviceSession, database: Database, families: bool
+    entry: StoredWinner, session: DeviceSession, database: Database, families: bool, timing: str
 ) -> Iterator[Benched]:
     """From the slowest to the fastest."""
     problem, variants = entry.problem, [entry.variant]
-    problem_id = database.add_problem(session.device, entry.tunable, problem)
+    problem_id = database.add_problem(session.device, entry.tunable, problem, timing)
     if families:
         variants = best_of_each_family(
             entry, [trial for trial, _ in database.trials(problem_id)], session.device
         )
     # Another card's winner has not beaten this one's finalists.
     known_finalists = database.latest_finalist() if entry.device == session.device.name else 0
-    session.begin(entry.tunable, problem, seed=0)
+    session.begin(entry.tunable, problem, 0, timing)
     binaries = [(variant, session.compile(variant, proven=True)) for variant in variants]
     trials = [session.measure(*compiled, best_us=None, runs=FINALIST_RUNS) for compiled in binaries]
     passed = [trial for trial in trials if trial.status is Status.OK]
     finalists = time_finalists(session, passed, trials.append, tune_peers=True)
 
+    chained = finalists
+    if timing != CHAINED:
+        passed = [finalist.trial for finalist in finalists]
+        chained = time_finalists(session, passed, trials.append, chained=True, brief=True)
     latest = {trial.variant.identity: trial for trial in trials}
     for trial in latest.values():
         database.add_trial(problem_id, trial)
     database.add_finals(problem_id, finalists, known_finalists)
     floor_us = session.device.floor_us(problem.dtype.name, *entry.tunable.operation.work(problem))
-    timed = {finalist.trial.variant.identity: finalist for finalist in finalists}
+    back_to_back = {f.trial.variant.identity: f for f in chained}
+    timed = {key: f for f in finalists if (key := f.trial.variant.identity) in back_to_back}
     results = Results(database, with_shipped=False)
     for key in sorted(latest, key=lambda key: -timed[key].time_us if key in timed else -math.inf):
         yield Benched(
-            _row(problem, latest[key], timed.get(key), floor_us),
-            results.trials_of(Selection.of(problem, session.device), [latest[key].variant]),
+            _row(problem, latest[key], timed.get(key), back_to_back.get(key), floor_us)
+            | {"timing": timing},
+            results.trials_of(Selection.of(problem, session.device, timing), [latest[key].variant]),
         )
 
 
@@ -131,7 +141,11 @@ def require_all_passed(benched: Sequence[Benched]) -> None:
 
 
 def _row(
-    problem: Problem, trial: Trial, finalist: Finalist | None, floor_us: float | None
+    problem: Problem,
+    trial: Trial,
+    finalist: Finalist | None,
+    chained: Finalist | None,
+    floor_us: float | None,
 ) -> dict[str, Any]:
     is_plain = not (problem.is_batched or problem.epilogue)
     row = dict.fromkeys(COLUMNS) | dict(zip(_SIZE_COLUMNS, map(str, problem.shape), strict=False))
@@ -155,10 +169,15 @@ def _row(
             speedup=speedup,
             tuned_peer_us=finalist.tuned_peer_us,
         )
+    if chained:
+        row.update(chained_us=chained.time_us, chained_peer_us=chained.peer_us)
     return row
 
 
 @cache
 def _suite_groups() -> dict[tuple[str, ...], str]:
-    rows = csv.DictReader((SHIPPED / "shapes.csv").read_text().splitlines())
-    return {(row["op"], *filter(None, map(row.get, _SIZE_COLUMNS))): row["group"] for row in rows}
+    return {
+        (row["op"], *filter(None, map(row.get, _SIZE_COLUMNS))): prefix + row["group"]
+        for name, prefix in (("shapes.csv", ""), ("model-shapes.csv", "model "))
+        for row in csv.DictReader((SHIPPED / name).read_text().splitlines())
+    }

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from autotune.core.trial import TIE, Finalist, Status, Trial, VariantError, config_key
+from autotune.device.measurement.worker import FINALIST_RUNS
 from autotune.device.sanitizers import run_sanitizers
-from autotune.device.session import FINALIST_RUNS, DeviceSession
+from autotune.device.session import DeviceSession
 
 # Throttling moves a trial's time by over 10%, so anything this close may be the real best.
 _MAX_FINALISTS, _MARGIN = 8, 1.2

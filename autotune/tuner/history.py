@@ -1,7 +1,8 @@
 """What the store knows that a problem's search can use."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 
 from autotune.codegen.catalog import built_in_family
@@ -10,7 +11,7 @@ from autotune.core.device import Device
 from autotune.core.distance import axes_of, distance, kind_distance
 from autotune.core.errors import AutotuneError
 from autotune.core.problem import Kind, format_shape, parse_shape
-from autotune.core.trial import Trial, Variant
+from autotune.core.trial import APART, CHAINED, Trial, Variant
 from autotune.store.database import Database
 from autotune.store.priors import read_priors
 from autotune.store.results import ProblemKey, Results, Selection
@@ -22,20 +23,49 @@ _OTHER_DTYPE = 128
 
 
 def read_history(
-    database: Database, results: Results, problem_id: int, job: Job, device: Device
+    database: Database, results: Results, problem_id: int, job: Job, device: Device, timing: str
 ) -> History:
-    stored, selection = database.trials(problem_id), Selection.of(job.problem, device)
+    stored, selection = database.trials(problem_id), Selection.of(job.problem, device, timing)
     finalists = [trial for trial, final in stored if final]
+    winner, is_stale = _serving(results, selection, finalists)
+    renewed = _renewed(winner, job, device) if winner and is_stale else None
+    if winner is None and timing == APART:
+        renewed = _chained_winner(database, results, job, device)
+    shipped = results.shipped(replace(selection, timing=None))
+    hints = [(renewed.family, renewed.config)] if renewed else []
+    hints += zip(shipped["family"], map(json.loads, shipped["config"]), strict=True)
+    distances = _distance_from(job, device, results)
+    priors = read_priors(database, results, job.problem.op, timing, distances)
+    return History(
+        [trial for trial, _ in stored],
+        finalists,
+        None if renewed else winner,
+        hints,
+        priors,
+        renewed,
+    )
+
+
+def _serving(
+    results: Results, selection: Selection, finalists: Sequence[Trial]
+) -> tuple[Trial | None, bool]:
+    """The best of these that can serve, and whether it is stale."""
     best = results.winner_among(selection, [trial.variant for trial in finalists])
     serving = best[~best["retired"]]
-    winners = [t for t in finalists if t.variant.identity in set(serving["variant_hash"])]
-    is_stale = serving["stale"].any()
-    winner = winners[0] if winners and not is_stale else None
-    renewed = _renewed(winners[0], job, device) if is_stale else None
-    shipped = results.shipped(selection)
-    hints = list(zip(shipped["family"], map(json.loads, shipped["config"]), strict=True))
-    priors = read_priors(database, results, job.problem.op, _distance_from(job, device, results))
-    return History([trial for trial, _ in stored], finalists, winner, hints, priors, renewed)
+    found = (t for t in finalists if t.variant.identity in set(serving["variant_hash"]))
+    return next(found, None), bool(serving["stale"].any())
+
+
+def _chained_winner(
+    database: Database, results: Results, job: Job, device: Device
+) -> Variant | None:
+    """The winner of finals that are timed apart replaces it, so it must take part in them."""
+    selection = Selection.of(job.problem, device, CHAINED)
+    stored = [trial for id in results.problem_ids(selection) for trial in database.trials(id)]
+    winner, is_stale = _serving(results, selection, [trial for trial, final in stored if final])
+    if winner is None:
+        return None
+    return _renewed(winner, job, device) if is_stale else winner.variant
 
 
 def _renewed(stale: Trial, job: Job, device: Device) -> Variant:

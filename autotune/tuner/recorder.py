@@ -18,6 +18,7 @@ from autotune.tuner.history import read_history
 from autotune.tuner.progress import ProgressBar
 from autotune.tuner.request import Job
 from autotune.tuner.schedule import Priority, expected_gain
+from autotune.tuner.settings import Settings
 from autotune.tuner.tuner import Listed, SearchResult
 
 _BUGS_NAMED = 3
@@ -35,18 +36,19 @@ class Outcome:
 
 
 class RunRecorder:
-    def __init__(self, database: Database, *, with_shipped: bool, objective: str) -> None:
+    def __init__(self, database: Database, settings: Settings, *, with_shipped: bool) -> None:
+        objective, self._timing = settings.objective, settings.timing
         self._database, self._with_shipped = database, with_shipped
         self._results = Results(database, with_shipped=with_shipped, objective=objective)
         self._objective, self._stored_winners = objective, dict[ProblemKey, Record]()
 
     def open(self, job: Job, device: Device, bar: ProgressBar) -> "ProblemRecorder":
-        return ProblemRecorder(self._database, self._results, job, device, bar)
+        return ProblemRecorder(self._database, self._results, job, device, self._timing, bar)
 
     def priorities(self, jobs: Sequence[Job], device: Device) -> list[Priority]:
         known = self._fresh_winners(device, "time", with_shipped=self._with_shipped)
         self._stored_winners |= self._fresh_winners(device, self._objective, with_shipped=False)
-        trials = self._results.count_trials(Selection(device=device.name))
+        trials = self._results.count_trials(Selection(device=device.name, timing=self._timing))
         priorities = []
         for job in jobs:
             key = ProblemKey(**problem_key(job.problem, device))
@@ -71,7 +73,7 @@ class RunRecorder:
         self, device: Device, objective: str, *, with_shipped: bool
     ) -> dict[ProblemKey, Record]:
         results = Results(self._database, with_shipped=with_shipped, objective=objective)
-        winners = results.winners(Selection(device=device.name))
+        winners = results.winners(Selection(device=device.name, timing=self._timing))
         return {ProblemKey.of(row): row for row in to_dicts(winners[~winners["stale"]])}
 
 
@@ -79,13 +81,19 @@ class ProblemRecorder:
     """The tuner's sink, for one problem on one device. It commits each result as it comes."""
 
     def __init__(
-        self, database: Database, results: Results, job: Job, device: Device, bar: ProgressBar
+        self,
+        database: Database,
+        results: Results,
+        job: Job,
+        device: Device,
+        timing: str,
+        bar: ProgressBar,
     ) -> None:
         self._database, self._results, self._bar = database, results, bar
-        self._problem, self._selection = job.problem, Selection.of(job.problem, device)
-        self._problem_id = database.add_problem(device, job.tunable, job.problem)
+        self._problem, self._selection = job.problem, Selection.of(job.problem, device, timing)
+        self._problem_id = database.add_problem(device, job.tunable, job.problem, timing)
         self._known_finalists, self._bugs = database.latest_finalist(), 0
-        self.history = read_history(database, results, self._problem_id, job, device)
+        self.history = read_history(database, results, self._problem_id, job, device, timing)
 
     def trial(self, trial: Trial) -> None:
         self._database.add_trial(self._problem_id, trial)

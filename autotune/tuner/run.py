@@ -43,13 +43,13 @@ def tune_jobs(
         for job in jobs:
             check_job(job, session.device)
         with Database(database_path(db), create=True) as database:
-            run = RunRecorder(database, with_shipped=db is None, objective=settings.objective)
+            run = RunRecorder(database, settings, with_shipped=db is None)
             schedule = None
             if workload_began and settings.seconds:
                 priorities = run.priorities(jobs, session.device)
                 schedule = Schedule(workload_began + settings.seconds, priorities)
                 # Compiling what verifies every problem must not use up the first one's share.
-                session.begin(jobs[0].tunable, jobs[0].problem, settings.seed)
+                session.begin(jobs[0].tunable, jobs[0].problem, settings.seed, settings.timing)
                 session.make_ready()
             for job in jobs:
                 share = schedule.next_share() if schedule else None

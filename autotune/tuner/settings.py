@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from autotune.core.errors import AutotuneError, unknown
-from autotune.core.trial import OBJECTIVES
+from autotune.core.trial import APART, OBJECTIVES, TIMINGS
 
 SAMPLERS = ("surrogate", "tpe", "random", "exhaustive")
 COMPILERS = ("nvcc", "nvrtc")
@@ -21,6 +21,7 @@ class Settings:
     sanitize: bool = False
     compiler: str = COMPILERS[0]
     objective: str = OBJECTIVES[0]
+    timing: str = APART
 
     def __post_init__(self) -> None:
         for name in ("trials", "seconds", "timeout"):
@@ -29,7 +30,12 @@ class Settings:
                 raise AutotuneError(f"{name} must be above 0 and at most 1,000,000, not {value}")
         if not 0 <= self.seed < 2**32:
             raise AutotuneError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}")
-        choices = {"sampler": SAMPLERS, "compiler": COMPILERS, "objective": OBJECTIVES}
+        choices = {
+            "sampler": SAMPLERS,
+            "compiler": COMPILERS,
+            "objective": OBJECTIVES,
+            "timing": TIMINGS,
+        }
         for name, known in choices.items():
             if getattr(self, name) not in known:
                 raise unknown(name, getattr(self, name), known)

@@ -14,8 +14,9 @@ from autotune.codegen.source import make_variant, runs_alike
 from autotune.codegen.space import Space, legal_spaces
 from autotune.codegen.space_sample import sampled_spaces
 from autotune.core.trial import Finalist, Status, Trial, Variant
+from autotune.device.measurement.worker import FINALIST_RUNS
 from autotune.device.sanitizers import sanitizer_for
-from autotune.device.session import FINALIST_RUNS, DeviceSession
+from autotune.device.session import DeviceSession
 from autotune.search.search import Search
 from autotune.tuner.assignment import Assignment
 from autotune.tuner.budget import Budget
@@ -91,7 +92,7 @@ class Tuner:
     def run(self) -> SearchResult:
         """Ctrl-C ends the search, and a second one the finals."""
         settings, interrupted = self._settings, False
-        self._session.begin(self._job.tunable, self._job.problem, settings.seed)
+        self._session.begin(self._job.tunable, self._job.problem, settings.seed, settings.timing)
         spaces, is_sample = self._list_configs()
         self._budget.discount_long_listing()
         self._search = Search(spaces, settings.sampler, settings.seed, self._history.priors)

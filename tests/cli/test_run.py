@@ -38,10 +38,11 @@ def test_run_query_export_and_bench(cli, device, tmp_path):
     header, row = csv.reader((tmp_path / "bench.csv").read_text().splitlines())
     assert ",".join(header) == (
         "op,group,m,n,k,dtype,layout,family,config,time_us,peer,peer_us,speedup,floor_us"
-        ",tuned_peer_us,batch,epilogue"
+        ",tuned_peer_us,batch,epilogue,timing,chained_us,chained_peer_us"
     )
     assert row[:8] == ["matmul", "", "21", "14", "28", "float32", "nn", "tiled"]
     assert float(row[9]) == pytest.approx(cli.json("query")[0]["time_us"], rel=1e-4)
+    assert row[17] == "apart" and float(row[18]) > 0
 
 
 def test_naming_the_winner_renders_no_other_trial_again(tmp_path, monkeypatch):

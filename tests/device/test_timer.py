@@ -63,3 +63,22 @@ def test_a_rough_timing_of_a_slow_kernel_leaves_the_first_buffers_cold():
     kernel = Launchable(lambda addresses: lambda: used.append(addresses["x"]), {"x": buffer})
     assert Timer(runner, PASSES_ALL, sets=12).time_alone(kernel, 400, rough_above_us=1000) == 400
     assert used == [9, 10, 11] * 3 + list(range(12))
+
+
+def test_a_spacer_follows_every_launch_and_its_time_is_taken_off():
+    clock = []
+    runner = SimpleNamespace(
+        record=lambda action: action,
+        time=lambda actions: [(clock.clear(), action(), sum(clock))[2] for action in actions],
+    )
+
+    def kernel(us):
+        """It takes 1 us less straight after itself, as one that starts early does."""
+        return Launchable(lambda _: lambda: clock.append(us - (clock[-1:] in ([us], [us - 1]))), {})
+
+    apart = Timer(runner, PASSES_ALL, 4, spacer=lambda: clock.append(1.5))
+    assert apart.time_alone(kernel(5.0), single_us=20, rough_above_us=100) == 5.0
+    assert apart.time_alone(kernel(5.0), single_us=20, rough_above_us=2) == 5.0
+    assert [t.time_us for t in apart.time_interleaved([kernel(5.0), kernel(8.0)])] == [5.0, 8.0]
+    chained = Timer(runner, PASSES_ALL, 4).time_alone(kernel(5.0), 20, 100)
+    assert chained == pytest.approx(4.0, abs=0.01)

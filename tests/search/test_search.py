@@ -285,7 +285,7 @@ def priors_for(shape, device=H100, *, with_shipped=False, **manner):
     with Database(database_path(None), create=True) as database:
         problem_id = database.add_problem(device, job.tunable, job.problem)
         results = Results(database, with_shipped=with_shipped)
-        return read_history(database, results, problem_id, job, device).priors
+        return read_history(database, results, problem_id, job, device, "apart").priors
 
 
 def tiled(tile):

@@ -133,9 +133,13 @@ def test_a_foreign_file_is_refused_and_left_untouched(cli, script, message):
 def test_every_schema_version_opens_whole_and_takes_new_results(version):
     shutil.copy(ROOT / f"tests/fixtures/schema-{version}.db", "t.db")
     expected = json.loads((ROOT / f"tests/fixtures/schema-{version}.json").read_text())
-    stored = {r["variant_hash"]: r for r in json.loads(autotune.export(all=True, db="t.db"))}
+    exported = json.loads(autotune.export(all=True, db="t.db"))
+    stored = {(r["variant_hash"], r["timing"]): r for r in exported}
     assert len(stored) == len(expected)
     for record in expected:
-        assert record.items() <= stored[record["variant_hash"]].items()
+        assert (
+            record.items()
+            <= stored[record["variant_hash"], record.get("timing", "chained")].items()
+        )
     autotune.tune("transpose", "4x4", trials=1, device="cpu", db="t.db")
     assert len(autotune.query(all=True, db="t.db")) == len(expected) + 1

@@ -12,6 +12,7 @@ from autotune.core.trial import Finalist, Status, Trial
 from autotune.store.database import Database, database_path
 from autotune.store.imports.files import merge_files
 from autotune.tuner.recorder import RunRecorder
+from autotune.tuner.settings import Settings
 
 SHAPE = "64x64x64"
 
@@ -55,7 +56,7 @@ def test_a_problem_that_gets_no_time_stands_only_on_a_winner_for_energy():
 
     def priority_and_outcome():
         with Database(database_path("t.db"), create=True) as database:
-            recorder = RunRecorder(database, with_shipped=False, objective="energy")
+            recorder = RunRecorder(database, Settings(objective="energy"), with_shipped=False)
             return *recorder.priorities([job], H100), recorder.stored_outcome(job, H100)
 
     assert priority_and_outcome()[0].is_new

@@ -4,7 +4,7 @@ import pytest
 from helpers import built_in_variant
 
 from autotune.core.trial import Status, Trial
-from autotune.device.measurement.timer import Timing
+from autotune.device.measurement.timer import MedianTime
 from autotune.device.measurement.worker import InterleavedTimes
 from autotune.tuner.early_stop import EarlyStop
 from autotune.tuner.finals import shortlist, time_finalists
@@ -13,7 +13,9 @@ from autotune.tuner.finals import shortlist, time_finalists
 def test_a_wide_spread_becomes_a_warning():
     class ErraticSession:
         def time_interleaved(self, variants):
-            return InterleavedTimes([Timing(5.0, 0.01), Timing(5.0, 0.2)], "copy", 4.0, ["busy"])
+            return InterleavedTimes(
+                [MedianTime(5.0, 0.01), MedianTime(5.0, 0.2)], "copy", 4.0, ["busy"]
+            )
 
     trial = Trial(None, "nvcc", Status.OK)
     steady, erratic = time_finalists(ErraticSession(), [trial, trial], on_failure=pytest.fail)

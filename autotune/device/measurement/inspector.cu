@@ -178,3 +178,12 @@ __global__ void find_other_bytes(Report* report, const unsigned char* data, Inde
 __global__ void gather(void* picked, const void* data, const Index* indices, Index count, int bytes) {
   FOR_EACH(i, count) store_bits(picked, i, bytes, load_bits(data, indices[i], bytes));
 }
+
+// An ordinary small kernel, like those that a model runs between its matmuls. It does what
+// PyTorch's `x += 1` does on 4096 floats, with the same grid.
+__global__ void spacer(float4* values) {
+  values += 2 * blockIdx.x * blockDim.x + threadIdx.x;
+  const float4 x = values[0], y = values[blockDim.x];
+  values[0] = {x.x + 1, x.y + 1, x.z + 1, x.w + 1};
+  values[blockDim.x] = {y.x + 1, y.y + 1, y.z + 1, y.w + 1};
+}

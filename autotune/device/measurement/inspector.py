@@ -17,10 +17,11 @@ from autotune.core.plan import Argument, Launch
 from autotune.core.symbolic import cdiv
 from autotune.core.tolerance import Tolerance
 from autotune.device.program import bind_launch
-from autotune.device.protocols import Runner
+from autotune.device.protocols import Action, Runner
 
 SOURCE = Path(__file__).with_suffix(".cu")
-ENTRIES = ("fill", "compare", "find_other_bytes", "gather")
+ENTRIES = ("fill", "compare", "find_other_bytes", "gather", "spacer")
+_SPACER_BLOCKS, _SPACER_THREADS = 4, 128
 _REPORT = struct.Struct("Qqd")
 
 
@@ -76,6 +77,14 @@ class Inspector:
         self.runner.upload(scratch.address, indices.tobytes())
         self._launch("gather", count, picked, address, scratch.address, count, dtype.size)
         return self.read(picked, dtype, count).reshape(indices.shape)
+
+    def bind_spacer(self) -> Action:
+        """The kernel that runs between calls that are timed apart."""
+        nbytes = 32 * _SPACER_BLOCKS * _SPACER_THREADS
+        self._spacer_values = values = self.runner.allocate(nbytes)
+        self.runner.set_bytes(values.address, 0, nbytes)
+        launch = Launch("spacer", (_SPACER_BLOCKS,), (_SPACER_THREADS,), (values.address,))
+        return bind_launch(self.runner, self._kernels["spacer"], launch, {})
 
     def _reporting(self, entry: str, count: int, *args: Argument) -> Report:
         self.runner.set_bytes(self._report.address, 0, _REPORT.size)

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,8 @@ from autotune.device.protocols import Action, Runner
 _TRIAL_BURST_US, _TRIAL_US, _TRIAL_REPLAYS = 1_000, 5_000, 5
 _FINALS_BURST_US, _FINALS_US, _FINALS_ROUNDS = 2_000, 600_000, (6, 40)
 _ROUGH_US, _ENERGY_BURST_US = 1_000, 20_000
-_MAX_LAUNCHES = 1024
+_MAX_LAUNCHES, _SPACER_LAUNCHES = 1024, 512
+_LEAST_US = 0.01  # Noise must not make an empty kernel's time negative.
 _CHECKED_BURSTS, _REPEATED_SETS = 2, 8
 # While compilers keep the cores busy, a launch from Python can read hundreds of microseconds too
 # long. Below this, only a graph's time says anything.
@@ -51,7 +53,7 @@ class _Launches(dict[int, Action]):
 
 
 @dataclass(frozen=True)
-class Timing:
+class MedianTime:
     time_us: float
     spread: float
 
@@ -64,19 +66,23 @@ class _Burst:
     """Runs before each replay, outside its time."""
 
 
-def without_drift(table: NDArray[np.float64]) -> list[Timing]:
+def without_drift(table: NDArray[np.float64]) -> list[MedianTime]:
     """Each column's timing, from one row of times for each round.
 
     A card slows down as it heats up, so each round is first scaled to the pace of the median one.
     """
     pace = np.median(table / np.median(table, axis=0), axis=1, keepdims=True)
     quartiles = np.percentile(table / pace, [25, 50, 75], axis=0).T.tolist()
-    return [Timing(median, (high - low) / median) for low, median, high in quartiles]
+    return [MedianTime(median, (high - low) / median) for low, median, high in quartiles]
 
 
 class Timer:
-    def __init__(self, runner: Runner, verifier: Verifier, sets: int) -> None:
+    def __init__(
+        self, runner: Runner, verifier: Verifier, sets: int, spacer: Action | None = None
+    ) -> None:
+        """A `spacer` runs after every launch, and its own time is taken off."""
         self._runner = runner
+        self._spacer = spacer
         self._verifier = verifier
         self._sets = sets
         self._dataset = verifier.datasets.ordinary[-1]
@@ -90,15 +96,15 @@ class Timer:
         self._stage(launchable, self._sets)
         launches = _Launches(launchable)
         short, rough_us = self._rough_time(launches, single_us)
-        if rough_us > rough_above_us:
-            return rough_us
+        if rough_us - self._spacer_us > rough_above_us:
+            return rough_us - self._spacer_us
         burst = self._record(launches, rough_us, _TRIAL_BURST_US)
         replays = round(min(_TRIAL_REPLAYS, _TRIAL_US / (rough_us * burst.launches)))
         # Whatever goes first covers the host's head start, unless that is too short to matter.
         lead = [short if short.launches < self._sets else burst] if short else []
         times = self._replay(lead + [burst] * max(1, replays))[len(lead) :]
         self._verifier.check(self._dataset, launchable.addresses(self._sets - 1))
-        return statistics.median(times)
+        return max(_LEAST_US, statistics.median(times) - self._spacer_us)
 
     def repeat(self, launchable: Launchable, launches: int) -> None:
         """Launches back to back in a few bursts, and checks what each leaves in every set."""
@@ -114,16 +120,23 @@ class Timer:
 
     def time_interleaved(
         self, launchables: Sequence[Launchable], *, brief: bool = False
-    ) -> list[Timing]:
+    ) -> list[MedianTime]:
         """Bursts of equal length in alternating order: a card that throttles slows all alike."""
         bursts, lengths_us = self._bursts(launchables, _FINALS_BURST_US)
         rounds = int(np.clip((not brief) * _FINALS_US / sum(lengths_us), *_FINALS_ROUNDS))
+        bursts += [self._spacers] if self._spacers else []
         forwards = list(range(len(bursts)))
         order = [i for turn in range(rounds) for i in forwards[:: -1 if turn % 2 else 1]]
         times = self._replay([bursts[0], *(bursts[i] for i in order)])[1:]
         table = np.reshape(times, (rounds, len(bursts)))
         table[1::2] = table[1::2, ::-1].copy()
-        return without_drift(table)
+        if not self._spacers:
+            return without_drift(table)
+        *totals, spacer = without_drift(table)
+        own = [max(_LEAST_US, total.time_us - spacer.time_us) for total in totals]
+        return [
+            MedianTime(us, t.spread * t.time_us / us) for us, t in zip(own, totals, strict=True)
+        ]
 
     def measure_energy(self, launchables: Sequence[Launchable]) -> list[float]:
         """Joules for one launch of each, under steady load.
@@ -139,6 +152,17 @@ class Timer:
             steady_us = statistics.fmean(times[len(times) // 4 :])
             joules[index] += steady_watts(readings) * steady_us / 1e6 / 2
         return joules
+
+    @cached_property
+    def _spacers(self) -> _Burst | None:
+        if not (spacer := self._spacer):
+            return None
+        replay = self._runner.record(lambda: [spacer() for _ in range(_SPACER_LAUNCHES)])
+        return _Burst(replay, _SPACER_LAUNCHES, restore=lambda: None)
+
+    @cached_property
+    def _spacer_us(self) -> float:
+        return statistics.median(self._replay([self._spacers] * 4)[1:]) if self._spacers else 0.0
 
     def _bursts(
         self, launchables: Sequence[Launchable], least_us: float
@@ -180,6 +204,8 @@ class Timer:
 
     def _capture(self, launches: _Launches, sets: Sequence[int]) -> _Burst:
         buffers, actions = launches.launchable.buffers, [launches[index] for index in sets]
+        if self._spacer:
+            actions = [step for action in actions for step in (action, self._spacer)]
 
         def restore() -> None:
             for tensor in self._updated:
@@ -188,9 +214,7 @@ class Timer:
                     self._runner.copy(buffer.in_set(index), original.address, tensor.nbytes)
 
         replay = self._runner.record(lambda: [action() for action in actions])
-        return _Burst(
-            replay, len(actions), self._runner.record(restore) if self._updated else restore
-        )
+        return _Burst(replay, len(sets), self._runner.record(restore) if self._updated else restore)
 
     def _replay(self, bursts: Sequence[_Burst]) -> list[float]:
         """Microseconds per launch for each burst."""

@@ -14,19 +14,20 @@ from autotune.core.operation import Addresses, Enqueue, LibraryPeer, PeerUnavail
 from autotune.core.plan import Plan
 from autotune.core.problem import Problem
 from autotune.core.symbolic import evaluate
-from autotune.core.trial import Status, VariantError
+from autotune.core.trial import APART, Status, VariantError
 from autotune.device.backends import open_runner
 from autotune.device.measurement.arena import Arena
 from autotune.device.measurement.datasets import Datasets
 from autotune.device.measurement.inspector import Inspector
 from autotune.device.measurement.round_trip import RoundTrip, time_round_trip
-from autotune.device.measurement.timer import Launchable, Timer, Timing
+from autotune.device.measurement.timer import Launchable, MedianTime, Timer
 from autotune.device.measurement.verifier import Verifier
 from autotune.device.program import Program
 from autotune.device.protocols import Action
 
 # A variant this far behind the best is timed only roughly.
 _ROUGH_FACTOR = 3
+TRIAL_RUNS, FINALIST_RUNS = 2, 8
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class ProblemSetup:
     origin: str
     problem: Problem
     seed: int
+    timing: str
     inspector: bytes
     reference: CompiledPlan | None
 
@@ -55,7 +57,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class InterleavedTimes:
-    timings: Sequence[Timing]
+    timings: Sequence[MedianTime]
     peer: str | None
     peer_us: float | None
     warnings: Sequence[str]
@@ -72,6 +74,8 @@ class TimingOptions:
     measure_energy: bool = False
     """Whether to measure energy too."""
     brief: bool = False
+    chained: bool = False
+    """Back to back, whatever the problem's own timing is."""
 
 
 class Worker:
@@ -121,15 +125,20 @@ class _PreparedProblem:
         datasets = Datasets(inspector, operation, problem, reference, setup.seed)
         self._arena = Arena(runner, tensors)
         self._verifier = Verifier(inspector, tensors, datasets)
-        self._timer = Timer(runner, self._verifier, self._arena.sets)
+        self._timer = self._chained_timer = Timer(runner, self._verifier, self._arena.sets)
+        if setup.timing == APART and not runner.device.is_cpu:  # The CPU overlaps nothing.
+            self._timer = Timer(runner, self._verifier, self._arena.sets, inspector.bind_spacer())
 
     def measure(
         self, compiled: CompiledPlan, runs: int, alignment: int, best_us: float | None
     ) -> Measurement:
         program = self._load(compiled)
         launchable = self._launchable(program)
-        runs = max(runs, len(self._verifier.datasets.ordinary))
-        error, time_us = self._verifier.verify(program, launchable.buffers, runs, alignment)
+        each_dataset = max(runs, len(self._verifier.datasets.ordinary))
+        error, time_us = self._verifier.verify(program, launchable.buffers, each_dataset, alignment)
+        if runs == FINALIST_RUNS and self._timer is not self._chained_timer:
+            # Some races show only when a kernel overlaps its own next launch.
+            self._chained_timer.time_alone(launchable, time_us, math.inf)
         rough_above_us = _ROUGH_FACTOR * (best_us or math.inf)
         time_us = self._timer.time_alone(launchable, time_us, rough_above_us)
         return Measurement(time_us, error, program.registers)
@@ -144,7 +153,7 @@ class _PreparedProblem:
         runs = max(2, len(self._verifier.datasets.ordinary))
         self._verifier.verify(program, launchable.buffers, runs, alignment=1)
         self._verifier.verify_edge_cases(program, launchable.buffers)
-        self._timer.repeat(launchable, launches)
+        self._chained_timer.repeat(launchable, launches)
 
     def time_interleaved(
         self,
@@ -171,7 +180,8 @@ class _PreparedProblem:
         ours = [self._launchable(program) for program in programs]
         others = self._runner.count_other_processes()
         everything = [*ours, *(launchable for _, launchable in baselines), *alternatives]
-        timings = self._timer.time_interleaved(everything, brief=options.brief)
+        timer = self._chained_timer if options.chained else self._timer
+        timings = timer.time_interleaved(everything, brief=options.brief)
         if others := max(others, self._runner.count_other_processes()):
             warnings.append(f"timed while other processes ({others}) were using the GPU")
         theirs = [timing.time_us for timing in timings[len(ours) :]]
@@ -182,7 +192,7 @@ class _PreparedProblem:
         times = InterleavedTimes(timings[: len(ours)], name, peer_us, warnings, tuned_peer_us)
         if not options.measure_energy:
             return times
-        joules = self._timer.measure_energy([*ours, *baseline])
+        joules = self._chained_timer.measure_energy([*ours, *baseline])
         return replace(
             times,
             joules=joules[: len(ours)],

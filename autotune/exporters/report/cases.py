@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from operator import attrgetter
@@ -58,6 +58,7 @@ class Winner:
     flags: Sequence[str]
     """`stale` and `provisional`, where they apply."""
     warning: str
+    timing: str
     toolchain: str
     measured_at: str
     source_hash: str
@@ -114,7 +115,7 @@ def gather_cases(
     """One for each problem in `trials`, in that order."""
     readable = cache(partial(readable_source, find_source))  # Many problems share a winner.
     won = {_problem(row): _winner(row, readable) for chunk in winners for row in chunk.itertuples()}
-    tried = _attempts(history)
+    tried = _attempts(history, {problem: winner.timing for problem, winner in won.items()})
     return [
         Case(
             f"problem-{number}",
@@ -134,11 +135,16 @@ def _first_of_each_problem(trials: pd.DataFrame) -> Iterable[Any]:
     return trials.drop_duplicates(PROBLEM_KEY).itertuples()
 
 
-def _attempts(history: pd.DataFrame) -> dict[tuple[object, ...], list[Attempt]]:
+def _attempts(
+    history: pd.DataFrame, timings: Mapping[tuple[object, ...], str]
+) -> dict[tuple[object, ...], list[Attempt]]:
+    """Of those that passed, only the ones that were timed as their problem's winner was."""
     tried: dict[tuple[object, ...], list[Attempt]] = {}
     parse = cache(json.loads)  # Problems share most of their configs.
     rows: Iterable[Any] = history.itertuples()
     for row in rows:
+        if row.status == "ok" and row.timing != timings.get(_problem(row), row.timing):
+            continue
         attempts = tried.setdefault(_problem(row), [])
         outcome = (row.status, row.message, row.time_us, row.stale)
         attempts.append(Attempt(len(attempts) + 1, row.family, parse(row.config), *outcome))
@@ -156,6 +162,7 @@ def _winner(row: Any, find_source: Callable[[str, str], str | None]) -> Winner:
         peer_us=row.peer_us,
         flags=[flag for flag in ("stale", "provisional") if getattr(row, flag)],
         warning=row.warning,
+        timing=row.timing,
         toolchain=row.toolchain,
         measured_at=row.measured_at,
         source_hash=row.source_hash,

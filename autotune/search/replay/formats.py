@@ -129,7 +129,7 @@ def _from_t4(result: Mapping[str, Any], unit_us: float) -> RecordedTime | None:
 
 
 def _problem(record: Mapping[str, Any]) -> str:
-    return " ".join(str(record.get(column, "")) for column in PROBLEM_KEY)
+    return " ".join(str(record.get(column, "")) for column in (*PROBLEM_KEY, "timing"))
 
 
 def _config(values: Mapping[str, Any]) -> dict[str, Scalar]:

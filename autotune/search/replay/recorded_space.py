@@ -47,7 +47,7 @@ def make_recorded_space(timings: Iterable[RecordedTime]) -> RecordedSpace:
             raise AutotuneError(f"it has more than {MAX_COMBINATIONS:,} configs")
     if len(problems) > 1:
         raise AutotuneError(
-            f"it holds {len(problems)} problems; export one, by its shape, --dtype and --gpu"
+            f"it holds {len(problems)} problems; export one, by shape, --dtype, --gpu and --timing"
         )
     if not any(timing.time_us for timing in kept.values()):
         raise AutotuneError("no config in it has a time")

@@ -9,7 +9,7 @@ from autotune.core.dtypes import DTYPES
 from autotune.core.errors import AutotuneError
 from autotune.core.operation import Signature
 from autotune.core.problem import parse_shape
-from autotune.core.trial import Status, hash_source, hash_variant
+from autotune.core.trial import TIMINGS, Status, hash_source, hash_variant
 from autotune.store.database import Database
 
 MISMATCH = "variant_hash does not match the family, config, source and plan"
@@ -22,6 +22,7 @@ _RULES = {
     "problems": {
         "device IN (SELECT name FROM devices)": "its device is missing",
         f"dtype IN {tuple(DTYPES)}": "its dtype is unknown",
+        f"timing IN {TIMINGS}": "its timing is unknown",
     },
     "sources": {"hash_source(source) = source_hash": "source_hash does not match the source"},
     "trials": {

@@ -16,14 +16,22 @@ from autotune.core.errors import AutotuneError, suggestion, unknown
 from autotune.core.operation import Signature
 from autotune.core.plan import Plan
 from autotune.core.problem import check_batch, format_shape, parse_shape
-from autotune.core.trial import Recipe, Status, config_key, hash_source, hash_variant
+from autotune.core.trial import (
+    CHAINED,
+    TIMINGS,
+    Recipe,
+    Status,
+    config_key,
+    hash_source,
+    hash_variant,
+)
 from autotune.store.details import STALE_MARK
 from autotune.store.imports.audit import MISMATCH
 from autotune.store.imports.fields import Fields
 from autotune.store.imports.rows import Row
 from autotune.store.tables import EXPORTED
 
-_OPTIONAL = ("tflops", "gb_per_s", "speedup", "joules", "peer_joules")
+_OPTIONAL = ("tflops", "gb_per_s", "speedup", "joules", "peer_joules", "timing")
 _NEEDED = [name for name in EXPORTED if name not in _OPTIONAL]
 _EXPORT_AGAIN = "export it again with this release, or import its database"
 
@@ -78,8 +86,12 @@ def _problem(fields: Fields, shape: Any) -> Row:
         advice = suggestion(op, built_in_operations()) or f": {_EXPORT_AGAIN}"
         raise AutotuneError(f"{op!r} is not built in, and has no definition here{advice}")
     key = {"op": op, "shape": shape, "dtype": dtype, "layout": layout, "batch": batch}
+    # Older exports have no such field, and were all timed back to back.
+    if (timing := fields.text("timing").lower() or CHAINED) not in TIMINGS:
+        raise unknown("timing", timing, TIMINGS)
+    key |= {"epilogue": epilogue, "timing": timing}
     current = fields.text("current_definition")
-    return {**key, "epilogue": epilogue, **facts, "current_definition": current, **_device(fields)}
+    return {**key, **facts, "current_definition": current, **_device(fields)}
 
 
 @cache

@@ -12,9 +12,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from autotune.core.device import KNOWN_DEVICES
+from autotune.core.trial import CHAINED
 from autotune.store.database import Database
 
-PROBLEM_COLUMNS = ("op", "shape", "dtype", "layout", "batch", "epilogue", "device")
+PROBLEM_COLUMNS = ("op", "shape", "dtype", "layout", "batch", "epilogue", "device", "timing")
 TRIAL_COLUMNS = (
     *("variant_hash", "family", "config", "source_hash", "plan", "recipe", "definition"),
     *("toolchain", "status", "message", "time_us", "error", "registers", "measured_at"),
@@ -38,6 +39,7 @@ def count_trials(database: Database) -> int:
 def merge(target: Database, source: Path) -> Tally:
     """One transaction. The source must have been checked."""
     with target.attached(source, "theirs"), target.transaction() as sql:
+        _view_their_problems(sql)
         _merge_devices(sql)
         _merge_problems(sql)
         _merge_sources(sql)
@@ -50,7 +52,15 @@ def merge(target: Database, source: Path) -> Tally:
         )
         sql.execute("DROP TABLE temp.pairs")
         sql.execute("DROP TABLE temp.places")
+        sql.execute("DROP VIEW temp.their_problems")
     return Tally(added, int(changed) - added, total - int(changed))
+
+
+def _view_their_problems(sql: sqlite3.Connection) -> None:
+    """Before schema 3, everything was timed back to back."""
+    [(version,)] = sql.execute("PRAGMA theirs.user_version")
+    columns = "*" if version >= 3 else f"*, '{CHAINED}' AS timing"
+    sql.execute(f"CREATE TEMP VIEW their_problems AS SELECT {columns} FROM theirs.problems")
 
 
 def _merge_devices(sql: sqlite3.Connection) -> None:
@@ -81,12 +91,12 @@ def _merge_problems(sql: sqlite3.Connection) -> None:
     key = ", ".join(PROBLEM_COLUMNS)
     sql.execute(
         f"""INSERT OR IGNORE INTO main.problems ({key}, flops, bytes, definition)
-            SELECT {key}, flops, bytes, definition FROM theirs.problems ORDER BY id"""
+            SELECT {key}, flops, bytes, definition FROM their_problems ORDER BY id"""
     )
     sql.execute("CREATE TEMP TABLE places (theirs INTEGER PRIMARY KEY, ours INTEGER UNIQUE)")
     sql.execute(
         f"""INSERT INTO places
-            SELECT t.id, o.id FROM theirs.problems t JOIN main.problems o USING ({key})"""
+            SELECT t.id, o.id FROM their_problems t JOIN main.problems o USING ({key})"""
     )
     # An operation's work and tensors go with its definition.
     redefined = """SELECT ours FROM places JOIN theirs.problems t ON t.id = theirs

@@ -59,7 +59,7 @@ def tune_on_cluster(
         contextlib.closing(DevicePool(client, placement, run)) as pool,
         _deferred_interrupts() as interrupts,
     ):
-        recorder = RunRecorder(database, with_shipped=db is None, objective=settings.objective)
+        recorder = RunRecorder(database, settings, with_shipped=db is None)
         yield from _ClusterRun(jobs, pool, recorder, bar, deadline).run(placement.wait, interrupts)
 
 

@@ -64,7 +64,7 @@ class DeviceTuner:
                 return None
             if assignment.share and not self._is_warm:
                 # Compiling what verifies every problem must not use up the first one's share.
-                session.begin(job.tunable, job.problem, self._settings.seed)
+                session.begin(job.tunable, job.problem, self._settings.seed, self._settings.timing)
                 session.make_ready()
                 self._is_warm, left = True, max(0.0, deadline - time.monotonic())
                 assignment = replace(assignment, share=min(assignment.share, left))

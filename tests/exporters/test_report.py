@@ -99,7 +99,8 @@ def test_the_shipped_winners_alone_make_a_page():
     assert f"{len(winners)} problems and 0 trials" in shown.text
     bars = [t for [chart] in shown.charts.values() for t in chart["data"] if t["type"] == "bar"]
     drawn = sorted(2**length for bar in bars for length in bar["x"])
-    assert drawn == pytest.approx(sorted(winners["speedup"].dropna()), rel=1e-3)
+    worst = winners.groupby(["op", "dtype"])["speedup"].nsmallest(speed.MAX_BARS).dropna()
+    assert drawn == pytest.approx(sorted(worst), rel=1e-3)
     assert set(shown.charts) > {"Arithmetic", "Bandwidth"}
     assert "Search progress" not in shown.charts
     ids = {attributes.get("id") for _, attributes in shown.tags}

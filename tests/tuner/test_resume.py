@@ -59,6 +59,7 @@ def test_only_new_values_are_measured_and_crashers_only_on_request(cli):
 
 
 def test_an_edit_makes_just_the_affected_results_stale_and_they_go_first(cli):
+    run(cli, "0")  # Alone, it is a finalist however the noise falls, and so it may serve.
     run(cli, "0,1")
     edit("mine/k.cu.j2", "only in mode 1", "edited")
     assert staleness(cli) == [(0, False), (1, True)]

@@ -31,6 +31,10 @@ class Status(StrEnum):
     TIMEOUT = "timeout"
 
 
+WRONG = (Status.WRONG_RESULT, Status.OUT_OF_BOUNDS, Status.CRASHED)
+"""The failures that are the kernel's own, whatever the compiler, the host and the timing."""
+
+
 class VariantError(Exception):
     """One variant failed. The run goes on."""
 

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from autotune.codegen.catalog import Tunable
 from autotune.core.device import Device
@@ -42,6 +42,12 @@ def problem_key(problem: Problem, device: Device) -> dict[str, Any]:
         "epilogue": problem.epilogue,
         "device": device.name,
     }
+
+
+class StoredTrial(NamedTuple):
+    trial: Trial
+    is_final: bool
+    measured_at: str
 
 
 class Database:
@@ -186,22 +192,24 @@ class Database:
             [(f.joules, f.peer_joules, problem, f.trial.variant.identity) for f in finalists],
         )
 
-    def trials(self, problem: int) -> list[tuple[Trial, bool]]:
-        """Each trial of the problem as it is now defined, and whether it is a finalist."""
+    def trials(self, problem: int) -> list[StoredTrial]:
+        """Each trial of the problem as it is now defined."""
         _, rows = self.select(
             """SELECT family, config, recipe, source, plan, coalesce(f.toolchain, t.toolchain),
-                   status, message, t.time_us, error, registers, f.id IS NOT NULL
+                   status, message, t.time_us, error, registers, f.id IS NOT NULL,
+                   coalesce(f.measured_at, t.measured_at)
                FROM trials t JOIN sources USING (source_hash) LEFT JOIN finalists f ON trial = t.id
                JOIN problems p ON p.id = t.problem AND p.definition = t.definition
                WHERE t.problem = ? ORDER BY t.id""",
             (problem,),
         )
         trials = []
-        for family, config, recipe, source, plan, toolchain, status, *outcome, final in rows:
+        for family, config, recipe, source, plan, toolchain, status, *outcome, final, at in rows:
             variant = Variant(
                 family, json.loads(config), Recipe.from_json(recipe), source, Plan.from_json(plan)
             )
-            trials.append((Trial(variant, toolchain, Status(status), *outcome), bool(final)))
+            trial = Trial(variant, toolchain, Status(status), *outcome)
+            trials.append(StoredTrial(trial, bool(final), at))
         return trials
 
     def _upsert(self, table: str, key: Mapping[str, object], values: Mapping[str, object]) -> int:

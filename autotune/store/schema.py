@@ -1,7 +1,9 @@
 """The database's tables. A released version never changes: later ones migrate it."""
 
+from autotune.core.trial import WRONG
+
 APPLICATION_ID = 0x6174756E  # "atun"
-IS_WRONG = "status IN ('wrong_result', 'out_of_bounds', 'crashed')"
+IS_WRONG = f"status IN {tuple(status.value for status in WRONG)}"
 
 _VERSION_1 = (
     """CREATE TABLE devices (

@@ -48,19 +48,8 @@ RECORD = {
 }
 EXPORTED = {**RECORD, "source_hash": "str", "recipe": "str", "plan": "str"}
 ORDER_COLUMNS = (
-    *(
-        "device",
-        "op",
-        "dtype",
-        "layout",
-        "shape",
-        "batch",
-        "epilogue",
-        "timing",
-        "stale",
-        "time_us",
-    ),
-    *("family", "config", "variant_hash"),
+    *("device", "op", "dtype", "layout", "shape", "batch", "epilogue"),
+    *("timing", "stale", "time_us", "family", "config", "variant_hash"),
 )
 _TEXT_COLUMNS = [column for column, kind in EXPORTED.items() if kind == "str"]
 _JSON_COLUMNS = ("config", "recipe", "plan", "first_trial", "device_description", "signature")

@@ -28,8 +28,8 @@ class History:
     hints: Sequence[tuple[str, Config]] = ()
     """Configs that won elsewhere."""
     priors: Sequence[Prior] = ()
-    renewed_winner: Variant | None = None
-    """A winner that serves but must be timed anew: a stale one, or one that was timed chained."""
+    retimed_winners: Sequence[Variant] = ()
+    """Those that serve but must be timed anew: a stale one, and one that was timed chained."""
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ from typing import Any
 
 import pandas as pd
 
+from autotune.codegen.source import runs_alike
 from autotune.core.errors import AutotuneError, NoResultError, unknown
 from autotune.core.problem import Problem
-from autotune.core.trial import CHAINED, TIMINGS, Finalist, Status, Trial, format_config
+from autotune.core.trial import CHAINED, TIMINGS, Finalist, Status, Trial, Variant, format_config
 from autotune.device.backends import resolve_device
 from autotune.device.measurement.round_trip import MEMORIES
 from autotune.device.measurement.worker import FINALIST_RUNS
@@ -24,6 +25,7 @@ from autotune.store.tables import stack, to_csv, to_records
 from autotune.tuner.bench_variants import StoredWinner, best_of_each_family, stored_winners
 from autotune.tuner.finals import time_finalists
 from autotune.tuner.progress import ProgressBar
+from autotune.tuner.stored_trials import StoredTrials
 
 _SIZE_COLUMNS = ("m", "n", "k")
 COLUMNS = (
@@ -35,6 +37,7 @@ COLUMNS = (
 
 @dataclass(frozen=True)
 class Benched:
+    variant: Variant
     row: Mapping[str, Any]
     """For the benchmark table. It has no times if the winner failed."""
     record: pd.DataFrame
@@ -67,16 +70,14 @@ def bench_winners(
             for entry in entries:
                 bar.show(str(entry.problem))
                 for benched in _bench(entry, session, database, families, timing):
-                    yield _with_transfers(benched, entry, session, memory)
+                    yield _with_transfers(benched, session, memory)
 
 
-def _with_transfers(
-    benched: Benched, entry: StoredWinner, session: DeviceSession, memory: str | None
-) -> Benched:
+def _with_transfers(benched: Benched, session: DeviceSession, memory: str | None) -> Benched:
     if not memory or benched.row["time_us"] is None:
         return benched
     try:
-        return replace(benched, transfers=asdict(session.round_trip(entry.variant, memory)))
+        return replace(benched, transfers=asdict(session.round_trip(benched.variant, memory)))
     except AutotuneError as reason:
         return replace(benched, refusal=str(reason))
 
@@ -87,12 +88,15 @@ def _bench(
     """From the slowest to the fastest."""
     problem, variants = entry.problem, [entry.variant]
     problem_id = database.add_problem(session.device, entry.tunable, problem, timing)
+    results = Results(database, with_shipped=False)
+    stored = StoredTrials(database, results, problem, session.device, timing)
     if families:
-        variants = best_of_each_family(
-            entry, [trial for trial, _ in database.trials(problem_id)], session.device
-        )
-    # Another card's winner has not beaten this one's finalists.
-    known_finalists = database.latest_finalist() if entry.device == session.device.name else 0
+        variants = best_of_each_family(entry, stored, session.device)
+    if (rival := stored.chained_winner()) and not any(runs_alike(rival, v) for v in variants):
+        variants.append(rival)
+    # A winner on another card, or in the other timing, has not beaten these finalists.
+    won_here = (entry.device, entry.timing) == (session.device.name, timing)
+    known_finalists = database.latest_finalist() if won_here else 0
     session.begin(entry.tunable, problem, 0, timing)
     binaries = [(variant, session.compile(variant, proven=True)) for variant in variants]
     trials = [session.measure(*compiled, best_us=None, runs=FINALIST_RUNS) for compiled in binaries]
@@ -110,9 +114,9 @@ def _bench(
     floor_us = session.device.floor_us(problem.dtype.name, *entry.tunable.operation.work(problem))
     back_to_back = {f.trial.variant.identity: f for f in chained}
     timed = {key: f for f in finalists if (key := f.trial.variant.identity) in back_to_back}
-    results = Results(database, with_shipped=False)
     for key in sorted(latest, key=lambda key: -timed[key].time_us if key in timed else -math.inf):
         yield Benched(
+            latest[key].variant,
             _row(problem, latest[key], timed.get(key), back_to_back.get(key), floor_us)
             | {"timing": timing},
             results.trials_of(Selection.of(problem, session.device, timing), [latest[key].variant]),

@@ -12,13 +12,14 @@ from autotune.core.device import Device
 from autotune.core.errors import AutotuneError, notify
 from autotune.core.plan import IllegalConfigError, Plan
 from autotune.core.problem import Problem
-from autotune.core.trial import Recipe, Status, Trial, Variant
+from autotune.core.trial import WRONG, Recipe, Status, Trial, Variant
 from autotune.device.limits import check_size
 from autotune.search.search import Search
 from autotune.store.database import Database, database_path
 from autotune.store.query import Query
 from autotune.store.results import Results
 from autotune.store.tables import in_order
+from autotune.tuner.stored_trials import StoredTrials
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class StoredWinner:
     problem: Problem
     variant: Variant
     device: str
-    """Where it won."""
+    timing: str
+    """Where and how it won."""
 
 
 def stored_winners(query: Query, device: Device) -> list[StoredWinner]:
@@ -64,18 +66,18 @@ def _entry(
         today = make_variant(found[0], problem, found[1], device)
         # Under its stored identity, the new result replaces the old one.
         variant = stored if runs_alike(stored, today) else today
-        return StoredWinner(tunable, problem, variant, winner["device"])
-    if winner["stale"] or source is None:
+    elif winner["stale"] or source is None:
         raise AutotuneError(f"{winner['family']} has changed; run it again")
-    return StoredWinner(tunable, problem, stored, winner["device"])
+    else:
+        variant = stored
+    return StoredWinner(tunable, problem, variant, winner["device"], winner["timing"])
 
 
-def best_of_each_family(
-    entry: StoredWinner, trials: Sequence[Trial], device: Device
-) -> list[Variant]:
+def best_of_each_family(entry: StoredWinner, stored: StoredTrials, device: Device) -> list[Variant]:
     """The winner, and each other family's best trial or, if it has none, a usually good config."""
     variants = [entry.variant]
-    passed = sorted((t for t in trials if t.status is Status.OK), key=lambda t: t.time_us or 0)
+    ranked = [*_fastest_first(stored.trials), *_fastest_first(stored.timed_otherwise)]
+    wrong = [trial.variant for trial in stored.trials if trial.status in WRONG]
     for family in entry.tunable.families:
         if family.name == entry.variant.family:
             continue
@@ -83,7 +85,14 @@ def best_of_each_family(
             search = Search(legal_spaces([family], entry.problem, device), "tpe", seed=0)
         except AutotuneError:  # It cannot serve this problem.
             continue
-        search.try_first([(trial.variant.family, trial.variant.config) for trial in passed])
+        for variant in wrong:
+            if search.find(variant.family, variant.config):
+                search.tell(variant.family, variant.config, None)
+        search.try_first([(trial.variant.family, trial.variant.config) for trial in ranked])
         if proposal := search.ask():
             variants.append(make_variant(family, entry.problem, proposal[1], device))
     return variants
+
+
+def _fastest_first(trials: Sequence[Trial]) -> list[Trial]:
+    return sorted((t for t in trials if t.status is Status.OK), key=lambda t: t.time_us or 0)

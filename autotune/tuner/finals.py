@@ -36,9 +36,9 @@ class Finals:
         self._confirmed: dict[str, Trial] = {}
         self._sanitizer_warnings: dict[str, list[str]] = {}
 
-    def hold(self, incumbent: Trial | None, sanitize: bool, **options: bool) -> list[Finalist]:
-        """`incumbent` is the stored winner, which keeps its place unless it is beaten here."""
-        if incumbent:
+    def hold(self, incumbents: Iterable[Trial], sanitize: bool, **options: bool) -> list[Finalist]:
+        """`incumbents` are the stored winners, which keep their place unless they are beaten."""
+        for incumbent in incumbents:
             self._confirm(incumbent)
         while True:  # Each failure lets the next best trial in.
             while waiting := self._unconfirmed():

@@ -1,78 +1,37 @@
 """What the store knows that a problem's search can use."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
-from autotune.codegen.catalog import built_in_family
-from autotune.codegen.source import make_variant
 from autotune.core.device import Device
 from autotune.core.distance import axes_of, distance, kind_distance
 from autotune.core.errors import AutotuneError
 from autotune.core.problem import Kind, format_shape, parse_shape
-from autotune.core.trial import APART, CHAINED, Trial, Variant
 from autotune.store.database import Database
 from autotune.store.priors import read_priors
 from autotune.store.results import ProblemKey, Results, Selection
 from autotune.tuner.assignment import History
 from autotune.tuner.request import Job
+from autotune.tuner.stored_trials import StoredTrials
 
 _OTHER_DTYPE = 128
 """Its winner may not serve, but its search still tells good tiles from bad ones."""
 
 
 def read_history(
-    database: Database, results: Results, problem_id: int, job: Job, device: Device, timing: str
+    database: Database, results: Results, job: Job, device: Device, timing: str
 ) -> History:
-    stored, selection = database.trials(problem_id), Selection.of(job.problem, device, timing)
-    finalists = [trial for trial, final in stored if final]
-    winner, is_stale = _serving(results, selection, finalists)
-    renewed = _renewed(winner, job, device) if winner and is_stale else None
-    if winner is None and timing == APART:
-        renewed = _chained_winner(database, results, job, device)
-    shipped = results.shipped(replace(selection, timing=None))
-    hints = [(renewed.family, renewed.config)] if renewed else []
+    stored = StoredTrials(database, results, job.problem, device, timing)
+    winner, renewed = stored.own_winner()
+    retimed = [variant for variant in (renewed, stored.chained_winner()) if variant]
+    shipped = results.shipped(replace(Selection.of(job.problem, device, timing), timing=None))
+    hints = [(variant.family, variant.config) for variant in retimed]
     hints += zip(shipped["family"], map(json.loads, shipped["config"]), strict=True)
     distances = _distance_from(job, device, results)
     priors = read_priors(database, results, job.problem.op, timing, distances)
-    return History(
-        [trial for trial, _ in stored],
-        finalists,
-        None if renewed else winner,
-        hints,
-        priors,
-        renewed,
-    )
-
-
-def _serving(
-    results: Results, selection: Selection, finalists: Sequence[Trial]
-) -> tuple[Trial | None, bool]:
-    """The best of these that can serve, and whether it is stale."""
-    best = results.winner_among(selection, [trial.variant for trial in finalists])
-    serving = best[~best["retired"]]
-    found = (t for t in finalists if t.variant.identity in set(serving["variant_hash"]))
-    return next(found, None), bool(serving["stale"].any())
-
-
-def _chained_winner(
-    database: Database, results: Results, job: Job, device: Device
-) -> Variant | None:
-    """The winner of finals that are timed apart replaces it, so it must take part in them."""
-    selection = Selection.of(job.problem, device, CHAINED)
-    stored = [trial for id in results.problem_ids(selection) for trial in database.trials(id)]
-    winner, is_stale = _serving(results, selection, [trial for trial, final in stored if final])
-    if winner is None:
-        return None
-    return _renewed(winner, job, device) if is_stale else winner.variant
-
-
-def _renewed(stale: Trial, job: Job, device: Device) -> Variant:
-    variant = stale.variant
-    family = built_in_family(job.problem.op, variant.family, variant.recipe)
-    assert family, "only a built-in family's stale results serve"
-    return make_variant(family, job.problem, family.completed(variant.config), device)
+    return History(stored.trials, stored.finalists, winner, hints, priors, retimed)
 
 
 def _distance_from(

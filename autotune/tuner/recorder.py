@@ -93,7 +93,7 @@ class ProblemRecorder:
         self._problem, self._selection = job.problem, Selection.of(job.problem, device, timing)
         self._problem_id = database.add_problem(device, job.tunable, job.problem, timing)
         self._known_finalists, self._bugs = database.latest_finalist(), 0
-        self.history = read_history(database, results, self._problem_id, job, device, timing)
+        self.history = read_history(database, results, job, device, timing)
 
     def trial(self, trial: Trial) -> None:
         self._database.add_trial(self._problem_id, trial)

@@ -223,14 +223,14 @@ class Tuner:
         settled = {t.variant.identity for t in history.finalists if t.toolchain == toolchain}
         unsettled = any(trial.variant.identity not in settled for trial in shortlist(trials))
         for_energy = settings.objective == "energy"
-        is_due = unsettled or history.renewed_winner or settings.sanitize or for_energy
+        is_due = unsettled or history.retimed_winners or settings.sanitize or for_energy
         has_failed = not is_due and self._fails_now(history.winner)
         if is_due or has_failed:
             finals = Finals(self._session, list(trials), self._demote)
             stored = None if has_failed else history.winner
-            incumbent = stored or self._try_renewed(history.renewed_winner)
+            incumbents = filter(None, [stored, *map(self._retime, history.retimed_winners)])
             options = {"measure_energy": for_energy, "brief": self._budget.is_brief}
-            self._sink.finals(finals.hold(incumbent, settings.sanitize, **options))
+            self._sink.finals(finals.hold(incumbents, settings.sanitize, **options))
 
     def _fails_now(self, winner: Trial | None) -> bool:
         """It may have been stored by a release that checked less."""
@@ -243,9 +243,7 @@ class Tuner:
             self._demote(again)
         return again.status is not Status.OK
 
-    def _try_renewed(self, variant: Variant | None) -> Trial | None:
-        if variant is None:
-            return None
+    def _retime(self, variant: Variant) -> Trial | None:
         trial = self._trials.get(variant.identity)
         if trial is None:
             trial = self._session.measure(

@@ -283,9 +283,9 @@ def test_resumed_trials_are_not_their_own_prior():
 def priors_for(shape, device=H100, *, with_shipped=False, **manner):
     job = Job(*tunable_and_problem("matmul", shape, **manner))
     with Database(database_path(None), create=True) as database:
-        problem_id = database.add_problem(device, job.tunable, job.problem)
+        database.add_problem(device, job.tunable, job.problem)
         results = Results(database, with_shipped=with_shipped)
-        return read_history(database, results, problem_id, job, device, "apart").priors
+        return read_history(database, results, job, device, "apart").priors
 
 
 def tiled(tile):

@@ -5,13 +5,15 @@ import io
 import json
 import shutil
 import sqlite3
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
 import pytest
-from helpers import ROOT, built_in_variant, tunable_and_problem
+from helpers import ROOT, Cli, built_in_variant, tunable_and_problem
 
 import autotune
+from autotune.codegen.space import narrow
 from autotune.core.device import H100
 from autotune.core.trial import Finalist, Status, Trial
 from autotune.runtime.kernel_cache import KernelCache
@@ -19,25 +21,47 @@ from autotune.store.database import Database
 from autotune.store.imports.files import merge_files
 from autotune.store.priors import read_priors
 from autotune.store.results import Results
+from autotune.tuner.bench_variants import StoredWinner, best_of_each_family
+from autotune.tuner.history import read_history
+from autotune.tuner.request import Job
+from autotune.tuner.stored_trials import StoredTrials
 
 SHAPE = "64x96x128"
 TUNABLE, PROBLEM = tunable_and_problem("matmul", SHAPE)
+SPACE = {"tile": [4, 16], "pad": [0], "bounds_check": [1]}
 
 
-def store(timing, tile, time_us, *, is_final=True, day=1, db="t.db"):
+@pytest.fixture
+def cli():
+    return Cli(Path("t.db"))
+
+
+def store(timing, tile, time_us, *, is_final=True, day=1, db="t.db", device=H100, joules=None):
     """Without a time, the kernel was wrong."""
     variant = built_in_variant(
-        "matmul", SHAPE, "tiled", {"tile": tile, "pad": 0, "bounds_check": 1}
+        "matmul", SHAPE, "tiled", {"tile": tile, "pad": 0, "bounds_check": 1}, device=device
     )
     trial = Trial(variant, "nvcc", Status.OK if time_us else Status.WRONG_RESULT, "", time_us)
     with (
         patch("autotune.store.database._now", lambda: f"2026-01-{day:02}T10:00:00+00:00"),
         Database(Path(db), create=True) as database,
     ):
-        problem = database.add_problem(H100, TUNABLE, PROBLEM, timing)
+        problem = database.add_problem(device, TUNABLE, PROBLEM, timing)
         database.add_trial(problem, trial)
         if time_us and is_final:
-            database.add_finals(problem, [Finalist(trial, time_us, 0.0, "cublas", 10.0)], 0)
+            finalist = Finalist(trial, time_us, 0.0, "cublas", 10.0, joules=joules)
+            database.add_finals(problem, [finalist], 0)
+
+
+def tiles(timing, **filters):
+    """Of every stored trial."""
+    trials = autotune.query(all=True, timing=timing, db="t.db", **filters)
+    return sorted(config["tile"] for config in trials["config"])
+
+
+def run_tile(cli, device, tile, *options, expect=0):
+    space = ("--family=tiled", f"--set=tile={tile}", "--set=pad=0", "--set=bounds_check=1")
+    return cli("run", "matmul", SHAPE, *space, "--device", device, *options, expect=expect)
 
 
 def found(db="t.db", **filters):
@@ -143,6 +167,87 @@ def test_a_chained_winner_takes_part_in_the_finals_that_replace_it(device):
     trials = autotune.query(all=True, timing="apart", db="t.db")
     assert sorted(trials["family"]) == ["naive", "tiled"]
     assert not trials["provisional"].any()
+
+
+def test_a_provisional_chained_winner_takes_part_too(cli, session, device):
+    store("chained", 8, 1.0, is_final=False, device=session.device)
+    run_tile(cli, device, 4)
+    assert tiles("apart") == [4, 8]
+
+
+def test_the_chained_winner_for_energy_is_retimed_although_one_for_time_is_apart():
+    store("chained", 16, 5.0, joules=0.1)
+    store("apart", 8, 4.0)
+
+    def retimed(objective):
+        with Database(Path("t.db"), create=False) as database:
+            results = Results(database, with_shipped=False, objective=objective)
+            history = read_history(database, results, Job(TUNABLE, PROBLEM), H100, "apart")
+        assert history.winner.variant.config["tile"] == 8
+        return [variant.config["tile"] for variant in history.retimed_winners]
+
+    assert (retimed("energy"), retimed("time")) == ([16], [])
+
+
+@pytest.mark.parametrize(("failed", "asked"), [("apart", "chained"), ("chained", "apart")])
+@pytest.mark.parametrize("passed_before", [False, True])
+def test_only_a_retry_reopens_what_was_found_wrong_the_other_way(
+    cli, session, device, failed, asked, passed_before
+):
+    if passed_before:
+        store(asked, 8, 1.0, is_final=False, device=session.device)
+    store(failed, 8, None, day=2, device=session.device)
+    assert "wrong_result" in run_tile(cli, device, 8, "--timing", asked, expect=1).stdout
+    assert found() == []
+    for options in (["--retry"], []):
+        run_tile(cli, device, 8, "--timing", asked, *options)
+        assert [(timing, tile) for timing, tile, _ in found()] == [(asked, 8)]
+
+
+def test_a_bench_of_another_cards_winner_times_the_chained_one_too(cli, session, device):
+    store("chained", 8, 1.0, device=session.device)
+    store("apart", 4, 1.0, device=replace(H100, name="Other"))
+    records = cli.json("bench", "--gpu", "Other", "--device", device)
+    assert sorted(record["config"]["tile"] for record in records) == [4, 8]
+    assert tiles("apart", gpu=session.device.name) == [4, 8]
+
+
+def test_a_chained_bench_of_the_apart_winner_keeps_the_chained_finalists(cli, session, device):
+    store("chained", 8, 0.001, device=session.device)
+    store("apart", 4, 1.0, device=session.device)
+    cli("bench", "--timing", "chained", "--device", device)
+    assert found(timing="chained") == [("chained", 8, 0.001)]
+    assert not autotune.query(timing="chained", db="t.db")["provisional"].any()
+
+
+def test_each_familys_best_comes_from_either_timing_and_is_never_a_wrong_one():
+    def chosen():
+        naive = built_in_variant("matmul", SHAPE, "naive", {"block_x": 8, "block_y": 8})
+        with Database(Path("t.db"), create=False) as database:
+            results = Results(database, with_shipped=False)
+            stored = StoredTrials(database, results, PROBLEM, H100, "apart")
+        tunable = replace(TUNABLE, families=narrow(TUNABLE.families, ["tiled"], SPACE))
+        entry = StoredWinner(tunable, PROBLEM, naive, H100.name, "apart")
+        return [variant.config["tile"] for variant in best_of_each_family(entry, stored, H100)[1:]]
+
+    for tile, time_us in ((4, 1.0), (16, 2.0)):
+        store("chained", tile, time_us)
+    assert chosen() == [4]
+    store("apart", 16, 3.0)
+    assert chosen() == [16]
+    for tile in (4, 16):
+        store("chained", tile, None, day=2)
+    assert chosen() == []
+
+
+def test_the_report_charts_the_search_and_not_the_one_trial_of_a_bench(cli):
+    for tile in (4, 8, 16):
+        store("chained", tile, float(tile))
+    store("apart", 4, 5.0)
+    cli("report", "-o", "r.html")
+    page = Path("r.html").read_text()
+    assert "3 trials" in page
+    assert "Only those that were timed chained are shown." in page
 
 
 def test_an_unknown_timing_is_refused():

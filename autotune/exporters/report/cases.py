@@ -88,6 +88,8 @@ class Case:
     manner: str
     winner: Winner | None
     attempts: Sequence[Attempt]
+    search_timing: str = ""
+    """How the attempts that passed were timed."""
 
     @property
     def name(self) -> str:
@@ -115,7 +117,8 @@ def gather_cases(
     """One for each problem in `trials`, in that order."""
     readable = cache(partial(readable_source, find_source))  # Many problems share a winner.
     won = {_problem(row): _winner(row, readable) for chunk in winners for row in chunk.itertuples()}
-    tried = _attempts(history, {problem: winner.timing for problem, winner in won.items()})
+    timings = _search_timings(history)
+    tried = _attempts(history, timings)
     return [
         Case(
             f"problem-{number}",
@@ -126,6 +129,7 @@ def gather_cases(
             describe_manner(row.layout, row.batch, row.epilogue),
             won.get(_problem(row)),
             tried.get(_problem(row), []),
+            timings.get(_problem(row), ""),
         )
         for number, row in enumerate(_first_of_each_problem(trials), 1)
     ]
@@ -135,15 +139,23 @@ def _first_of_each_problem(trials: pd.DataFrame) -> Iterable[Any]:
     return trials.drop_duplicates(PROBLEM_KEY).itertuples()
 
 
+def _search_timings(history: pd.DataFrame) -> dict[tuple[object, ...], str]:
+    """The timing that most of each problem's trials have: `bench` adds one of the other kind."""
+    passed = history.loc[history["status"] == "ok", [*PROBLEM_KEY, "timing"]]
+    counts = passed.value_counts().reset_index()
+    commonest_last = counts.sort_values(["count", "timing"], ascending=[True, False])
+    return {_problem(row): str(row.timing) for row in commonest_last.itertuples()}
+
+
 def _attempts(
     history: pd.DataFrame, timings: Mapping[tuple[object, ...], str]
 ) -> dict[tuple[object, ...], list[Attempt]]:
-    """Of those that passed, only the ones that were timed as their problem's winner was."""
+    """Of those that passed, only the ones of one timing for each problem."""
     tried: dict[tuple[object, ...], list[Attempt]] = {}
     parse = cache(json.loads)  # Problems share most of their configs.
     rows: Iterable[Any] = history.itertuples()
     for row in rows:
-        if row.status == "ok" and row.timing != timings.get(_problem(row), row.timing):
+        if row.status == "ok" and row.timing != timings[_problem(row)]:
             continue
         attempts = tried.setdefault(_problem(row), [])
         outcome = (row.status, row.message, row.time_us, row.stale)

@@ -41,7 +41,7 @@ def progress_chart(case: Case) -> Chart:
     ]
     if failed := [attempt for attempt in drawn if not attempt.passed]:
         traces.append(_failures(failed))
-    winner = case.winner
+    winner = case.winner if case.winner and case.winner.timing == case.search_timing else None
     baseline = {winner.peer: winner.peer_us} if winner and winner.peer else {}
     times = [*(attempt.time_us for attempt in passed), *baseline.values()]
     layout = {
@@ -56,6 +56,8 @@ def progress_chart(case: Case) -> Chart:
         "showlegend": True,
     }
     caption = "Times as the search measured them, before the finals."
+    if passed:
+        caption += f" Only those that were timed {case.search_timing} are shown."
     if stride > 1:
         caption += f" One trial in {stride} is drawn, and every improvement."
     return Chart("Search progress", caption, traces, layout)

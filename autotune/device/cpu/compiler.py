@@ -41,6 +41,8 @@ _KERNEL_FLAGS = (
 )
 # GCC would take shared memory that is never written for zeros, and drop what is never read.
 _GCC_FLAGS = ("-fno-ipa-reference-addressable",)
+# Reading the standard libraries would double a small kernel's compile. The scheduler loads them.
+_WITHOUT_LIBRARIES = ("-nodefaultlibs", "-lgcc")
 _PRELUDE = INCLUDE / "cuda_on_cpu.h"
 
 # As `__CUDA_ARCH__` is taken to be, in turn, until a source compiles. 0 leaves it undefined.
@@ -97,8 +99,8 @@ class HostCompiler:
         raise failures[0]
 
     def build(self, cpp: str) -> bytes:
-        """A shared library."""
-        return self._run(cpp, "-xc++")
+        """A shared library that brings the standard ones with it."""
+        return self._run(cpp, "-Wl,--no-as-needed", "-xc++")
 
     @property
     def _is_gcc(self) -> bool:
@@ -125,15 +127,15 @@ class HostCompiler:
         return None
 
     def _rewrite_and_build(self, source: str, *options: str) -> bytes:
-        text = self._run(source, *options, "-E", "-xc++")
-        return self._run(rewrite.rewrite(text.decode(errors="replace")), "-xc++-cpp-output")
+        text = self._run(source, *options, "-E", "-xc++").decode(errors="replace")
+        return self._run(rewrite.rewrite(text), "-xc++-cpp-output", last=_WITHOUT_LIBRARIES)
 
-    def _run(self, text: str, *options: str, file: str = "-") -> bytes:
+    def _run(self, text: str, *options: str, file: str = "-", last: Sequence[str] = ()) -> bytes:
         with tempfile.TemporaryDirectory() as directory:
             output = Path(directory, "output")
             flags = (*FLAGS, *self.extra_flags, f"-I{INCLUDE}", *options)
             run = subprocess.run(
-                [*self.command, *flags, file, "-o", str(output)],
+                [*self.command, *flags, file, *last, "-o", str(output)],
                 input=text,
                 capture_output=True,
                 encoding="utf-8",

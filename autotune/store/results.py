@@ -199,7 +199,10 @@ class Results:
     ) -> pd.DataFrame:
         """The shipped winners, but for those that have since been re-timed or failed here."""
         frame = _matching(self._shipped, selection)
-        frame = _where_true(frame, (among is None or k in among for k in _rows(frame, PROBLEM_KEY)))
+        if among is not None:
+            frame = _where_true(frame, (key in among for key in _rows(frame, PROBLEM_KEY)))
+        if frame.empty:
+            return frame
         frame = self._with_staleness(self._as_generated_today(frame))
         rows = frame[[*_CHECKED, "stale"]].itertuples(index=False)
         replaced = (self._successors.replace_shipped(row, is_stale=bool(row.stale)) for row in rows)
@@ -273,14 +276,15 @@ class Results:
 
     def _as_generated_today(self, shipped: pd.DataFrame) -> pd.DataFrame:
         """A fresh winner whose comments have changed takes today's text: its own is not stored."""
+        if self._known_fresh:
+            return shipped
         shipped = shipped.copy()
         for index, row in zip(
             shipped.index, shipped[_CHECKED].itertuples(index=False), strict=True
         ):
-            if row[: len(_VARIANT_KEY)] not in self._known_fresh:
-                stale, today = self._staleness.check(row)
-                if today and not stale:
-                    shipped.loc[index, list(Today._fields)] = list(today)
+            stale, today = self._staleness.check(row)
+            if today and not stale:
+                shipped.loc[index, list(Today._fields)] = list(today)
         return shipped
 
 

@@ -5,6 +5,7 @@ import json
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import pandas as pd
@@ -65,14 +66,19 @@ def conform(flat: pd.DataFrame) -> pd.DataFrame:
     for name, kind in EXPORTED.items():
         column = columns[name] if name in columns else pd.Series(index=flat.index, dtype=float)
         if kind == "str" and column.hasnans:
-            column = column.astype(object).where(column.notna(), "")
+            column = pd.Series(column.to_numpy(object, na_value=""), flat.index, kind)
         columns[name] = column if column.dtype == kind else column.astype(pandas_dtype(kind))
     return pd.DataFrame({name: columns[name] for name in (*EXPORTED, *columns)}, copy=False)
 
 
 def stack(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
     filled = [frame for frame in frames if not frame.empty]
-    return pd.concat(filled, ignore_index=True) if filled else conform(pd.DataFrame())
+    return pd.concat(filled, ignore_index=True) if filled else _no_records().copy()
+
+
+@cache
+def _no_records() -> pd.DataFrame:
+    return conform(pd.DataFrame())
 
 
 def in_order(flat: pd.DataFrame) -> pd.DataFrame:

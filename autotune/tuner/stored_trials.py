@@ -30,7 +30,8 @@ class StoredTrials:
 
     def own_winner(self) -> tuple[Trial | None, Variant | None]:
         """This timing's winner: its trial if that is fresh, or today's variant if it is stale."""
-        variants = [trial.variant for trial in self.finalists]
+        if not (variants := [trial.variant for trial in self.finalists]):
+            return None, None
         best = self._results.winner_among(self._selection, variants)
         for row in best[~best["retired"]].itertuples():
             winner = next(t for t in self.finalists if t.variant.identity == row.variant_hash)

@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 from contextlib import nullcontext
@@ -10,6 +11,10 @@ from helpers import Cli
 from autotune.device.backends import has_driver, open_runner
 from autotune.device.session import DeviceSession
 from autotune.runtime.prepared_call import forget_results
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk through PyTorch's million objects.
 
 
 def pytest_runtest_setup(item):

@@ -100,8 +100,8 @@ def handmade(source, grid, block, args, shared=0):
     return Variant("handmade", {}, Recipe("handmade.cu", {}), source, plan)
 
 
-def measure(session, variant, **options):
-    return session.measure(variant, session.compile(variant), best_us=None, **options)
+def measure(session, variant, best_us=None, **options):
+    return session.measure(variant, session.compile(variant), best_us, **options)
 
 
 def assert_all_pass(session, tunable, problem, family, configs, device=None):

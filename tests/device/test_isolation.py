@@ -28,7 +28,7 @@ def test_a_session_outlives_crashes_and_hangs(device):
     with DeviceSession(device) as session:
         for mischief in ["", *expected]:
             session.compile(transpose_with(mischief)).exception()
-    with DeviceSession(device, timeout=5) as session:
+    with DeviceSession(device, timeout=2 if device == "cpu" else 5) as session:
         session.begin(*tunable_and_problem("transpose", "5x7"), seed=0)
         for mischief, status in expected.items():
             trial = measure(session, transpose_with(mischief))

@@ -91,7 +91,7 @@ def peak_bytes(work):
 
 @pytest.mark.parametrize("format", ["json", "csv", "t4", "report"])
 def test_memory_does_not_grow_with_the_trials_text(monkeypatch, format):
-    monkeypatch.setattr(chunks, "CHUNK_ROWS", 20)
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 8)
     store_winner("matmul", "8x8x8", "tiled", TILED, db="t.db")
 
     def work():
@@ -106,10 +106,10 @@ def test_memory_does_not_grow_with_the_trials_text(monkeypatch, format):
         [names] = sql.execute("SELECT group_concat(name) FROM pragma_table_info('trials')")
         others = names[0].removeprefix("id,").replace("variant_hash", "?")
         sql.executemany(
-            f"INSERT INTO trials SELECT NULL, {others} FROM trials WHERE id = 1", zip(range(500))
+            f"INSERT INTO trials SELECT NULL, {others} FROM trials WHERE id = 1", zip(range(120))
         )
-        sql.execute("UPDATE trials SET plan = plan || ? WHERE id > 1", [" " * 100_000])
-    assert peak_bytes(work) - before < 500 * 100_000 / 2
+        sql.execute("UPDATE trials SET plan = plan || ? WHERE id > 1", [" " * 400_000])
+    assert peak_bytes(work) - before < 120 * 400_000 / 2
 
 
 def test_long_sources_are_exported_a_few_at_a_time(monkeypatch):

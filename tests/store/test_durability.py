@@ -14,7 +14,7 @@ from pathlib import Path
 
 import fork_server
 import pytest
-from helpers import ROOT, built_in_variant, tunable_and_problem
+from helpers import ROOT, built_in_variant, tunable_and_problem, wait_until
 
 import autotune
 from autotune.core.device import H100
@@ -67,9 +67,13 @@ def test_four_runs_share_a_database_while_query_loops(cli):
     run = ("run", "transpose", "9x7", "--family=naive", "--set=block_y=1,2", "--device=cpu")
     processes = [cli.start(*run, f"--set=block_x={width}") for width in (1, 2, 4, 8)]
     counts = []
-    while any(process.poll() is None for process in processes):
+
+    def query_until_they_end():
         counts.append(len(autotune.query(all=True, db=cli.db)))
         assert len(autotune.query(db=cli.db)) <= 1
+        return all(process.poll() is not None for process in processes)
+
+    wait_until(query_until_they_end)
     for process in processes:
         _, stderr = process.communicate()
         assert process.returncode == 0, stderr

@@ -10,13 +10,14 @@ from autotune.device.sanitizers import run_sanitizers
 from autotune.search.search import Search
 
 
-def assert_each_family_passes(session, op, shape, dtype):
+def assert_each_family_passes(session, op, shape, dtype, best_us=None):
     tunable, problem = tunable_and_problem(op, shape, dtype)
     session.begin(tunable, problem, seed=0)
     for space in legal_spaces(tunable.families, problem, session.device):
         starts = [start for start in space.family.starts if start in space.configs]
         config = min(starts, key=lambda start: start.get("tile", 0))  # The most blocks.
-        trial = measure(session, make_variant(space.family, problem, config, session.device))
+        variant = make_variant(space.family, problem, config, session.device)
+        trial = measure(session, variant, best_us)
         assert trial.status is Status.OK, f"{space.family.name}: {trial.message}"
 
 
@@ -33,7 +34,9 @@ def assert_each_family_passes(session, op, shape, dtype):
     ],
 )
 def test_ones_primes_and_grids_past_65535(session, op, shape, dtype):
-    assert_each_family_passes(session, op, shape, dtype)
+    # Against a best time that it cannot beat, a kernel is verified and then launched no more.
+    is_slow = session.device.is_cpu and "2097153" in shape
+    assert_each_family_passes(session, op, shape, dtype, best_us=1.0 if is_slow else None)
 
 
 @pytest.mark.gpu

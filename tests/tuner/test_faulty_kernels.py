@@ -38,6 +38,7 @@ __global__ void transpose(float* in, float* out, int rows, int cols) {
 }
 """
 LAUNCH = {"args": "input,output,rows,cols", "block": "16,16", "grid": "cdiv(cols,16),cdiv(rows,16)"}
+TIMEOUTS = {"cpu": 4, "cuda:0": 8}  # Ample for a sound variant to compile.
 TEXTBOOK = ROOT / "examples/textbook_matmul.cu"
 TEXTBOOK_LAUNCH = {"args": "a,b,c,m,n,k", "block": "TILE,TILE", "grid": "cdiv(n,TILE),cdiv(m,TILE)"}
 TEXTBOOK_OPTIONS = [f"--{name}={value}" for name, value in TEXTBOOK_LAUNCH.items()]
@@ -75,7 +76,7 @@ def test_stray_accesses_are_caught_near_and_far(device):
 
 
 def test_variants_that_never_run_or_never_return(device, real_processes):
-    winner, trials = tune_faults(device, [10, 11, 12, 14, 0], timeout=8)
+    winner, trials = tune_faults(device, [10, 11, 12, 14, 0], timeout=TIMEOUTS[device])
     assert winner == 0
     statuses = [trials[fault]["status"] for fault in (10, 11, 12, 14)]
     assert statuses == ["timeout", "crashed", "compile_error", "compile_error"]
@@ -103,10 +104,11 @@ def endless_compile():
 
 
 def test_a_compile_that_never_ends(cli, device, real_processes):
-    [winner] = cli.json(*endless_compile(), "--timeout=8", "--device", device)
+    [winner] = cli.json(*endless_compile(), "--timeout", TIMEOUTS[device], "--device", device)
     assert winner["config"] == {"FAULT": 0}
     failed = cli.json("query", "--all")[-1]
-    assert (failed["status"], failed["message"]) == ("timeout", "still compiling after 8 s")
+    assert failed["status"] == "timeout"
+    assert failed["message"] == f"still compiling after {TIMEOUTS[device]} s"
     wait_until(lambda: not processes_marked(real_processes), seconds=10)
 
 

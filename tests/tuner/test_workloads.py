@@ -215,8 +215,8 @@ def test_a_mixed_workload_shares_one_session_and_resumes(monkeypatch):
 def test_seconds_are_the_total(cli):
     path = written("rows,cols\n" + "".join(f"{rows},16\n" for rows in range(8, 14)))
     started = time.monotonic()
-    winners = cli.json("run", "--workload", path, "--seconds", 8, "--device", "cpu")
-    assert time.monotonic() - started < 6 * 8 / 2
+    winners = cli.json("run", "--workload", path, "--seconds", 4, "--device", "cpu")
+    assert time.monotonic() - started < 6 * 4 / 2
     assert [winner["status"] for winner in winners] == ["ok"] * 6
 
 

@@ -181,7 +181,8 @@ class _PreparedProblem:
         others = self._runner.count_other_processes()
         everything = [*ours, *(launchable for _, launchable in baselines), *alternatives]
         timer = self._chained_timer if options.chained else self._timer
-        timings = timer.time_interleaved(everything, brief=options.brief)
+        brief = options.brief or self._runner.device.is_cpu  # Its times say nothing of a GPU's.
+        timings = timer.time_interleaved(everything, brief=brief)
         if others := max(others, self._runner.count_other_processes()):
             warnings.append(f"timed while other processes ({others}) were using the GPU")
         theirs = [timing.time_us for timing in timings[len(ours) :]]

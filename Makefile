@@ -11,9 +11,10 @@ run: install
 	$(BIN)/autotune query matmul 128x128x128
 
 # The tests start many interpreters, which may be forbidden to keep their own bytecode.
+# Each would also start a BLAS thread for every core, which spins while other tests wait.
 test: install
 	$(BIN)/python -m compileall -q autotune templates
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

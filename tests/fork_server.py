@@ -22,7 +22,10 @@ from importlib import import_module
 
 from autotune.device import child
 
-PRELOADED = ["autotune.tuner.run", "autotune.device.cpu.runner", "optuna", "numpy.random"]
+PRELOADED = [
+    *("autotune.tuner.run", "autotune.device.cpu.runner", "autotune.search.study"),
+    *("ml_dtypes", "numpy.random"),
+]
 # These load what commands import late, and compile the commonest templates. They write nothing.
 WARM_UP = [
     "query transpose --json",

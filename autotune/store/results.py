@@ -278,13 +278,11 @@ class Results:
         """A fresh winner whose comments have changed takes today's text: its own is not stored."""
         if self._known_fresh:
             return shipped
+        checked = map(self._staleness.check, shipped[_CHECKED].itertuples(index=False))
+        rows = zip(shipped.index, checked, strict=True)
+        fresh = {index: today for index, (stale, today) in rows if today and not stale}
         shipped = shipped.copy()
-        for index, row in zip(
-            shipped.index, shipped[_CHECKED].itertuples(index=False), strict=True
-        ):
-            stale, today = self._staleness.check(row)
-            if today and not stale:
-                shipped.loc[index, list(Today._fields)] = list(today)
+        shipped.update(pd.DataFrame(list(fresh.values()), list(fresh), list(Today._fields)))
         return shipped
 
 

@@ -29,12 +29,13 @@ _CHECKED = [
     *(*_VARIANT_KEY, "family", "config", "source_hash", "recipe", "plan"),
     *("status", "provisional", "measured_at", "timing"),
 ]
+_TIME_US = "coalesce(f.time_us, t.time_us)"
 _COLUMNS = f"""{", ".join(_VARIANT_KEY)}, family, config, source_hash, recipe, plan,
     status, CASE WHEN f.id THEN '' ELSE message END AS message, error, registers,
-    t.definition != p.definition AS stale,
-    timing, flops, bytes,
-    joules, peer_joules, spread, peer, peer_us, warning, f.id IS NULL AS provisional,
-    coalesce(f.time_us, t.time_us) AS time_us, coalesce(f.toolchain, t.toolchain) AS toolchain,
+    t.definition != p.definition AS stale, f.id IS NULL AND status = 'ok' AS provisional,
+    flops / {_TIME_US} / 1e6 AS tflops, bytes / {_TIME_US} / 1e3 AS gb_per_s,
+    peer_us / {_TIME_US} AS speedup, timing, joules, peer_joules, spread, peer, peer_us, warning,
+    {_TIME_US} AS time_us, coalesce(f.toolchain, t.toolchain) AS toolchain,
     coalesce(f.measured_at, t.measured_at) AS measured_at, p.id AS problem_id, t.id AS trial_id"""
 # CROSS JOIN fixes SQLite's order of loops: a million trials are never scanned for a few finalists.
 _FINALISTS = """problems p CROSS JOIN finalists f ON f.problem = p.id
@@ -245,11 +246,7 @@ class Results:
             values,
         )
         frame = conform(pd.DataFrame(rows, columns=columns))
-        frame["tflops"] = frame.pop("flops").astype(float) / frame["time_us"] / 1e6
-        frame["gb_per_s"] = frame.pop("bytes").astype(float) / frame["time_us"] / 1e3
-        frame["speedup"] = frame["peer_us"] / frame["time_us"]
         frame["retired"] = frame["stale"]
-        frame["provisional"] &= frame["status"] == "ok"
         return frame
 
     def _read_variants(

@@ -47,6 +47,21 @@ def test_a_second_runner_has_working_barriers(reverse):
     assert reverse(first) == REVERSED
 
 
+def test_a_kernel_finds_the_standard_libraries():
+    """Those of C++, of mathematics and of the compiler, in that order."""
+    source = """__global__ void kernel(int* out, int n) {
+      int* volatile boxed = new int(n);
+      out[0] = *boxed;
+      out[1] = cbrtf(n * n * n) + 0.5f;
+      out[2] = (__int128(n) << 70) / (__int128(out[0] + 2) << 68);
+      delete boxed;
+    }"""
+    variant, runner = handmade(source, (1,), (1,), ("out", 6)), CpuRunner()
+    binary, out = HostCompiler.find().compile(source, variant.plan.entries), runner.allocate(12)
+    Program(runner, variant.plan, binary).bind({"out": out.address}, {})()
+    assert np.frombuffer(runner.download(out.address, 12), np.int32).tolist() == [6, 6, 3]
+
+
 def test_threads_take_turns(reverse):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda _: reverse(CpuRunner()), range(16)))

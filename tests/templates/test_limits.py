@@ -15,7 +15,8 @@ def assert_each_family_passes(session, op, shape, dtype, best_us=None):
     session.begin(tunable, problem, seed=0)
     for space in legal_spaces(tunable.families, problem, session.device):
         starts = [start for start in space.family.starts if start in space.configs]
-        config = min(starts, key=lambda start: start.get("tile", 0))  # The most blocks.
+        # The most blocks.
+        config = min(starts, key=lambda start: (start.get("tile", 0), start.get("threads", 0)))
         variant = make_variant(space.family, problem, config, session.device)
         trial = measure(session, variant, best_us)
         assert trial.status is Status.OK, f"{space.family.name}: {trial.message}"

@@ -118,7 +118,7 @@ def query(
 ) -> pd.DataFrame:
     """The stored winners that match, or with `all` every trial. Empty if nothing does.
 
-    For a shape that has no winner, it gives the nearest legal one, with `exact` false.
+    For a shape that has no winner, it gives the kernel that would serve, with `exact` false.
     """
     from autotune.runtime.lookup import find
     from autotune.store.query import Query

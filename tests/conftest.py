@@ -8,6 +8,7 @@ import fork_server
 import pytest
 from helpers import Cli
 
+from autotune.codegen.catalog import load_tunable
 from autotune.device.backends import has_driver, open_runner
 from autotune.device.session import DeviceSession
 from autotune.runtime.prepared_call import forget_results
@@ -69,6 +70,19 @@ def session(device):
 @pytest.fixture
 def cli(tmp_path):
     return Cli(tmp_path / "test.db")
+
+
+@pytest.fixture
+def set_candidates(monkeypatch):
+    """Takes the matmul families' candidates away. What it gives sets others, by family."""
+
+    def set_lists(**lists):
+        for family in load_tunable("matmul").families:
+            configs = lists.get(family.name)
+            monkeypatch.setitem(vars(family), "candidates", configs and (lambda _, c=configs: c))
+
+    set_lists()
+    return set_lists
 
 
 @pytest.fixture(scope="module")

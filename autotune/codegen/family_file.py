@@ -69,6 +69,10 @@ class FamilyFile:
                 and family.defaults.keys() <= family.space.keys(),
                 "defaults is a dict, with a value for some of the parameters of the space",
             )
+            _expect(
+                family.candidates is None or (callable(family.candidates) and family.estimate),
+                "candidates is a function of the problem, and needs an estimate",
+            )
             space = {name: _listed(name, values) for name, values in family.space.items()}
             template = self._path.parent / family.template
 
@@ -85,8 +89,19 @@ class FamilyFile:
             _expect(is_time, "estimate() must return picoseconds, from 0 to 2^63, or None")
             return int(time)
 
+        def candidates(problem: Problem) -> list[Config]:
+            configs = family.candidates(problem) if family.candidates else []
+            _expect(
+                isinstance(configs, list | tuple)
+                and all(isinstance(config, Mapping) for config in configs)
+                and all(family.completed(config).keys() == space.keys() for config in configs),
+                "candidates() must return a list of dicts, each with a value for every parameter",
+            )
+            return list(configs)
+
         functions = {"plan": self._wrap(plan), "least_us": self._wrap(least_us)}
         functions["estimate"] = family.estimate and self._wrap(estimate)
+        functions["candidates"] = family.candidates and self._wrap(candidates)
         return replace(family, template=template, space=space, **functions)
 
     def adopt_operation(self, operation: Operation) -> Operation:

@@ -16,10 +16,14 @@ ALIGNED_ROW_BYTES = 16
 OTHER_ALIGNMENT = 16
 """Kernels for aligned rows and for unaligned ones have little in common."""
 OTHER_TRAIT = 2
-MAX_CANDIDATES = 32
+MAX_WINNERS = 32
 """How many of the nearest legal winners have their estimated times compared."""
 FALLBACK_SIZE, FALLBACK_START = 2048, 64
 """Fallbacks suit large problems. One counts as tuned for this size, from this distance on."""
+NEAR_DISTANCE = 4.0
+"""Only a winner nearer than this has an edge over candidates, or serves without an estimate."""
+WINNER_EDGE = 0.05
+"""The share of its estimate that a winner is let off at distance 1, since it was measured there."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,14 @@ def distance(
 
 
 def distance_penalty(distance: float) -> float:
-    """What a winner's estimated time is multiplied by: the 64th root, 1% for each doubling."""
+    """What an estimate is multiplied by among winners: the 64th root, 1% for each doubling."""
     for _ in range(6):
         distance = math.sqrt(distance)
     return distance
+
+
+def winner_discount(distance: float) -> float:
+    """What it is multiplied by beside candidates. The edge shrinks evenly with the distance."""
+    if distance >= NEAR_DISTANCE:
+        return 1.0
+    return 1 - WINNER_EDGE * (NEAR_DISTANCE - distance) / (NEAR_DISTANCE - 1)

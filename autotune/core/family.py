@@ -29,7 +29,7 @@ class Family:
     least_us: Callable[[Problem, Config, Device], float] | None = None
     """A time that a config cannot beat. The search leaves those that cannot win until last."""
     estimate: Callable[[Problem, Config, Device], Size | None] | None = None
-    """A rough time in picoseconds, written like `plan`. It ranks winners on untuned shapes, and
+    """A rough time in picoseconds, written like `plan`. It ranks kernels on untuned shapes, and
     the search tries the configs that it ranks best early."""
     any_shape: bool = False
     """Whether its kernels are right for every shape that `plan()` accepts, so that a winner may
@@ -38,6 +38,9 @@ class Family:
     """Configs that may serve, in this order, a shape that has no legal winner near it."""
     defaults: Config = field(default_factory=dict)
     """For each parameter that was added later, the value that earlier configs stood for."""
+    candidates: Callable[[Problem], Sequence[Config]] | None = None
+    """Configs that compete by `estimate` for any shape that has no winner of its own. It is given
+    a problem whose dimensions are open."""
 
     def completed(self, config: Config) -> Config:
         return {**self.defaults, **config} if self.defaults else config

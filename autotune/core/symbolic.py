@@ -118,6 +118,46 @@ def _evaluate(size: Expr, values: Mapping[str, int], known: dict[int, int]) -> i
     return known[id(size)]
 
 
+class Formula:
+    """A size that is evaluated often. Its tree is walked once, into a list of operations."""
+
+    def __init__(self, size: Size) -> None:
+        self.size = size
+
+    def __call__(self, values: Mapping[str, int]) -> int:
+        constants, symbols, operations, result = self._flattened
+        slots = constants.copy()
+        for slot, name in symbols:
+            slots[slot] = values[name]
+        for slot, function, first, second, third in operations:
+            if third is None:
+                slots[slot] = function(slots[first], slots[second])
+            else:
+                slots[slot] = slots[second] if slots[first] else slots[third]
+        return int(slots[result])
+
+    @cached_property
+    def _flattened(self) -> tuple[list[int], list[tuple[int, str]], list[tuple[Any, ...]], int]:
+        constants, symbols, operations = list[int](), [], []
+        slots: dict[int, int] = {}
+
+        def place(size: Size) -> int:
+            if (slot := slots.get(id(size))) is None:
+                slot = slots[id(size)] = len(constants)
+                if not isinstance(size, Expr):
+                    constants.append(size)
+                    return slot
+                constants.append(0)
+                if size.operands:
+                    operation = (slot, _OPERATORS[size.op], *map(place, size.operands), None)
+                    operations.append(operation[:5])
+                else:
+                    symbols.append((slot, size.op))
+            return slot
+
+        return constants, symbols, operations, place(self.size)
+
+
 def symbols_in(*sizes: Size) -> set[str]:
     expressions = [size for size in sizes if isinstance(size, Expr)]
     return set().union(*(symbols_in(*e.operands) if e.operands else {e.op} for e in expressions))

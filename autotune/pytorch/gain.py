@@ -59,12 +59,13 @@ def gains(
     cache: KernelCache, device: Device, kind: Kind, shape: tuple[int, int, int], host_us: float
 ) -> bool:
     decision = cache.kernels(device, kind).decide((*shape, 1), {})
-    winner = decision.choice.winner
+    measured = decision.displaced or decision  # A candidate should gain what that one did.
+    winner = measured.choice.winner
     if winner is None or winner["device"] != device.name:
         return False
     if host_us:  # In a graph, nothing costs the host anything.
         host_us += FURTHER_LAUNCH_US * (len(decision.choice.plan.steps) - 1)
-    margin = EXACT_MARGIN if decision.distance == 1 else NEAR_MARGIN
-    if decision.distance > NEAR or math.isnan(winner["peer_us"]):
+    margin = EXACT_MARGIN if measured.distance == 1 else NEAR_MARGIN
+    if measured.distance > NEAR or math.isnan(winner["peer_us"]):
         return False
     return bool(winner["peer_us"] >= margin * winner["time_us"] + host_us)

@@ -1,4 +1,4 @@
-"""Winners and fallbacks as kernels whose plans say which shapes and addresses they serve."""
+"""Winners, candidates and fallbacks, with plans that say which shapes and addresses they serve."""
 
 import json
 from collections import defaultdict
@@ -13,7 +13,7 @@ from autotune.core.family import Family, make_plan
 from autotune.core.operation import Operation, Signature
 from autotune.core.plan import Config, Guard, IllegalConfigError, Plan, address, collecting_guards
 from autotune.core.problem import Kind, Problem, describe_manner
-from autotune.core.symbolic import Expr, Size
+from autotune.core.symbolic import Expr, Formula
 from autotune.core.trial import Recipe
 from autotune.store.tables import Record
 
@@ -26,9 +26,10 @@ class Choice:
     plan: Plan
     """Its sizes and guards are expressions of the dimensions, the batch and the addresses."""
     winner: Record | None = None
-    """What it was tuned for. A fallback has nothing."""
+    """What it was tuned for. A candidate or a fallback has nothing."""
     stored_source: str | None = None
-    estimate: Size | None = None
+    estimate: Formula | None = None
+    is_candidate: bool = False
 
     @cached_property
     def source(self) -> str:
@@ -40,7 +41,7 @@ class Choice:
 
     def provenance(self, device: Device) -> str:
         if self.winner is None:
-            return "a fallback"
+            return "the cost model's choice" if self.is_candidate else "a fallback"
         manner = describe_manner(*(self.winner[key] for key in ("layout", "batch", "epilogue")))
         card = "" if self.winner["device"] == device.name else f" on {self.winner['device']}"
         return f"the winner of {self.winner['shape']} {self.winner['dtype']}{manner}{card}"
@@ -63,7 +64,8 @@ def trace(family: Family, config: Config, problem: Problem, device: Device) -> C
         return None
     if any(isinstance(value, Expr) for value in plan.constants.values()):
         return None
-    return Choice(family.name, config, make_recipe(family, config, plan), plan, estimate=estimate)
+    formula = None if estimate is None else Formula(estimate)
+    return Choice(family.name, config, make_recipe(family, config, plan), plan, estimate=formula)
 
 
 def repeats(traced: Plan, winner: Record, sizes: Mapping[str, int]) -> bool:

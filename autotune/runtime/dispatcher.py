@@ -1,34 +1,37 @@
-"""The rule that picks a kernel: a legal winner, or a fallback if none is near."""
+"""The rule that picks a kernel from the legal winners, candidates and fallbacks."""
 
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from autotune.core.distance import (
     FALLBACK_SIZE,
     FALLBACK_START,
-    MAX_CANDIDATES,
+    MAX_WINNERS,
+    NEAR_DISTANCE,
     axes_of,
     distance,
     distance_penalty,
+    winner_discount,
 )
 from autotune.core.plan import address
 from autotune.core.problem import Kind
-from autotune.core.symbolic import evaluate
 from autotune.runtime.choices import Choice
 from autotune.runtime.winner_index import TunedProblem, WinnerIndex
 
-_FIRST_FETCH = MAX_CANDIDATES + 8
+_FIRST_FETCH = MAX_WINNERS + 8
 
 
 @dataclass(frozen=True)
 class Decision:
     choice: Choice
     distance: float
-    """1 for the winner of this very problem."""
+    """1 for the winner of this very problem, and infinite for a candidate."""
+    displaced: "Decision | None" = None
+    """For a candidate, the nearest winner, if that is expected to be slower."""
 
 
 class Dispatcher:
@@ -48,6 +51,10 @@ class Dispatcher:
     def fallbacks(self) -> list[Choice]:
         return self._index.fallbacks(self._kind, self._index.device)
 
+    @cached_property
+    def candidates(self) -> list[Choice]:
+        return self._index.candidates(self._kind)
+
     def winners(self) -> list[tuple[TunedProblem, Choice]]:
         """In the order that breaks ties."""
         return list(self._choices(self._problems, len(self._problems)))
@@ -63,22 +70,29 @@ class Dispatcher:
             for tuned, choice in self._choices(sorted(distances, key=distances.__getitem__))
             if choice.plan.holds_for(values)
         )
-        candidates = list(itertools.islice(winners, 1))
+        nearest = next(winners, None)
+        if nearest and nearest.distance == 1:
+            return nearest
+        if nearest and nearest.distance < NEAR_DISTANCE and nearest.choice.estimate is None:
+            return nearest
+        leading = [nearest] if nearest else []
+        if candidates := [
+            Decision(c, math.inf) for c in self.candidates if c.plan.holds_for(values)
+        ]:
+            leading += itertools.islice(winners, MAX_WINNERS - 1)
+            best = _fastest([*leading, *candidates], values, winner_discount)
+            if best.choice.is_candidate and nearest and nearest.choice.estimate is not None:
+                return Decision(best.choice, best.distance, nearest)
+            return best
         to_fallback = distance(self.axes, sizes, self.fallback_sizes, self.fallback_start)
-        if not candidates or to_fallback < candidates[0].distance:
+        if not nearest or to_fallback < nearest.distance:
             legal = (choice for choice in self.fallbacks if choice.plan.holds_for(values))
             if fallback := next(legal, None):
-                candidates.insert(0, Decision(fallback, to_fallback))
-        if not candidates or candidates[0].distance == 1 or candidates[0].choice.estimate is None:
-            return candidates[0] if candidates else None
-        candidates += itertools.islice(winners, MAX_CANDIDATES - len(candidates))
-        costs = {
-            index: evaluate(candidate.choice.estimate, values)
-            * distance_penalty(candidate.distance)
-            for index, candidate in enumerate(candidates)
-            if candidate.choice.estimate is not None
-        }
-        return candidates[min(costs, key=costs.__getitem__)]
+                leading.insert(0, Decision(fallback, to_fallback))
+        if not leading or leading[0].choice.estimate is None:
+            return leading[0] if leading else None
+        leading += itertools.islice(winners, MAX_WINNERS - len(leading))
+        return _fastest(leading, values, distance_penalty)
 
     def values(self, sizes: Sequence[int], addresses: Mapping[str, int]) -> dict[str, int]:
         """What a plan's symbols stand for."""
@@ -100,3 +114,13 @@ class Dispatcher:
                 count *= 8
             if choice := self._fetched[tuned]:
                 yield tuned, choice
+
+
+def _fastest(
+    decisions: Iterable[Decision], values: Mapping[str, int], weight: Callable[[float], float]
+) -> Decision:
+    """Of those that have an estimate. The first wins a tie."""
+    timed = [
+        (d.choice.estimate(values) * weight(d.distance), d) for d in decisions if d.choice.estimate
+    ]
+    return min(timed, key=lambda pair: pair[0])[1]

@@ -31,7 +31,8 @@ class Kernels:
         self._kind, self._device = kind, index.device
         self.dispatcher = Dispatcher(index, kind)
         winners = self.dispatcher.winners()
-        self.choices = [*(choice for _, choice in winners), *self.dispatcher.fallbacks]
+        untuned = [*self.dispatcher.candidates, *self.dispatcher.fallbacks]
+        self.choices = [*(choice for _, choice in winners), *untuned]
         self._stored_signatures = {
             tuned.sizes: index.stored_signature(tuned.key)
             for tuned, choice in winners

@@ -1,4 +1,4 @@
-"""`query`: stored results or the nearest legal winner, with no GPU, PyCUDA or Optuna."""
+"""`query`: stored results or the kernel that would serve, with no GPU, PyCUDA or Optuna."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -82,7 +82,8 @@ def _answers(
             if asked.family not in (None, choice.family):
                 continue
             of_dtype = replace(_any_kind(asked), dtype=kind.dtype)
-            if winner is None and results.winners(of_dtype).empty and not dispatcher.winners():
+            is_fallback = winner is None and not choice.is_candidate
+            if is_fallback and results.winners(of_dtype).empty and not dispatcher.winners():
                 continue  # Nothing of this type or a related one has won, so there is no match.
             record = {
                 **kind._asdict(),

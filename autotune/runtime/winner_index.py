@@ -41,9 +41,11 @@ class WinnerIndex:
         self._generate = cache(self._generate_anew)
         self._wrong_sources = cache(self._read_wrong_sources)
         self._results, self._families = results, list[Family]()
+        self._own_families: Sequence[Family] = ()
         if is_family_file(origin) or origin in built_in_operations():
             tunable = load_tunable(origin)
             self.operation, self._families = tunable.operation, list(tunable.families)
+            self._own_families = tunable.families
             if tunable.origin != origin and tunable.origin in built_in_operations():
                 self._families += load_tunable(tunable.origin).families
         self.op = self.operation.name if self.operation else origin
@@ -105,6 +107,24 @@ class WinnerIndex:
             for config in family.fallbacks
         ]
         return [self._aligned(c, kind) for c in traced if c and not self._has_failed(c)]
+
+    def candidates(self, kind: Kind) -> list[Choice]:
+        """A family file gets no built-in ones, which would displace its own winners."""
+        # Whoever names a shape wants few kernels.
+        if self.operation is None or not self._open_signature(kind) or self._selection.shape:
+            return []
+        problem = choices.open_problem(self.operation, kind)
+        traced = [
+            choices.trace(family, family.completed(config), problem, self.device)
+            for family in self._own_families
+            if family.candidates and self.family in (None, family.name)
+            for config in family.candidates(problem)
+        ]
+        return [
+            self._aligned(replace(choice, is_candidate=True), kind)
+            for choice in traced
+            if choice and choice.estimate and not self._has_failed(choice)
+        ]
 
     def retraced(self, choice: Choice, kind: Kind, device: Device) -> Choice | None:
         """The same kernel, planned for another device. None if its source would have to change."""

@@ -76,6 +76,19 @@ def test_an_estimate_may_pass_over_a_config_or_read_an_address(estimate, times):
     assert autotune.tune("accumulate.py", "8", device="cpu")["config"][0] == {"keep": 1}
 
 
+def test_a_familys_candidates_serve_with_nothing_stored():
+    def load(configs):
+        estimate = "lambda problem, config, device: 9 - config['keep']"
+        write_accumulate(
+            "[0, 1]})", f"[0, 1]}}, estimate={estimate}, candidates=lambda _: {configs})"
+        )
+        return autotune.load("accumulate.py", "8", device="cpu", db="t.db")
+
+    assert "keep=1" in repr(load([{"keep": 0}, {"keep": 1}]))
+    with pytest.raises(autotune.AutotuneError, match=r"accumulate\.py.*value for every parameter"):
+        load([{"kept": 1}])
+
+
 def test_an_in_place_output_is_restored_between_launches(cli, device):
     write_accumulate()
     [winner] = cli.json("run", "accumulate.py", "24", "--device", device)
@@ -192,6 +205,7 @@ FAMILY = at.Family("direct", "pick", "pick.cu", plan)
         ('"accumulate"', '"matmul"', "is built in"),
         ("[0, 1]})", "[0, 1]}, estimate=lambda *_: float('nan'))", "must return picoseconds"),
         ("[0, 1]})", "[0, 1]}, estimate=lambda *_: -1)", "must return picoseconds"),
+        ("[0, 1]})", "[0, 1]}, candidates=lambda _: [{'keep': 1}])", "needs an estimate"),
         ("FAMILY = at.Family", "FAMILY = print", "must define a Family"),
     ],
 )

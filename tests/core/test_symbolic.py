@@ -7,6 +7,7 @@ import pytest
 
 from autotune.core.symbolic import (
     Expr,
+    Formula,
     UntraceableError,
     cdiv,
     evaluate,
@@ -50,6 +51,7 @@ def test_python_json_and_cpp_agree_on_random_formulas(tmp_path):
     expected = [formula(**VALUES) for formula in formulas]
     traced = [formula(Expr("m"), Expr("n")) for formula in formulas]
     assert [evaluate(size, VALUES) for size in traced] == expected
+    assert [Formula(size)(VALUES) for size in traced] == expected
     revived = [from_data(json.loads(json.dumps(to_data(size)))) for size in traced]
     assert [evaluate(size, VALUES) for size in revived] == expected
 

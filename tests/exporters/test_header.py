@@ -9,10 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import HOPPER, ROOT, nvcc, store_winner, tunable_and_problem
+from helpers import HOPPER, ROOT, family_of, nvcc, store_winner, tunable_and_problem
 
 import autotune
 from autotune.core.device import H100
+from autotune.core.distance import NEAR_DISTANCE
 from autotune.core.plan import Plan
 from autotune.core.trial import Recipe, format_config
 from autotune.exporters.header import builtins
@@ -27,9 +28,11 @@ from autotune.store.database import Database
 from autotune.store.results import Results, Selection
 
 WGMMA = {"block_m": 64, "block_n": 64, "consumers": 1, "stages": 4, "cluster": 2, "resident": 1}
+SPLIT_K = {**WGMMA, "cluster": 1, "team": 4}
 TILED = {"tile": 16, "pad": 0, "bounds_check": 0}
 
 
+@pytest.mark.usefixtures("set_candidates")
 def test_two_translation_units_link_and_choose_as_query_does():
     manner = {"dtype": "bfloat16", "layout": "nt", "db": "t.db"}
     store_winner("matmul", "512x512x512", "wgmma", {**WGMMA, "group": 8}, **manner)
@@ -83,6 +86,75 @@ def test_two_translation_units_link_and_choose_as_query_does():
     assert record["config"] == kernels.decide((*cases[0][0], 1), {}).choice.config
 
 
+def assert_header_chooses_as_python_does(cases):
+    """Each case twice, as the second is remembered. Gives Python's decisions."""
+    autotune.export("matmul", output="tuned.cuh", db="t.db")
+    rows = ", ".join("{{{}, {}, {}, {}, {}, {}}}".format(*shape, *at) for shape, at in cases)
+    Path("main.cu").write_text(f"""#include <cstdio>
+        #include "tuned.cuh"
+        using P = __nv_bfloat16*;
+        const long long cases[][6] = {{{rows}}};
+        int main() {{
+          for (const auto& [m, n, k, a, b, c] : cases)
+            for (int i = 0; i < 2; ++i)
+              printf("%zu %s\\n", matmul_bf16_nt_workspace_size(m, n, k),
+                     matmul_bf16_nt_kernel(P(a), P(b), P(c), m, n, k, true));
+        }}""")
+    nvcc("-arch=sm_80", "main.cu", "-o", "main")  # This leaves out the Hopper kernels' bodies.
+    lines = subprocess.check_output(["./main"], text=True).splitlines()
+    assert lines[::2] == lines[1::2]
+    kind = tunable_and_problem("matmul", "1x1x1", "bf16", "nt")[1].kind
+    kernels = KernelCache("matmul", "t.db").kernels(H100, kind)
+    decisions = [kernels.decide((*s, 1), dict(zip("abc", at, strict=True))) for s, at in cases]
+    for (shape, _), line, choice in zip(
+        cases, lines[::2], (d.choice for d in decisions), strict=True
+    ):
+        workspace, _, name = line.partition(" ")
+        assert name == f"{choice.family} {format_config(choice.config)}", shape
+        needed = choice.plan.substituted(dict(zip("mnk", shape, strict=True)), {}).workspaces
+        assert int(workspace) >= sum(needed.values())
+    return decisions
+
+
+@pytest.mark.parametrize("built_in", [False, True])
+def test_candidates_compete_in_the_header_as_in_python(request, built_in):
+    if not built_in:
+        request.getfixturevalue("set_candidates")(
+            **{n: family_of("matmul", n).starts[::4] for n in ("wgmma", "wgmma_split_k")}
+        )
+    manner, rng = {"dtype": "bfloat16", "layout": "nt", "db": "t.db"}, random.Random(0)
+    one_row = {"block_m": 1, "block_n": 4, "threads": 256, "loads": 4}
+    store_winner("matmul", "1x4096x4096", "few_rows", one_row, **manner)
+    tuned = [(m, 4096, 4096) for m in (16, 128, 512, 4096)]
+    for shape, config in zip(tuned, family_of("matmul", "wgmma").starts[::-5], strict=False):
+        store_winner("matmul", shape, "wgmma", config, **manner)
+    shapes = [(1, 4096, 4096), *tuned]
+    shapes += [
+        (
+            max(1, round(m * 2 ** rng.uniform(-1, 1.5))),
+            64 * rng.randint(40, 100),
+            rng.choice([k, 512, 1001]),
+        )
+        for m, _, k in shapes * 60
+    ]
+    aligned, unaligned = (256, 512, 16), (256, 2, 256)
+    cases = [(shape, at) for shape in shapes for at in (aligned, unaligned)]
+    decisions = assert_header_chooses_as_python_does(cases)
+    assert any(d.choice.family == "few_rows" and d.distance > 1 for d in decisions)
+    if not built_in:
+        assert any(d.choice.family == "wgmma" and 1 < d.distance < NEAR_DISTANCE for d in decisions)
+        assert len({d.choice for d in decisions if d.choice.is_candidate}) > 3
+
+
+def test_a_header_for_one_shape_or_family_leaves_other_candidates_out(set_candidates):
+    set_candidates(wgmma_split_k=family_of("matmul", "wgmma_split_k").starts[:1])
+    manner = {"dtype": "bfloat16", "layout": "nt", "db": "t.db"}
+    store_winner("matmul", "512x512x512", "wgmma", {**WGMMA, "group": 8}, **manner)
+    for narrowed in ({}, {"shape": "512x512x512"}, {"family": "wgmma"}):
+        header = autotune.export("matmul", **narrowed, format="cuda", db="t.db")
+        assert ("chooser.candidate(" in header) == (not narrowed)
+
+
 # Three Hopper cards, which print the grid of each launch.
 FAKE_RUNTIME = """#include <cstdio>
     #include <cuda.h>
@@ -112,7 +184,8 @@ FAKE_RUNTIME = """#include <cstdio>
     """
 
 
-def test_launches_follow_the_number_of_sms_of_the_current_device():
+def test_launches_follow_the_number_of_sms_of_the_current_device(set_candidates):
+    set_candidates(wgmma_split_k=[family_of("matmul", "wgmma_split_k").completed(SPLIT_K)])
     manner = {"dtype": "bfloat16", "layout": "nt", "db": "t.db"}
     store_winner("matmul", "4096x4096x512", "wgmma", {**WGMMA, "group": 8}, **manner)
     store_winner("matmul", "64x64x65536", "wgmma_split_k", {**WGMMA, "team": 2}, **manner)
@@ -146,14 +219,15 @@ def test_launches_follow_the_number_of_sms_of_the_current_device():
 
 
 @pytest.mark.parametrize("op", ["matmul", "transpose"])
-def test_every_shipped_winner_and_fallback_can_leave_the_number_of_sms_open(op):
+def test_every_built_in_choice_can_leave_the_number_of_sms_open(op):
     with Database(Path("absent.db"), create=False) as database:
         index = WinnerIndex(Results(database, with_shipped=True), op, H100, Selection())
         kinds = {key.kind for key in index.keys}
         assert kinds
         for kind in kinds:
             dispatcher = Dispatcher(index, kind)
-            for choice in (*(c for _, c in dispatcher.winners()), *dispatcher.fallbacks):
+            winners = [choice for _, choice in dispatcher.winners()]
+            for choice in (*winners, *dispatcher.candidates, *dispatcher.fallbacks):
                 assert index.retraced(choice, kind, replace(H100, sm_count=SM_COUNT))
 
 

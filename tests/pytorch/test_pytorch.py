@@ -3,7 +3,7 @@
 import copy
 
 import pytest
-from helpers import ROOT, store_winner
+from helpers import ROOT, family_of, store_winner
 
 import autotune
 from autotune.core.device import H100
@@ -221,6 +221,18 @@ def test_pytorchs_kernel_stays_unless_ours_is_known_to_be_faster(peer_us, shape,
     store_winner("matmul", "64x64x64", "tiled", TILED, peer_us=peer_us, db="t.db", layout="nt")
     kind = Kind("matmul", "float32", "nt", False, "")
     assert gain.gains(KernelCache("matmul", "t.db"), H100, kind, shape, host_us) is gains
+
+
+def test_a_candidate_gains_what_the_near_winner_that_it_displaces_did(set_candidates):
+    from autotune.pytorch import gain
+
+    starts, manner = family_of("matmul", "wgmma").starts, {"dtype": "bfloat16", "layout": "nt"}
+    set_candidates(wgmma=starts[:1])
+    store_winner("matmul", "4096x4096x4096", "wgmma", starts[-1], peer_us=20, db="t.db", **manner)
+    cache, kind = KernelCache("matmul", "t.db"), Kind("matmul", "bfloat16", "nt", False, "")
+    assert cache.kernels(H100, kind).decide((4000, 4096, 4096, 1), {}).choice.is_candidate
+    assert gain.gains(cache, H100, kind, (4000, 4096, 4096), 0)
+    assert not gain.gains(cache, H100, kind, (400, 4096, 4096), 0)
 
 
 @pytest.mark.parametrize("compiled", [False, True])

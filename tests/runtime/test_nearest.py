@@ -57,6 +57,7 @@ def test_a_winner_that_is_illegal_gives_way_to_the_next_and_then_to_a_fallback()
     assert answer("65x65x65")["from_shape"] == (1000, 1000, 1000)
 
 
+@pytest.mark.usefixtures("set_candidates")
 def test_a_near_winner_whose_tiles_would_need_a_second_wave_gives_way():
     ring = {"consumers": 2, "stages": 4, "cluster": 1, "resident": 1, "group": 8}
     for shape, block_n in (("1024x2048x1024", 128), ("1024x4096x1024", 256)):
@@ -88,6 +89,7 @@ def test_failures_alone_match_nothing():
     assert autotune.query("matmul", "64x64x64", db=DB).empty
 
 
+@pytest.mark.usefixtures("set_candidates")
 def test_related_kinds_lend_their_winners_but_other_types_do_not():
     tiled("2048x2048x2048", 16, dtype="float16")
     tiled("64x64x64", 8, dtype="bfloat16", layout="nt", epilogue="bias")
@@ -115,6 +117,7 @@ def test_query_answers_for_a_kind_that_was_never_tuned_as_the_runtime_does():
     assert "float16" in set(every_type["dtype"]) and "int8" not in set(every_type["dtype"])
 
 
+@pytest.mark.usefixtures("set_candidates")
 def test_a_far_winner_gives_way_to_a_fallback_that_suits_the_shape():
     small = dict(zip(family_of("matmul", "mma").space, (32, 32, 32, 16, 16, 3, 0, 1), strict=True))
     store_winner("matmul", "128x128x128", "mma", small, db=DB, dtype="bfloat16")

@@ -8,8 +8,8 @@ from typing import Any, cast
 
 import jinja2
 
-from autotune.core.device import ALIGNMENT, MAX_STATIC_SHARED, Device
-from autotune.core.distance import MAX_CANDIDATES, OTHER_ALIGNMENT
+from autotune.core.device import ALIGNMENT, H100, MAX_STATIC_SHARED, Device
+from autotune.core.distance import MAX_WINNERS, NEAR_DISTANCE, OTHER_ALIGNMENT, WINNER_EDGE
 from autotune.core.errors import AutotuneError, NoResultError
 from autotune.core.problem import MAX_DIMENSION, Kind
 from autotune.core.trial import digest, format_kernel, hash_source
@@ -37,7 +37,7 @@ class _EmbeddedKernel:
 
 
 def header_text(query: Query) -> str:
-    """Without `--gpu`, your own results decide the device before the shipped ones do."""
+    """Without `--gpu`, your own results decide the device; failing those, it is the H100."""
     with Database(database_path(query.db), create=False) as database:
         results = query.results(database)
         selection = query.selection(results)
@@ -45,6 +45,8 @@ def header_text(query: Query) -> str:
         names = sorted(set((results.winners(selection) if own.empty else own)["device"]))
         if not names:
             raise query.no_match()
+        if own.empty and H100.name in names:
+            names = [H100.name]
         if len(names) > 1:
             raise AutotuneError(f"a header is for one device; --gpu picks from {', '.join(names)}")
         device, selection = results.devices()[names[0]], replace(selection, device=names[0])
@@ -90,7 +92,9 @@ def write_header(kinds: Sequence[tuple[WinnerIndex, Kind]], device: Device) -> s
             "dimension": MAX_DIMENSION,
             "alignment": ALIGNMENT,
             "other": OTHER_ALIGNMENT,
-            "candidates": MAX_CANDIDATES,
+            "winners": MAX_WINNERS,
+            "near": NEAR_DISTANCE,
+            "edge": WINNER_EDGE,
         },
     )
     # Named after its content, so that one file can include two different headers.
@@ -118,7 +122,8 @@ def _function(
         fresh = _EmbeddedKernel(f"kernel_{len(kernels) + 1}", choice, False)
         kernel = kernels.setdefault(hash_source(choice.source), fresh)
         kernel.is_portable |= is_portable
-        body = tuple(print_plan(choice.plan, choice.estimate, names, own.tensors, kernel.namespace))
+        estimate = choice.estimate.size if choice.estimate else None
+        body = tuple(print_plan(choice.plan, estimate, names, own.tensors, kernel.namespace))
         plan = plans.setdefault(body, {"name": f"plan_{len(plans) + 1}", "body": body})
         return {"plan": plan["name"], "title": _title(choice)}
 
@@ -126,8 +131,9 @@ def _function(
         {**entry(choice), "sizes": tuned.sizes, "kind_distance": tuned.kind_distance}
         for tuned, choice in dispatcher.winners()
     ]
+    candidates = [entry(choice) for choice in dispatcher.candidates]
     fallbacks = [entry(choice) for choice in dispatcher.fallbacks]
-    if not (winners or fallbacks):
+    if not (winners or candidates or fallbacks):
         raise NoResultError(f"the winners of {kind} are stale; `autotune run` renews them")
     portable = [entry(choice, is_portable=True) for choice in index.fallbacks(kind, PORTABLE)]
     pointers = [
@@ -149,6 +155,7 @@ def _function(
         "axes": dispatcher.axes,
         "plans": list(plans.values()),
         "winners": winners,
+        "candidates": candidates,
         "fallbacks": fallbacks,
         "suited": _suited(dispatcher),
         "portable": portable,

@@ -45,7 +45,7 @@ def tune(
     seed: int = 0,
     retry: bool = False,
     sanitize: bool = False,
-    compiler: str = "nvcc",
+    compiler: str = "auto",
     objective: str = "time",
     timing: str = "apart",
     kernel: str | os.PathLike[str] | None = None,

@@ -83,7 +83,7 @@ def main():
     runs = {
         "autotune, NVRTC": ([*ours, "--compiler", "nvrtc"], ROUNDS),
         "Kernel Tuner, NVRTC": ([__file__, "NVCUDA"], ROUNDS),
-        "autotune, nvcc": (ours, 1),
+        "autotune, nvcc": ([*ours, "--compiler", "nvcc"], 1),
         "Kernel Tuner, PyCUDA": ([__file__, "PYCUDA"], 1),
     }
     times = {name: [] for name in runs}

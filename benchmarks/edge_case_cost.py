@@ -35,7 +35,7 @@ def seconds_of_search(session, tunable, problem, variants, with_edge_cases):
 
 if __name__ == "__main__":
     tunable = load_tunable("matmul")
-    with DeviceSession("cuda:0", compiler="nvrtc") as session:
+    with DeviceSession("cuda:0") as session:
         for shape in SHAPES:
             problem = tunable.operation.problem(shape, "bfloat16")
             [space] = legal_spaces(narrow(tunable.families, ["wgmma"], {}), problem, session.device)

@@ -19,7 +19,7 @@ from pycuda.driver import Context
 import autotune
 from autotune.codegen.catalog import load_tunable
 from autotune.codegen.source import make_variant
-from autotune.device.backends import find_toolchain, open_runner
+from autotune.device.backends import find_toolchains, open_runner
 from autotune.device.compile_pool import CompilePool
 from autotune.device.measurement.arena import count_sets
 from autotune.device.measurement.timer import without_drift
@@ -33,7 +33,7 @@ TRANSPOSED = 1
 class Rivals:
     def __init__(self):
         self.runner = open_runner("cuda:0")
-        self.pool = CompilePool(find_toolchain(self.runner.device))
+        self.pool = CompilePool(find_toolchains(self.runner.device))
         self.tunable = load_tunable("transpose")
         self.cublas, self.handle = (
             ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path),

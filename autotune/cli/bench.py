@@ -7,6 +7,7 @@ from typer import Option
 
 from autotune.cli import display, options
 from autotune.core.trial import APART
+from autotune.tuner.settings import COMPILERS, Settings
 
 
 def bench(
@@ -27,6 +28,7 @@ def bench(
         str | None, Option(help="For --transfers: pinned (default) or managed.")
     ] = None,
     timing: options.Timing = APART,
+    compiler: options.Compiler = COMPILERS[0],
     gpu: options.Gpu = None,
     device: options.Device = "auto",
     db: options.Db = None,
@@ -48,10 +50,9 @@ def bench(
         check_output(output)
     asked = Query(operation, shape, dtype, layout, batch, epilogue, None, gpu, db)
     kind = (memory or "pinned").lower() if transfers or memory else None
+    settings = Settings(compiler=compiler.lower(), timing=timing.lower())
     with ProgressBar(visible=True) as bar:
-        benched = list(
-            bench_winners(asked, device, bar, families=families, memory=kind, timing=timing.lower())
-        )
+        benched = list(bench_winners(asked, device, settings, bar, families=families, memory=kind))
     records = benchmark_records(benched)
     show = display.show_round_trips if "round_trip_us" in records else display.show_records
     show(display.console(stderr=as_json or not output), records)

@@ -118,4 +118,5 @@ def _device(choice: str) -> str:
     from autotune.device.session import DeviceSession
 
     with DeviceSession(resolve_device(choice)) as session:
-        return f"{session.device.name}, compiling on {session.pool.size} cores"
+        compilers = ", else ".join(toolchain.name for toolchain in session.pool.toolchains)
+        return f"{session.device.name}, compiling on {session.pool.size} cores with {compilers}"

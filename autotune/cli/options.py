@@ -61,6 +61,7 @@ Db = Annotated[
     ),
 ]
 Device = Annotated[str, Option(help="auto, cpu or cuda:N.")]
+Compiler = Annotated[str, Option(help="nvrtc, nvcc, or auto: NVRTC, and nvcc where that fails.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON array, and nothing else, on stdout.")]
 Output = Annotated[Path | None, Option("--output", "-o", help="The file to write.")]
 

@@ -57,7 +57,7 @@ def run(
     sanitize: Annotated[
         bool, Option("--sanitize", help="Run the winner under a sanitizer.")
     ] = False,
-    compiler: Annotated[str, Option(help="nvcc, or nvrtc, which is quicker.")] = COMPILERS[0],
+    compiler: options.Compiler = COMPILERS[0],
     objective: Annotated[
         str, Option(help="What ranks the finalists: time or energy.")
     ] = OBJECTIVES[0],

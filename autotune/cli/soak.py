@@ -11,7 +11,7 @@ from typer import Option
 from autotune.cli import options
 from autotune.codegen.space import narrow
 from autotune.core.errors import AutotuneError, NoResultError, notify
-from autotune.tuner.settings import Settings
+from autotune.tuner.settings import COMPILERS, Settings
 
 
 def soak(
@@ -19,7 +19,7 @@ def soak(
     draws: Annotated[int, Option(min=1, help="How many kernels to try, each on a problem.")] = 5000,
     families: options.Families = None,
     seed: Annotated[int, Option(help="Seeds the draws and the test data.")] = 0,
-    compiler: Annotated[str, Option(help="nvrtc, or nvcc, which is slower.")] = "nvrtc",
+    compiler: options.Compiler = COMPILERS[0],
     device: options.Device = "auto",
 ) -> None:
     """Verify random built-in kernels on random problems, and launch each many times in a row."""

@@ -1,7 +1,7 @@
 """Picks the backend that `--device` asks for. Importing this loads no CUDA library."""
 
-import contextlib
 import re
+from collections.abc import Sequence
 from importlib.util import find_spec
 
 from autotune.core.device import Device
@@ -14,6 +14,7 @@ from autotune.device.gpu.versions import check_driver, has_driver, loadable
 from autotune.device.protocols import Runner, Toolchain
 
 INSTALL_GPU_EXTRA = "pip install pycuda cuda-bindings cuda-pathfinder nvidia-ml-py"
+_AUTO = ("nvrtc", "nvcc")  # NVRTC is quicker, and nvcc also takes host code and its libraries.
 
 
 def resolve_device(choice: str) -> str:
@@ -69,15 +70,34 @@ def open_runner(resolved: str) -> Runner:
     return GpuRunner(int(resolved.removeprefix("cuda:")))
 
 
-def find_toolchain(device: Device, compiler: str = "nvcc") -> Toolchain:
+def find_toolchains(device: Device, compiler: str = "auto") -> list[Toolchain]:
+    """Those that `--compiler` allows, in the order in which they are tried on a source."""
     if device.is_cpu:
-        return HostCompiler.find()
-    return loadable(Nvrtc.find(device.arch) if compiler == "nvrtc" else Nvcc.find(device.arch))
+        return [HostCompiler.find()]
+    return _installed(device, _AUTO if compiler == "auto" else [compiler])
 
 
-def toolchain_like(compiler: str, device: Device) -> Toolchain:
-    """For running a stored kernel, where there may be no toolkit and no PyCUDA."""
-    if compiler != "nvrtc" and find_spec("pycuda"):
-        with contextlib.suppress(AutotuneError):
-            return find_toolchain(device, "nvcc")
-    return find_toolchain(device, "nvrtc")
+def toolchain_like(compiler: str, device: Device) -> list[Toolchain]:
+    """For running a kernel: the compiler that it was verified with comes first, if there is one."""
+    if device.is_cpu:
+        return find_toolchains(device)
+    return _installed(device, sorted(_AUTO, key=lambda name: name != compiler))
+
+
+def _installed(device: Device, compilers: Sequence[str]) -> list[Toolchain]:
+    """Raises, with each one's reason, if none is."""
+    found, reasons = [], []
+    for name in compilers:
+        try:
+            found.append(loadable(Nvrtc.find(device.arch) if name == "nvrtc" else _nvcc(device)))
+        except AutotuneError as reason:
+            reasons.append(str(reason))
+    if not found:
+        raise AutotuneError("; ".join(reasons))
+    return found
+
+
+def _nvcc(device: Device) -> Nvcc:
+    if not find_spec("pycuda"):
+        raise AutotuneError("compiling with nvcc needs PyCUDA: pip install pycuda")
+    return Nvcc.find(device.arch)

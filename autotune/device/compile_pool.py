@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from dataclasses import dataclass
 
 from autotune.core.trial import Status, VariantError
 from autotune.device.child import STARTUP_SECONDS, Child, ChildDiedError, ChildTimeoutError
@@ -17,9 +18,25 @@ _MOST_SPARES = 32
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
 
 
+@dataclass(frozen=True)
+class _Compilers:
+    """What a child serves."""
+
+    toolchains: Sequence[Toolchain]
+
+    def load(self) -> None:
+        self.toolchains[0].load()  # The others are seldom needed.
+
+    def compile(self, place: int, source: str, entries: Sequence[str]) -> bytes:
+        return self.toolchains[place].compile(source, entries)
+
+
 class CompilePool:
-    def __init__(self, toolchain: Toolchain) -> None:
-        self.toolchain = toolchain
+    def __init__(self, toolchains: Sequence[Toolchain]) -> None:
+        """A source that one of them cannot compile goes to the next."""
+        self.toolchains = toolchains
+        self._places: dict[tuple[str, ...], int] = {}
+        """For a source and its entries, which toolchain has its turn, if not the first."""
         self.size = len(os.sched_getaffinity(0))
         self._cache = CompileCache()
         self._threads = ThreadPoolExecutor(self.size)
@@ -36,13 +53,22 @@ class CompilePool:
 
     def submit(self, source: str, entries: Sequence[str], timeout: float) -> Future[bytes]:
         """The future holds the binary, or raises `VariantError`."""
-        key = self.toolchain.cache_key(source, entries)
-        binary = self._cache.get(key)
+        binary = self._cache.get(self.toolchain_of(source, entries).cache_key(source, entries))
         if binary is None:
-            return self._threads.submit(self._compile, key, source, entries, timeout)
+            return self._threads.submit(self._compile, source, entries, timeout)
         done = Future[bytes]()
         done.set_result(binary)
         return done
+
+    def toolchain_of(self, source: str, entries: Sequence[str]) -> Toolchain:
+        """Once its future is done, the one that built it, or the last one that failed to."""
+        return self.toolchains[self._places.get((source, *entries), 0)]
+
+    def prefer(self, name: str, source: str, entries: Sequence[str]) -> None:
+        """Has this source compiled by the toolchain of that name, if the pool has it."""
+        for place, toolchain in enumerate(self.toolchains):
+            if toolchain.name == name:
+                self._places[source, *entries] = place
 
     def resize(self, size: int) -> None:
         """For sharing the cores with other pools. Whatever is compiling may be dropped."""
@@ -68,12 +94,26 @@ class CompilePool:
         for child in (*self._children.values(), *self._spares):
             child.close()
 
-    def _compile(self, key: str, source: str, entries: Sequence[str], timeout: float) -> bytes:
+    def _compile(self, source: str, entries: Sequence[str], timeout: float) -> bytes:
+        place = self._places.get((source, *entries), 0)
+        while True:
+            try:
+                return self._compile_with(place, source, entries, timeout)
+            except VariantError as failure:
+                place += 1
+                if failure.status is not Status.COMPILE_ERROR or place == len(self.toolchains):
+                    raise
+                self._places[source, *entries] = place
+
+    def _compile_with(
+        self, place: int, source: str, entries: Sequence[str], timeout: float
+    ) -> bytes:
+        key = self.toolchains[place].cache_key(source, entries)
         # Configs that differ only in their launch share a source, which may be done by now.
         if (cached := self._cache.get(key)) is not None:
             return cached
         try:
-            binary: bytes = self._child().call("compile", source, entries, timeout=timeout)
+            binary: bytes = self._child().call("compile", place, source, entries, timeout=timeout)
         except ChildTimeoutError:
             raise VariantError(Status.TIMEOUT, f"still compiling after {timeout:g} s") from None
         except ChildDiedError as cause:
@@ -97,6 +137,6 @@ class CompilePool:
         return child
 
     def _loading_child(self) -> Child:
-        child = Child(self.toolchain, niceness=_NICENESS, environment=_ENVIRONMENT)
+        child = Child(_Compilers(self.toolchains), niceness=_NICENESS, environment=_ENVIRONMENT)
         child.ask("load")
         return child

@@ -15,7 +15,7 @@ from autotune.core.errors import AutotuneError, notify
 from autotune.core.family import Family
 from autotune.core.problem import Problem
 from autotune.core.trial import APART, NO_EDGE_CASES, TIE, Status, Trial, Variant, VariantError
-from autotune.device.backends import find_toolchain, resolve_device
+from autotune.device.backends import find_toolchains, resolve_device
 from autotune.device.child import ChildDiedError, ChildTimeoutError
 from autotune.device.compile_pool import CompilePool
 from autotune.device.measurement import inspector
@@ -46,7 +46,7 @@ _CPU_THREAD_SECONDS = 3e-6  # The CPU device pays for each thread, even an idle 
 
 
 class DeviceSession:
-    def __init__(self, device: str, timeout: float | None = None, compiler: str = "nvcc") -> None:
+    def __init__(self, device: str, timeout: float | None = None, compiler: str = "auto") -> None:
         """`device` is as `--device` gives it: `auto`, `cpu` or `cuda:N`."""
         self.device_choice = resolve_device(device)
         self._timeout = timeout
@@ -55,7 +55,7 @@ class DeviceSession:
         self._tools: Future[bytes] | None = None
         try:
             self.device = self._open()
-            self.pool = CompilePool(find_toolchain(self.device, compiler))
+            self.pool = CompilePool(find_toolchains(self.device, compiler))
         except BaseException:
             self._worker.close()
             raise
@@ -156,7 +156,7 @@ class DeviceSession:
             )
         with self._dropping_worker_on_error():
             yield trial
-        toolchain = self.pool.toolchain.name
+        toolchain = self.pool.toolchain_of(variant.source, variant.plan.entries).name
         try:
             compiled = CompiledPlan(variant.plan, binary.result())
             found = self._finish_measuring(variant, compiled, runs, alignment, best_us)

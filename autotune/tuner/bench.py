@@ -12,7 +12,7 @@ import pandas as pd
 from autotune.codegen.source import runs_alike
 from autotune.core.errors import AutotuneError, NoResultError, unknown
 from autotune.core.problem import Problem
-from autotune.core.trial import CHAINED, TIMINGS, Finalist, Status, Trial, Variant, format_config
+from autotune.core.trial import CHAINED, Finalist, Status, Trial, Variant, format_config
 from autotune.device.backends import resolve_device
 from autotune.device.measurement.round_trip import MEMORIES
 from autotune.device.measurement.worker import FINALIST_RUNS
@@ -25,6 +25,7 @@ from autotune.store.tables import stack, to_csv, to_records
 from autotune.tuner.bench_variants import StoredWinner, best_of_each_family, stored_winners
 from autotune.tuner.finals import time_finalists
 from autotune.tuner.progress import ProgressBar
+from autotune.tuner.settings import Settings
 from autotune.tuner.stored_trials import StoredTrials
 
 _SIZE_COLUMNS = ("m", "n", "k")
@@ -48,28 +49,32 @@ class Benched:
 
 
 def bench_winners(
-    query: Query, device: str, bar: ProgressBar, *, families: bool, memory: str | None, timing: str
+    query: Query,
+    device: str,
+    settings: Settings,
+    bar: ProgressBar,
+    *,
+    families: bool,
+    memory: str | None,
 ) -> Iterator[Benched]:
     """Each new result is stored in place of the old one.
 
     `families` adds each other family's best, and a kind of `memory` the time with transfers.
     """
-    if timing not in TIMINGS:
-        raise unknown("timing", timing, TIMINGS)
     if memory and memory not in MEMORIES:
         raise unknown("memory", memory, MEMORIES)
     if families and (memory or query.shape is None):
         raise AutotuneError("--families takes an operation and a shape, and no --transfers")
     if memory and resolve_device(device) == "cpu":
         raise AutotuneError("--transfers needs a GPU: the CPU device transfers nothing")
-    with DeviceSession(device) as session:
+    with DeviceSession(device, compiler=settings.compiler) as session:
         entries = stored_winners(query, session.device)
         for entry in entries:  # The pool fills the cache while earlier ones are timed.
             session.compile(entry.variant, proven=True)
         with Database(database_path(query.db), create=True) as database:
             for entry in entries:
                 bar.show(str(entry.problem))
-                for benched in _bench(entry, session, database, families, timing):
+                for benched in _bench(entry, session, database, families, settings.timing):
                     yield _with_transfers(benched, session, memory)
 
 

@@ -6,7 +6,7 @@ from autotune.core.errors import AutotuneError, unknown
 from autotune.core.trial import APART, OBJECTIVES, TIMINGS
 
 SAMPLERS = ("surrogate", "tpe", "random", "exhaustive")
-COMPILERS = ("nvcc", "nvrtc")
+COMPILERS = ("auto", "nvrtc", "nvcc")
 
 
 @dataclass(frozen=True)

@@ -219,8 +219,8 @@ class Tuner:
     def _hold_finals(self) -> None:
         """Unless the same finalists have met before, and their winner still passes."""
         history, settings, trials = self._history, self._settings, self._trials.values()
-        toolchain = self._session.pool.toolchain.name
-        settled = {t.variant.identity for t in history.finalists if t.toolchain == toolchain}
+        allowed = {toolchain.name for toolchain in self._session.pool.toolchains}
+        settled = {t.variant.identity for t in history.finalists if t.toolchain in allowed}
         unsettled = any(trial.variant.identity not in settled for trial in shortlist(trials))
         for_energy = settings.objective == "energy"
         is_due = unsettled or history.retimed_winners or settings.sanitize or for_energy
@@ -236,8 +236,11 @@ class Tuner:
         """It may have been stored by a release that checked less."""
         if winner is None:
             return False
+        # Its record names a compiler, and that one's binary is what programs run.
+        variant = winner.variant
+        self._session.pool.prefer(winner.toolchain, variant.source, variant.plan.entries)
         again = self._session.measure(
-            winner.variant, self._session.compile(winner.variant, proven=True), None, FINALIST_RUNS
+            variant, self._session.compile(variant, proven=True), None, FINALIST_RUNS
         )
         if again.status is not Status.OK:
             self._demote(again)

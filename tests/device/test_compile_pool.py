@@ -39,7 +39,7 @@ def pool_of(tmp_path, real_processes):
 
     def make(**options):
         (folder := tmp_path / "loaded").mkdir()
-        pools.append(pool := CompilePool(Marking(folder, **options)))
+        pools.append(pool := CompilePool([Marking(folder, **options)]))
         pool.resize(2)
         return pool
 
@@ -49,7 +49,7 @@ def pool_of(tmp_path, real_processes):
 
 
 def loaded(pool, at_least=0):
-    markers = pool.toolchain.folder.iterdir
+    markers = pool.toolchains[0].folder.iterdir
     wait_until(lambda: len([*markers()]) >= at_least, seconds=60)
     return {int(path.name) for path in markers()}
 

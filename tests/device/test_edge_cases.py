@@ -11,7 +11,7 @@ from helpers import ROOT, assert_all_pass, family_of, handmade, measure, tunable
 import autotune
 from autotune.core.operation import Operation
 from autotune.core.trial import Status
-from autotune.device.backends import find_toolchain, open_runner
+from autotune.device.backends import find_toolchains, open_runner
 from autotune.device.measurement import datasets, inspector
 
 MATMUL = """
@@ -97,7 +97,9 @@ def test_a_users_sum_meets_them_too():
 @pytest.mark.parametrize("memory_bytes", [2**34, 1], ids=["kept", "borrowed"])
 def test_the_data_is_as_described_and_leaves_the_ordinary_data_alone(memory_bytes):
     runner = open_runner("cpu")
-    binary = find_toolchain(runner.device).compile(inspector.SOURCE.read_text(), inspector.ENTRIES)
+    binary = find_toolchains(runner.device)[0].compile(
+        inspector.SOURCE.read_text(), inspector.ENTRIES
+    )
     runner.device = replace(runner.device, memory_bytes=memory_bytes)
     tools, seen = inspector.Inspector(runner, binary), {}
     tunable, problem = tunable_and_problem("matmul", "64x64x256")

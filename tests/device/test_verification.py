@@ -14,7 +14,7 @@ from autotune.core.input_cases import InputCase, Pattern
 from autotune.core.operation import Tensor
 from autotune.core.tolerance import Tolerance
 from autotune.core.trial import Status
-from autotune.device.backends import find_toolchain
+from autotune.device.backends import find_toolchains
 from autotune.device.cpu.runner import CpuRunner
 from autotune.device.measurement import inspector
 from autotune.device.measurement.datasets import Datasets
@@ -115,7 +115,9 @@ def test_a_transpose_must_keep_every_bit(session):
 @pytest.fixture(scope="module")
 def tools():
     runner = CpuRunner()
-    binary = find_toolchain(runner.device).compile(inspector.SOURCE.read_text(), inspector.ENTRIES)
+    binary = find_toolchains(runner.device)[0].compile(
+        inspector.SOURCE.read_text(), inspector.ENTRIES
+    )
     return inspector.Inspector(runner, binary)
 
 
@@ -135,7 +137,7 @@ def test_the_reference_kernel_is_held_to_numpy(tools, op, shape, dtype, manner, 
     device = tools.runner.device
 
     def datasets_from(variant):
-        binary = find_toolchain(device).compile(variant.source, variant.plan.entries)
+        binary = find_toolchains(device)[0].compile(variant.source, variant.plan.entries)
         program = Program(tools.runner, variant.plan, binary)
         datasets = Datasets(tools, tunable.operation, problem, program, seed=0)
         datasets.for_each_edge_case(lambda dataset: None)

@@ -5,7 +5,7 @@ import pytest
 from autotune.templates.matmul.hopper.wgmma_planes import LEAST_FLOAT32X3_K
 from helpers import built_in_variant, family_of
 
-from autotune.device.backends import find_toolchain
+from autotune.device.backends import find_toolchains
 from autotune.device.program import Program
 
 DATA = {
@@ -19,7 +19,7 @@ def multiply(runner, a, b):
     (m, k), n = a.shape, b.shape[1]
     config = {**family_of("matmul", "wgmma_planes").starts[1], "aligned": 1}
     variant = built_in_variant("matmul", (m, n, k), "wgmma_planes", config, "float32x3")
-    binary = find_toolchain(runner.device).compile(variant.source, variant.plan.entries)
+    binary = find_toolchains(runner.device)[0].compile(variant.source, variant.plan.entries)
     sizes = {"a": a.nbytes, "b": b.nbytes, "c": m * n * 4, **variant.plan.workspaces}
     regions = {name: runner.allocate(size) for name, size in sizes.items()}
     at = {name: region.address for name, region in regions.items()}

@@ -55,7 +55,11 @@ class Nvrtc:
             self.compile("__global__ void first() {}", ())
 
     def compile(self, source: str, entries: Sequence[str]) -> bytes:
-        return compile_without_refused_headers(self._build, with_markers(source, entries))
+        cubin = compile_without_refused_headers(self._build, with_markers(source, entries))
+        for entry in entries:  # It may be behind `#ifdef __NVCC__`, and then nvcc must have a turn.
+            if entry.partition("<")[0].rpartition(":")[2].strip().encode() not in cubin:
+                raise compile_error(f"NVRTC finds no kernel named {entry}")
+        return cubin
 
     def _build(self, source: str) -> bytes:
         from cuda.bindings import nvrtc

@@ -119,7 +119,8 @@ def test_query_answers_for_a_kind_that_was_never_tuned_as_the_runtime_does():
 
 @pytest.mark.usefixtures("set_candidates")
 def test_a_far_winner_gives_way_to_a_fallback_that_suits_the_shape():
-    small = dict(zip(family_of("matmul", "mma").space, (32, 32, 32, 16, 16, 3, 0, 1), strict=True))
+    values = (32, 32, 32, 16, 16, 3, 0, 1, 0)
+    small = dict(zip(family_of("matmul", "mma").space, values, strict=True))
     store_winner("matmul", "128x128x128", "mma", small, db=DB, dtype="bfloat16")
     assert answer("256x256x256")["from_shape"] == (128, 128, 128)
     assert answer("1x64x100000")["from_shape"] == (128, 128, 128)

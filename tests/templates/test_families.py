@@ -59,6 +59,22 @@ def test_thread_tiles_with_and_without_slices(
         assert_all_pass(session, tunable, problem, space.family, [config], many_sms)
 
 
+@pytest.mark.parametrize(
+    ("layout", "block_k", "stages", "split_k"),
+    [("nn", 16, 3, 0), ("nt", 32, 2, 2), ("tn", 32, 5, 0), ("tt", 16, 4, 2)],
+)
+def test_the_interleaved_main_loop(session, layout, block_k, stages, split_k):
+    """Only `mma` offers it, but `warp_tiled` can run it on the CPU device."""
+    family = family_of("matmul", "warp_tiled")
+    tiles = {"block_m": 32, "block_n": 64, "block_k": block_k, "thread_m": 4, "thread_n": 8}
+    config = {**tiles, "stages": stages, "split_k": split_k, "aligned": 1, "interleave": 1}
+    for shape in ("36x68x300", "4x8x36", "64x64x64"):
+        tunable, problem = tunable_and_problem("matmul", shape, "float32", layout, 2)
+        device = replace(session.device, sm_count=12)
+        assert "TileCopier" in make_variant(family, problem, config, device).source
+        assert_all_pass(session, tunable, problem, family, [config], device)
+
+
 @pytest.mark.parametrize(("shape", "vector_a", "vector"), [("37x68x45", 1, 4), ("37x67x44", 4, 1)])
 def test_only_the_unaligned_matrices_move_one_by_one(session, shape, vector_a, vector):
     tunable, problem = tunable_and_problem("matmul", shape)

@@ -89,12 +89,23 @@ def test_mma_builds_for_other_gpus(arch, dtype, layout, instruction):
         "warp_m": 32,
         "warp_n": 32,
     }
-    for split_k in (0, 1):
-        config = {**tiles, "stages": 3, "split_k": split_k, "aligned": 1}
+    for split_k, interleave in [(0, 0), (1, 0), (0, 1)]:
+        config = {**tiles, "stages": 3, "split_k": split_k, "aligned": 1, "interleave": interleave}
+        config["block_k"] *= 2 if interleave and dtype in ("int8", "float8_e4m3") else 1
         variant = built_in_variant("matmul", "512x512x512", "mma", config, dtype, layout, smaller)
         ptx = build(variant.source, arch)
         assert f"mma.sync.aligned.{instruction}" in ptx
         assert "cp.async" in ptx
+
+
+@pytest.mark.parametrize(("arch", "layout"), [("sm_80", "nn"), ("sm_90a", "nt")])
+def test_interleaved_mma_spreads_its_copies_and_does_not_spill(arch, layout):
+    tiles = {"block_m": 128, "block_n": 128, "block_k": 64, "warp_m": 64, "warp_n": 64}
+    config = {**tiles, "stages": 3, "split_k": 0, "aligned": 1, "interleave": 1}
+    variant = built_in_variant("matmul", "512x512x512", "mma", config, "bfloat16", layout)
+    between_reads = build(variant.source, arch).split("ldmatrix")
+    copies = [count for part in between_reads if (count := part.count("cp.async.cg"))]
+    assert copies[-4:] == [4, 4, 4, 4]
 
 
 @pytest.mark.parametrize(

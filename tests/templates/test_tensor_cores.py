@@ -75,6 +75,14 @@ def test_mma_takes_unaligned_32_bit_rows(session, layout):
     check(session, "mma", "131x67x257", "tf32", layout, count=4)
 
 
+@pytest.mark.parametrize(("dtype", "layout"), [*TYPES, ("float64", "nn"), ("float64", "tt")])
+def test_interleaved_mma(session, dtype, layout):
+    [family] = narrow([family_of("matmul", "mma")], ["mma"], {"interleave": [1]})
+    for shape in SHAPES["mma"]:
+        _, problem = tunable_and_problem("matmul", shape, dtype, layout, 2)
+        assert_sample_passes(session, random.Random(str(problem)), family, problem, 2)
+
+
 @pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
 def test_mma_takes_float64(session, layout):
     check(session, "mma", "208x144x1008", "float64", layout, count=3)

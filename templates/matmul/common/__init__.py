@@ -2,6 +2,6 @@
 
 split_k       Cuts K into slices for a C that has too few tiles, and adds the slices up.
 destination   Where the results of a block go, with split-K or without.
-multistage    A main loop over a ring of stages that `cp.async` fills.
+multistage    A main loop over a ring of stages that `cp.async` fills, in bursts or interleaved.
 lower_bounds  The least time that a tiling can take.
 """

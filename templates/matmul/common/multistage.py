@@ -13,6 +13,13 @@ def stage_bytes(problem: Problem, config: Config) -> int:
     return elements * problem.dtype.size
 
 
+def require_interleavable(problem: Problem, config: Config, threads: int) -> None:
+    """The copies in `multistage_interleaved.j2` are the same for every thread."""
+    require(config["aligned"] == 1, "interleaved copies move 16 bytes at a time")
+    smaller = min(config["block_m"], config["block_n"]) * config["block_k"] * problem.dtype.size
+    require(smaller >= 16 * threads, "interleaving needs 16 bytes of each tile for every thread")
+
+
 def plan_multistage(
     entry: str, problem: Problem, config: Config, device: Device, constants: dict[str, Scalar]
 ) -> Plan:

@@ -4,7 +4,7 @@ from autotune import Config, Device, Family, Plan, Problem, require
 
 from ...launch_rules import config_factory, require_powers_of_two, template_beside
 from ..common.lower_bounds import least_us, load_factor, tensor_flops
-from ..common.multistage import plan_multistage, stage_bytes
+from ..common.multistage import plan_multistage, require_interleavable, stage_bytes
 from ..definition.operands import PTX_TYPES, accumulator_bytes, is_k_major, result_type
 
 _PTX_TYPES = {**PTX_TYPES, "float64": "f64"}
@@ -38,7 +38,12 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
         "staged_output": staged_output,
         "shared": max(stage_bytes(problem, config), staged_output * block_m * block_n * 2),
     }
-    return plan_multistage("matmul_mma", problem, config, device, constants)
+    planned = plan_multistage("matmul_mma", problem, config, device, constants)
+    # Checked last, so that listing the space can skip both values after any other refusal.
+    if config.get("interleave"):
+        require(min(warp_m, warp_n) >= 32, "interleaving needs a warp tile of at least 32 by 32")
+        require_interleavable(problem, config, warps * 32)
+    return planned
 
 
 def bound(problem: Problem, config: Config, device: Device) -> float:
@@ -57,8 +62,10 @@ SPACE = {
     "stages": [2, 3, 4],
     "split_k": [0, 1, 2, 3],
     "aligned": [0, 1],
+    "interleave": [0, 1],
 }
-_config = config_factory(SPACE, split_k=0, aligned=1)
+_config = config_factory(SPACE, split_k=0, aligned=1, interleave=0)
+_interleaved = config_factory(SPACE, warp_m=64, warp_n=64, split_k=0, aligned=1, interleave=1)
 
 MMA = Family(
     name="mma",
@@ -67,8 +74,12 @@ MMA = Family(
     plan=plan,
     space=SPACE,
     starts=[
+        _interleaved(block_m=128, block_n=128, block_k=32, stages=4),
+        _interleaved(block_m=128, block_n=128, block_k=64, stages=3),
+        _interleaved(block_m=128, block_n=256, block_k=64, stages=3),
+        _interleaved(block_m=256, block_n=128, block_k=32, stages=4),
+        _interleaved(block_m=64, block_n=64, block_k=16, warp_m=32, warp_n=32, stages=3),
         _config(block_m=128, block_n=128, block_k=32, warp_m=64, warp_n=64, stages=3),
-        _config(block_m=128, block_n=256, block_k=64, warp_m=64, warp_n=64, stages=3),
         _config(block_m=128, block_n=128, block_k=32, warp_m=64, warp_n=32, stages=3),
         _config(block_m=64, block_n=128, block_k=16, warp_m=64, warp_n=32, stages=3),
         _config(block_m=64, block_n=64, block_k=16, warp_m=32, warp_n=32, stages=3, split_k=3),
@@ -100,4 +111,5 @@ MMA = Family(
         _config(block_m=128, block_n=64, block_k=32, warp_m=32, warp_n=32, stages=2),
         _config(block_m=64, block_n=64, block_k=16, warp_m=32, warp_n=32, stages=3, aligned=0),
     ],
+    defaults={"interleave": 0},
 )

@@ -30,7 +30,8 @@ def compare(name, m, n, k):
     x, w, bias = (torch.randn(s, device="cuda").bfloat16() for s in ((m, k), (n, k), (n,)))
     b, a32, b32 = w.T, cupy.ones((m, k), "float32"), cupy.ones((k, n), "float32")
     operator = torch.ops.autotune.linear
-    [winner] = autotune.query("matmul", (m, n, k), dtype="bf16", layout="nt").to_dict("records")
+    asked = {"dtype": "bf16", "layout": "nt", "gpu": torch.cuda.get_device_name()}
+    [winner] = autotune.query("matmul", (m, n, k), **asked).to_dict("records")
     figures = microseconds(
         lambda: autotune.matmul(x, b),
         lambda: torch.mm(x, b),

@@ -119,7 +119,13 @@ class Results:
         self._successors = Successors(database, self._staleness)
 
     def devices(self) -> dict[str, Device]:
-        return KNOWN_DEVICES | self._database.devices()
+        """A known card that was stored without its rates gets those of today."""
+        devices = KNOWN_DEVICES | self._database.devices()
+        for name, known in KNOWN_DEVICES.items():
+            if devices[name].peak_gb_per_s is None:
+                rates = ("peak_tflops", "peak_gb_per_s", "launch_us")
+                devices[name] = replace(devices[name], **{r: getattr(known, r) for r in rates})
+        return devices
 
     def problems(self, selection: Selection) -> list[ProblemKey]:
         """Those that have been tuned, whether or not anything won."""

@@ -101,9 +101,8 @@ def test_the_rate_is_of_memory_where_that_is_the_limit(cli, shape, dtype, rate):
 
 def test_a_wide_table_keeps_each_row_on_one_line(cli):
     cli.db = None
-    assert len(cli("query", "transpose").stdout.splitlines()) == 3 + len(
-        autotune.query("transpose")
-    )
+    lines = cli("query", "transpose", "--gpu=h100").stdout.splitlines()
+    assert len(lines) == 3 + len(autotune.query("transpose", gpu="h100"))
 
 
 def test_any_table_in_any_width_loses_no_word():

@@ -295,10 +295,10 @@ def test_one_family_still_gets_a_portable_kernel():
 def test_a_header_is_for_one_device():
     store_winner("matmul", "32x32x32", "tiled", TILED, replace(H100, name="A100", arch="sm_80"))
     assert "__CUDA_ARCH__ == 800" in autotune.export("matmul", dtype="fp32", format="cuda")
-    store_winner("matmul", "32x32x32", "tiled", TILED, replace(H100, name="H200\n#error"))
+    store_winner("matmul", "32x32x32", "tiled", TILED, replace(H100, name="H20X\n#error"))
     with pytest.raises(autotune.AutotuneError, match="--gpu picks"):
         autotune.export("matmul", dtype="fp32", format="cuda")
-    assert "\n#error" not in autotune.export("matmul", "32x32x32", format="cuda", gpu="h200")
+    assert "\n#error" not in autotune.export("matmul", "32x32x32", format="cuda", gpu="h20x")
 
 
 def test_users_words_become_distinct_harmless_names():

@@ -97,9 +97,10 @@ def test_the_shipped_winners_alone_make_a_page():
     winners = autotune.query()
     shown = report(db=None)
     assert f"{len(winners)} problems and 0 trials" in shown.text
-    bars = [t for [chart] in shown.charts.values() for t in chart["data"] if t["type"] == "bar"]
+    charts = [chart for titled in shown.charts.values() for chart in titled]
+    bars = [trace for chart in charts for trace in chart["data"] if trace["type"] == "bar"]
     drawn = sorted(2**length for bar in bars for length in bar["x"])
-    worst = winners.groupby(["op", "dtype"])["speedup"].nsmallest(speed.MAX_BARS).dropna()
+    worst = winners.groupby(["device", "op", "dtype"])["speedup"].nsmallest(speed.MAX_BARS).dropna()
     assert drawn == pytest.approx(sorted(worst), rel=1e-3)
     assert set(shown.charts) > {"Arithmetic", "Bandwidth"}
     assert "Search progress" not in shown.charts
@@ -120,7 +121,7 @@ def test_the_page_holds_plotly_once_and_refers_to_nothing_outside():
 def test_every_kind_of_chart_is_valid_for_plotly():
     grid = [trial(tile, 40 / tile + pad, pad) for tile in (4, 8, 16) for pad in (0, 1)]
     store([failure(7), trial(5, 1.0, stale=True), *grid], final=(3.0, 4.0))
-    charts = {**report(db=None, op="transpose", dtype="int8").charts, **report().charts}
+    charts = {**report(db=None, op="transpose", dtype="int8", gpu="h100").charts, **report().charts}
     assert len(charts) == 9
     for [figure] in charts.values():
         assert len(go.Figure(figure).data) == len(figure["data"])

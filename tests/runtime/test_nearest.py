@@ -102,7 +102,7 @@ def test_related_kinds_lend_their_winners_but_other_types_do_not():
 
 def test_query_answers_for_a_kind_that_was_never_tuned_as_the_runtime_does():
     manner = {"dtype": "bf16", "layout": "nt", "epilogue": "relu, bias"}
-    [record] = autotune.query("matmul", "16x4096x4096", **manner).to_dict("records")
+    [record] = autotune.query("matmul", "16x4096x4096", **manner, gpu="h100").to_dict("records")
     _, problem = tunable_and_problem("matmul", "16x4096x4096", **manner)
     served = (
         KernelCache("matmul", None)

@@ -135,7 +135,7 @@ def test_the_shipped_winners_import_as_they_are():
     lines = (ROOT / "results/winners-h100.csv").read_text().splitlines()
     Path("some.csv").write_text("\n".join(lines[:1] + lines[1::20]))
     merge("some.csv")
-    shipped = autotune.query().set_index(["variant_hash", "shape"])["time_us"]
+    shipped = autotune.query(gpu="h100").set_index(["variant_hash", "shape"])["time_us"]
     imported = records()
     assert len(imported) == len(lines[1::20])
     for record in imported:

@@ -7,7 +7,7 @@ import pytest
 from helpers import built_in_variant, family_of, tunable_and_problem
 
 import autotune
-from autotune.core.device import H100
+from autotune.core.device import H100, KNOWN_DEVICES
 from autotune.core.trial import Finalist, Status, Trial
 from autotune.store.database import Database, database_path
 from autotune.store.shipped import SHIPPED_HASHES, describe_templates
@@ -16,7 +16,7 @@ HEADLINE = {"op": "matmul", "shape": "4096x4096x4096", "dtype": "bfloat16", "epi
 
 
 def test_query_answers_on_a_fresh_install_and_creates_nothing(tmp_path):
-    [winner] = autotune.query(**HEADLINE, layout="nn").to_dict("records")
+    [winner] = autotune.query(**HEADLINE, layout="nn", gpu="h100").to_dict("records")
     assert (winner["family"], winner["device"], winner["peer"]) == ("wgmma", H100.name, "cublas")
     assert not list(tmp_path.iterdir())
     assert autotune.query(**HEADLINE, db="other.db").empty
@@ -27,12 +27,15 @@ def test_shipped_winners_are_what_todays_families_generate():
     for record in json.loads(autotune.export()):
         keys = ("op", "shape", "family", "config", "dtype", "layout", "batch", "epilogue")
         problem = {key: record[key] for key in keys}
-        assert built_in_variant(**problem).identity == record["variant_hash"]
+        assert (
+            built_in_variant(**problem, device=KNOWN_DEVICES[record["device"]]).identity
+            == record["variant_hash"]
+        )
 
 
 @pytest.mark.parametrize("status", [Status.OK, Status.WRONG_RESULT])
 def test_what_was_measured_here_overrides_a_shipped_winner(status):
-    [shipped] = autotune.query(**HEADLINE, layout="nn").to_dict("records")
+    [shipped] = autotune.query(**HEADLINE, layout="nn", gpu="h100").to_dict("records")
     tunable, problem = tunable_and_problem(**HEADLINE)
     variant = built_in_variant(**HEADLINE, family=shipped["family"], config=shipped["config"])
     trial = Trial(variant, "nvcc", Status.OK, time_us=999.0)
@@ -40,7 +43,7 @@ def test_what_was_measured_here_overrides_a_shipped_winner(status):
         problem_id = database.add_problem(H100, tunable, problem)
         database.add_trial(problem_id, replace(trial, status=status))
         database.add_finals(problem_id, [Finalist(trial, 999.0, 0.0, "cublas", 100.0)], 0)
-    [record] = autotune.query(**HEADLINE, layout="nn").to_dict("records")
+    [record] = autotune.query(**HEADLINE, layout="nn", gpu="h100").to_dict("records")
     if status is Status.OK:
         assert record["time_us"] == 999.0
     else:
@@ -53,7 +56,8 @@ def test_no_shipped_winner_beats_its_familys_bound():
     for record in autotune.query("matmul").to_dict("records"):
         manner = (record[key] for key in ("shape", "dtype", "layout", "batch", "epilogue"))
         _, problem = tunable_and_problem("matmul", *manner)
-        bound = family_of("matmul", record["family"]).least_us(problem, record["config"], H100)
+        device = KNOWN_DEVICES[record["device"]]
+        bound = family_of("matmul", record["family"]).least_us(problem, record["config"], device)
         assert bound < record["time_us"], problem
 
 

@@ -153,7 +153,7 @@ def test_a_trial_of_todays_code_overrides_a_shipped_winner(
     monkeypatch, tail, shipped_is_stale, status, stands
 ):
     asked = {"op": "transpose", "shape": "3x8388608", "dtype": "bfloat16"}
-    [shipped] = autotune.query(**asked).to_dict("records")
+    [shipped] = autotune.query(**asked, gpu="h100").to_dict("records")
     variant = built_in_variant(**asked, family=shipped["family"], config=shipped["config"])
     trial = Trial(replace(variant, source=variant.source + tail), "nvcc", status, time_us=999.0)
     with Database(database_path(None), create=True) as database:
@@ -162,7 +162,7 @@ def test_a_trial_of_todays_code_overrides_a_shipped_winner(
         older = results.read_winners().assign(source_hash="older", variant_hash="older")
         monkeypatch.setattr(results, "read_winners", lambda: older)
         monkeypatch.setattr(results, "read_hashes", lambda: (False, {}))
-    assert (autotune.query(**asked)["time_us"][0] == shipped["time_us"]) == stands
+    assert (autotune.query(**asked, gpu="h100")["time_us"][0] == shipped["time_us"]) == stands
 
 
 def test_a_users_results_stay_fresh_when_their_family_gains_a_parameter():

@@ -1,14 +1,13 @@
 """Contexts, streams and memory that belong to someone else's program."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ctypes import c_void_p
-from dataclasses import replace
 from typing import Any
 
 from cuda.bindings import driver as cu
 
-from autotune.core.device import KNOWN_DEVICES, Device
+from autotune.core.device import Device, with_peaks
 from autotune.core.errors import AutotuneError
 from autotune.device.address_space import limit_note, share_of_limit
 from autotune.device.gpu import hot_calls
@@ -25,18 +24,20 @@ def describe(ordinal: int) -> Device:
         return int(checked(cu.cuDeviceGetAttribute(which, card)))
 
     card = checked(cu.cuDeviceGet(ordinal))
-    facts: dict[str, Any] = {
-        "name": checked(cu.cuDeviceGetName(256, card)).partition(b"\0")[0].decode(),
-        "arch": "sm_{}{}".format(
-            *(attribute(f"COMPUTE_CAPABILITY_{p}") for p in ("MAJOR", "MINOR"))
-        ),
-        "sm_count": attribute("MULTIPROCESSOR_COUNT"),
-        "shared_bytes": attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
-        "l2_bytes": attribute("L2_CACHE_SIZE"),
-        "memory_bytes": int(checked(cu.cuDeviceTotalMem(card))),
-    }
-    known = KNOWN_DEVICES.get(facts["name"])
-    return replace(known, **facts) if known else Device(**facts)
+    device = Device(
+        name=checked(cu.cuDeviceGetName(256, card)).partition(b"\0")[0].decode(),
+        arch="sm_{}{}".format(*(attribute(f"COMPUTE_CAPABILITY_{p}") for p in ("MAJOR", "MINOR"))),
+        sm_count=attribute("MULTIPROCESSOR_COUNT"),
+        shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        l2_bytes=attribute("L2_CACHE_SIZE"),
+        memory_bytes=int(checked(cu.cuDeviceTotalMem(card))),
+    )
+    if attribute("INTEGRATED"):  # Its memory is the host's, whose clock the driver may not know.
+        return device
+    with suppress(DriverError):  # A card is of use without its rates.
+        memory = attribute("MEMORY_CLOCK_RATE"), attribute("GLOBAL_MEMORY_BUS_WIDTH")
+        return with_peaks(device, *memory)
+    return device
 
 
 def place_of(address: int) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from autotune.core.device import H100, KNOWN_DEVICES
 
 
 def limiting_rate(record: Mapping[Any, Any]) -> tuple[float, str]:
-    """The rate that is nearer its peak, and its unit. Other devices are judged like an H100."""
+    """The rate that is nearer its peak, and its unit. Unknown devices are judged like an H100."""
     device, tflops, gb_per_s = (record[name] for name in ("device", "tflops", "gb_per_s"))
     peaks = KNOWN_DEVICES.get(device, H100)
     peak_tflops = peaks.peak_tflops.get(record["dtype"], peaks.peak_tflops["float32"])

@@ -24,11 +24,14 @@ WGMMA = {**TILES, "cluster": 1, "resident": 1, "group": 8}
 
 _SURVEY = """
 import functools, json, sys, autotune
+from autotune.codegen.catalog import load_tunable
 from autotune.core.device import H100
 from autotune.core.problem import Kind
 from autotune.runtime.kernel_cache import KernelCache
 
 KernelCache = functools.cache(KernelCache)
+for family in load_tunable("matmul").families:  # So that a winner must serve the near shape.
+    vars(family)["candidates"] = None
 
 def served(record, db):
     kind = Kind(record["op"], record["dtype"], record["layout"], False, "")

@@ -1,6 +1,7 @@
 """The command that tests the built-in kernels on random problems."""
 
 import itertools
+import shlex
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -40,6 +41,9 @@ def soak(
         for tunable in map(load_tunable, [operation] if operation else built_in_operations())
         for chosen in [options.parse_families(families)]
     ]
+    command = ["autotune", "soak", *([operation] if operation else []), "--seed", str(seed)]
+    command += [word for family in families or () for word in ("--family", family)]
+    command += ["--compiler", compiler, "--device", device]
     tried, failed = Counter[str](), Counter[str]()
     try:
         with (
@@ -55,7 +59,9 @@ def soak(
                 if failure:
                     failed[name] += 1
                     kernel = (draw.family.name, draw.config)
-                    notify(describe_our_bug(draw.problem, *kernel, failure.status, str(failure)))
+                    again = shlex.join([*command, "--draws", str(tried.total())])
+                    found = (failure.status, str(failure))
+                    notify(describe_our_bug(draw.problem, *kernel, *found, soak=again))
     finally:
         for name, count in sorted(tried.items()):
             sys.stdout.write(f"{name:<24}{count:>7} draws{failed[name]:>7} failed\n")

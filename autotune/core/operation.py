@@ -14,6 +14,7 @@ from autotune.core.family import Family
 from autotune.core.input_cases import InputCase, cases_of_a_sum
 from autotune.core.problem import Problem, check_batch, format_shape, parse_shape, split_epilogue
 from autotune.core.step import Step
+from autotune.core.strides import ALL_DENSE, Strides, dense_strides, open_strides
 from autotune.core.symbolic import Expr, Size, evaluate
 from autotune.core.tolerance import Tolerance
 
@@ -29,12 +30,14 @@ Enqueue: TypeAlias = Callable[[Addresses, int], None]
 
 @dataclass(frozen=True)
 class Tensor:
-    """A dense row-major buffer that the operation reads, writes, or updates in place."""
+    """A row-major buffer that the operation reads, writes, or updates in place."""
 
     name: str
     shape: Sequence[Size]
     dtype: DType
     role: Literal["in", "out", "inout"] = "in"
+    strides: Strides | None = None
+    """Of a matrix, or a batch of them. Without them it is dense."""
 
     @property
     def extents(self) -> tuple[int, ...]:
@@ -49,12 +52,32 @@ class Tensor:
         return self.count * self.dtype.size
 
     @property
+    def byte_strides(self) -> tuple[int, ...]:
+        """For each axis."""
+        extents, size = self.extents, self.dtype.size
+        if self.strides:
+            return tuple(evaluate(s, {}) * size for s in (*self.strides, 1)[-len(extents) :])
+        return tuple(math.prod(extents[axis + 1 :]) * size for axis in range(len(extents)))
+
+    @property
+    def span(self) -> int:
+        """The bytes from its first element to the end of its last, with any padding between."""
+        if not self.strides:
+            return self.nbytes
+        steps = zip(self.extents, self.byte_strides, strict=True)
+        return self.dtype.size + sum((extent - 1) * stride for extent, stride in steps)
+
+    @property
     def is_read(self) -> bool:
         return self.role != "out"
 
     @property
     def is_written(self) -> bool:
         return self.role != "in"
+
+
+def strides_of(matrices: Tensor) -> Strides:
+    return matrices.strides or dense_strides(matrices.shape)
 
 
 @dataclass(frozen=True)
@@ -65,6 +88,20 @@ class Signature:
     tensors: Sequence[Tensor]
     coefficients: Mapping[str, float]
     """Their names, with values of the right type."""
+
+    def stride_values(
+        self, sizes: Mapping[str, int], strides: Mapping[str, Strides] = ALL_DENSE
+    ) -> dict[str, int]:
+        """What the symbols of its open strides stand for."""
+        return {
+            symbol.op: evaluate(value, sizes)
+            for t in self.tensors
+            if t.strides
+            for symbol, value in zip(
+                t.strides, strides.get(t.name) or dense_strides(t.shape), strict=True
+            )
+            if isinstance(symbol, Expr)
+        }
 
     def to_json(self) -> str:
         tensors = [
@@ -140,6 +177,8 @@ class Operation:
     """The numbers that the problem's epilogue takes at run time, as they are tested."""
     own_edge_cases: Callable[[Problem], Sequence[InputCase]] | None = None
     """For the built-in operations. Those of any other follow from its tolerance."""
+    strided: Sequence[str] = ()
+    """For the built-in operations: the matrices that `tensors` gives `problem.strides`."""
 
     def __post_init__(self) -> None:
         groups = [[it] if isinstance(it, str | Step) else it for it in self.epilogue_steps]
@@ -228,8 +267,10 @@ class Operation:
         return replace(problem, shape=tuple(sizes[dim] for dim in self.dims), batch=batch)
 
     def symbolic(self, problem: Problem) -> Problem:
-        """The problem with its dimensions left open."""
-        return self.resized(problem, {dim: Expr(dim) for dim in (*self.dims, "batch")})
+        """The problem with its dimensions and strides left open."""
+        strides = {name: open_strides(name, problem.is_batched) for name in self.strided}
+        sizes = {dim: Expr(dim) for dim in (*self.dims, "batch")}
+        return replace(self.resized(problem, sizes), strides=strides)
 
     def work(self, problem: Problem) -> tuple[int, int]:
         """The arithmetic operations, and the fewest bytes that must move."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, TypeAlias
 
 from autotune.core import symbolic
+from autotune.core.strides import Strides
 from autotune.core.symbolic import Expr, Size
 
 Scalar: TypeAlias = int | float | str
@@ -18,7 +19,7 @@ Config: TypeAlias = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class TensorMap:
-    """A TMA descriptor of a dense row-major buffer, passed to the kernel by value."""
+    """A TMA descriptor of a row-major buffer, passed to the kernel by value."""
 
     buffer: str
     element_bytes: int
@@ -28,6 +29,8 @@ class TensorMap:
     swizzle_bytes: int = 0
     rounds_to_tf32: bool = False
     """Whether loads round float32 elements, which the tensor cores would otherwise truncate."""
+    strides: Sequence[Size] | None = None
+    """In elements, for each dimension but the innermost. Without them the buffer is dense."""
 
 
 Argument: TypeAlias = str | int | float | Expr | TensorMap | Sequence["Size | str | float"]
@@ -72,7 +75,8 @@ def _fill(part: Any, sizes: Mapping[str, int], coefficients: Mapping[str, float]
         case str():
             return coefficients.get(part, part)
         case TensorMap():
-            return replace(part, shape=_fill(part.shape, sizes, {}), box=_fill(part.box, sizes, {}))
+            sized = ("shape", "box", "strides")
+            return replace(part, **{name: _fill(getattr(part, name), sizes, {}) for name in sized})
         case list() | tuple():
             return tuple(_fill(member, sizes, coefficients) for member in part)
     return part
@@ -123,11 +127,23 @@ class Plan:
         """The buffers and coefficients that its launches are given."""
         return {
             member.buffer if isinstance(member, TensorMap) else member
-            for step in self.steps
-            for argument in (step.args if isinstance(step, Launch) else ())
-            for member in members(argument)
+            for member in self._members()
             if isinstance(member, str | TensorMap)
         }
+
+    def reads(self, strides: Strides) -> bool:
+        """Whether its launches are given these symbols, as they are or in a tensor map."""
+        given = {
+            size.op
+            for member in self._members()
+            for size in (member.strides or () if isinstance(member, TensorMap) else [member])
+            if isinstance(size, Expr)
+        }
+        return symbolic.symbols_in(*strides) <= given
+
+    def _members(self) -> list[Any]:
+        launches = (step for step in self.steps if isinstance(step, Launch))
+        return [member for step in launches for given in step.args for member in members(given)]
 
     def holds_for(self, values: Mapping[str, int]) -> bool:
         """Whether every guard passes with these dimensions and addresses."""
@@ -165,7 +181,7 @@ _TYPE_KEY = "@type"
 
 
 def _is_default(value: object, default: object) -> bool:
-    return isinstance(value, int) and value == default
+    return isinstance(value, int | None) and value == default
 
 
 def _encode(value: object) -> Any:

@@ -1,14 +1,15 @@
 """What is being tuned."""
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
 from typing import NamedTuple
 
 from autotune.core.dtypes import DTYPES, DType
 from autotune.core.errors import AutotuneError
+from autotune.core.strides import Strides
 from autotune.core.symbolic import Expr, Size
 
 # Kernels take dimensions as `int`; the margin lets them add a tile to one without overflow.
@@ -25,6 +26,9 @@ class Problem:
     batch: Size = 1
     epilogue: str = ""
     """The steps that follow the operation in the same kernel, as `bias+relu`."""
+    strides: Mapping[str, Strides] = field(default_factory=dict, hash=False)
+    """Of the tensors that may not be dense: symbols while a plan is being traced, and numbers in
+    the soak. Tuning has none, so they are no part of what results are stored under."""
 
     @property
     def is_batched(self) -> bool:

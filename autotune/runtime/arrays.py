@@ -1,8 +1,9 @@
 """What a call needs from each library's arrays. Only NumPy is imported here."""
 
+import itertools
 import math
 import sys
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 
 from autotune.core.dtypes import DTYPES
 from autotune.core.errors import AutotuneError
+from autotune.core.problem import MAX_DIMENSION
+from autotune.core.strides import Strides
 
 HOST = "host"
 Place = str | tuple[int, int]
@@ -42,6 +45,34 @@ class View:
         steps = zip(self.shape, self.strides, _dense_strides(self.shape), strict=True)
         return all(size == 1 or stride == wanted for size, stride, wanted in steps)
 
+    def is_row_major(self) -> bool:
+        """Whether no axis runs backwards or inside the last, and no two elements share memory."""
+        axes = sorted((step, n) for n, step in zip(self.shape, self.strides, strict=True) if n > 1)
+        reach: float = 1
+        for step, size in axes:
+            if step < reach:
+                return False
+            reach += (size - 1) * step
+        return not axes or self.shape[-1] == 1 or self.strides[-1] == axes[0][0]
+
+    def as_matrices(self, batch: Sequence[int] | None) -> Strides | None:
+        """Broadcast to these leading axes or, without any, with all its own as rows of one matrix.
+
+        None if no pitch and batch stride describe that.
+        """
+        *rows, (cols, step) = zip(self.shape, self.strides, strict=True)
+        items = []
+        if batch is not None:
+            own = [0 if size == 1 else stride for size, stride in rows[:-1]]
+            rows, items = (
+                rows[-1:],
+                list(zip(batch, [0] * (len(batch) - len(own)) + own, strict=False)),
+            )
+        stride, pitch = _merged_stride(items, 0), _merged_stride(rows, cols)
+        if self.is_negated or (cols > 1 and step != 1) or stride is None or pitch is None:
+            return None
+        return Strides(stride, pitch) if stride >= 0 and cols <= pitch <= MAX_DIMENSION else None
+
     def swapped(self) -> "View":
         """With its last two axes exchanged."""
         shape, strides = ((*part[:-2], part[-1], part[-2]) for part in (self.shape, self.strides))
@@ -50,6 +81,8 @@ class View:
 
 class Arrays:
     """Anything with the CUDA array interface, and the base of the libraries that offer more."""
+
+    can_copy = False
 
     def key(self, arrays: Sequence[Any]) -> Sequence[object]:
         """All that their views depend on. It is asked at every call, so it must be quick."""
@@ -82,9 +115,14 @@ class Arrays:
 
     def dense(self, array: Any, shape: tuple[int, ...]) -> Any:
         """A row-major copy, broadcast to this shape."""
-        raise AutotuneError(
-            f"a {type(array).__name__} must be dense, row-major or transposed, and not broadcast"
-        )
+        raise _uncopyable(array)
+
+    def dense_like(self, array: Any) -> Any:
+        """As a copy of it would be, but empty."""
+        raise _uncopyable(array)
+
+    def assign(self, target: Any, source: Any) -> None:
+        target[...] = source
 
     def allocate_workspace(self, like: Any, nbytes: int, stream: int) -> int:
         """A workspace, if the library's allocator knows about streams and graphs; otherwise 0."""
@@ -122,6 +160,8 @@ class _PyCuda(Arrays):
 
 
 class _NumPy(Arrays):
+    can_copy = True
+
     def __init__(self, module: Any) -> None:
         self._module = module
 
@@ -145,6 +185,9 @@ class _NumPy(Arrays):
 
     def dense(self, array: Any, shape: tuple[int, ...]) -> Any:
         return self._module.broadcast_to(array, shape).copy(order="C")
+
+    def dense_like(self, array: Any) -> Any:
+        return self._module.empty(array.shape, array.dtype)
 
 
 class _CuPy(_NumPy):
@@ -178,12 +221,24 @@ class _CuPy(_NumPy):
 
     def dense(self, array: Any, shape: tuple[int, ...]) -> Any:
         with array.device:
-            if self._is_capturing():
-                raise AutotuneError(
-                    "in a graph capture, a CuPy array must be dense, row-major or transposed, and "
-                    "not broadcast: CuPy's pool would reuse a copy that the graph still writes"
-                )
+            self._refuse_capture()
             return super().dense(array, shape)
+
+    def dense_like(self, array: Any) -> Any:
+        with array.device:
+            self._refuse_capture()
+            return super().dense_like(array)
+
+    def assign(self, target: Any, source: Any) -> None:
+        with target.device:
+            super().assign(target, source)
+
+    def _refuse_capture(self) -> None:
+        if self._is_capturing():
+            raise AutotuneError(
+                "in a graph capture, a CuPy array with these strides must be made dense first: "
+                "CuPy's pool would reuse a copy that the graph still writes"
+            )
 
     def allocate_workspace(self, like: Any, nbytes: int, stream: int) -> int:
         """CuPy's pool knows about streams, but would hand out again what a graph still uses."""
@@ -204,6 +259,8 @@ class _CuPy(_NumPy):
 
 
 class _Torch(Arrays):
+    can_copy = True
+
     def __init__(self, torch: Any) -> None:
         self._torch, self._core = torch, torch._C
         self.address = torch.Tensor.data_ptr  # type: ignore[method-assign]
@@ -245,6 +302,9 @@ class _Torch(Arrays):
 
     def dense(self, array: Any, shape: tuple[int, ...]) -> Any:
         return array.resolve_neg().expand(shape).contiguous()
+
+    def dense_like(self, array: Any) -> Any:
+        return array.new_empty(array.shape)
 
     def allocate_workspace(self, like: Any, nbytes: int, stream: int) -> int:
         """As `caching_allocator_alloc` does it, in a third of the time that a tensor would take."""
@@ -294,6 +354,22 @@ def _view(
 
 def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _merged_stride(axes: Iterable[tuple[int, float]], of_one: int) -> int | None:
+    """Of one axis that goes through all of these sizes and strides, if they are evenly spaced."""
+    longer = [(size, stride) for size, stride in axes if size != 1]
+    if any(outer != size * inner for (_, outer), (size, inner) in itertools.pairwise(longer)):
+        return None
+    stride = longer[-1][1] if longer else of_one
+    return None if stride % 1 else int(stride)
+
+
+def _uncopyable(array: Any) -> AutotuneError:
+    return AutotuneError(
+        f"a {type(array).__name__} cannot be copied, so it must be dense, row-major or transposed; "
+        "only a matmul's matrices may have gaps, between evenly spaced rows and items"
+    )
 
 
 def _handle_of(stream: Any) -> int:

@@ -10,9 +10,11 @@ import numpy as np
 
 from autotune.codegen.catalog import built_in_operations
 from autotune.core.errors import AutotuneError, unknown
+from autotune.core.strides import Strides
 from autotune.runtime.arrays import View
+from autotune.runtime.call_spec import CallSpec, Operand
 from autotune.runtime.kernel_cache import shared_cache
-from autotune.runtime.prepared_call import CallSpec, Operand, invoke
+from autotune.runtime.prepared_call import invoke
 
 _SAME_BITS = {"bool": "int8", **{f"uint{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}}
 
@@ -45,8 +47,8 @@ def _describe_matmul(
     """As in NumPy, vectors are matrices of one row or column, and batches broadcast."""
     if not (a and b and a.shape and b.shape):
         raise AutotuneError("matmul takes two arrays of at least one dimension")
-    left = a if len(a.shape) > 1 else replace(a, shape=(1, *a.shape), strides=(0, *a.strides))
-    right = b if len(b.shape) > 1 else replace(b, shape=(*b.shape, 1), strides=(*b.strides, 0))
+    left = a if len(a.shape) > 1 else _as_row(a)
+    right = b if len(b.shape) > 1 else _as_column(b)
     (m, k), (terms, n) = left.shape[-2:], right.shape[-2:]
     try:
         batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
@@ -58,17 +60,18 @@ def _describe_matmul(
 
     items = math.prod(batch)
     stacks = items > 1 and math.prod(right.shape[:-2]) == 1  # Then A's items are just more rows.
-    a_letter = _letter(left, items, "n" if stacks else "nt")
-    b_letter = _letter(right, 1 if stacks else items, "tn" if n == 1 else "nt")
+    stacked = None if stacks else batch
     b_copy = b.shape if stacks or len(b.shape) == 1 else (*batch, k, n)
-    operands = [
-        _input("a", a, None if a_letter else (*batch, m, k)),
-        _input("b", b, None if b_letter else b_copy),
-    ]
-    sizes = (items * m, n, k, 1) if stacks else (m, n, k, items)
-    return _product(
-        operands, out, result, sizes, (a_letter or "n") + (b_letter or "n"), "", dtype, db
+    a_letter, of_a = _matrices("a", left, stacked, "n" if stacks else "nt", (*batch, m, k))
+    b_letter, of_b = _matrices(
+        "b", right, () if stacks else batch, "tn" if n == 1 else "nt", b_copy
     )
+    of_c = None
+    if out and out.shape == result:
+        matrices = out if len(b.shape) > 1 else _as_column(out)
+        of_c = (matrices if len(a.shape) > 1 else _as_row(matrices)).as_matrices(stacked)
+    sizes = (items * m, n, k, 1) if stacks else (m, n, k, items)
+    return _product([of_a, of_b], out, result, of_c, sizes, a_letter + b_letter, "", dtype, db)
 
 
 def _describe_linear(
@@ -93,16 +96,16 @@ def _describe_linear(
     n, k = weight.shape
     if bias and bias.shape != (n,):
         raise AutotuneError(f"the bias must have the shape {(n,)}, not {bias.shape}")
-    x_letter = _letter(x, 1, "nt") if len(x.shape) == 2 else "n" if x.is_dense() else None
-    weight_letter = _letter(weight.swapped(), 1, "tn")
-    operands = [
-        _input("a", x, None if x_letter else x.shape),
-        _input("b", weight, None if weight_letter else weight.shape),
-        _input("bias", bias, None if bias.is_dense() else bias.shape) if bias else None,
-    ]
+    is_matrix = len(x.shape) == 2
+    x_letter, of_x = _matrices(
+        "a", x, () if is_matrix else None, "nt" if is_matrix else "n", x.shape
+    )
+    weight_letter, of_weight = _matrices("b", weight.swapped(), (), "tn", weight.shape, "t")
+    of_bias = Operand("bias", (n,), bias.dtype, is_copied=not bias.is_dense()) if bias else None
     epilogue = "+".join(filter(None, ("bias" if bias else None, activation)))
-    sizes, layout = (math.prod(x.shape[:-1]), n, k, 1), (x_letter or "n") + (weight_letter or "t")
-    return _product(operands, out, (*x.shape[:-1], n), sizes, layout, epilogue, dtype, db)
+    sizes, layout = (math.prod(x.shape[:-1]), n, k, 1), x_letter + weight_letter
+    operands, result = [of_x, of_weight, of_bias], (*x.shape[:-1], n)
+    return _product(operands, out, result, None, sizes, layout, epilogue, dtype, db)
 
 
 def _describe_transpose(x: View | None, out: View | None, db: Db) -> CallSpec:
@@ -112,30 +115,56 @@ def _describe_transpose(x: View | None, out: View | None, db: Db) -> CallSpec:
         raise AutotuneError(f"the output must be {x.dtype}, not {out.dtype}")
     dtype, sizes = _SAME_BITS.get(x.dtype, x.dtype), (*x.shape[-2:], math.prod(x.shape[:-2]))
     operands = [
-        replace(_input("input", x, None if x.is_dense() else x.shape), dtype=dtype),
-        Operand("output", x.swapped().shape, dtype, is_written=True),
+        Operand("input", x.shape, dtype, is_copied=not x.is_dense()),
+        _output("output", x.swapped().shape, dtype, out),
     ]
     *shape, batch = (max(1, size) for size in sizes)
     problem = built_in_operations()["transpose"].problem(shape, dtype, batch=batch)
     return CallSpec(shared_cache("transpose", db), problem.kind, sizes, operands)
 
 
-def _letter(matrices: View, items: int, preferred: str) -> str | None:
-    """How the kernels can read these as they are, if they can."""
-    if math.prod(matrices.shape[:-2]) != items:
-        return None
-    forms = {"n": matrices, "t": matrices.swapped()}
-    return next((letter for letter in preferred if forms[letter].is_dense()), None)
+def _as_row(vectors: View) -> View:
+    return _as_column(vectors).swapped()
 
 
-def _input(name: str, view: View, copy: tuple[int, ...] | None) -> Operand:
-    return Operand(name, copy or view.shape, view.dtype, is_copied=copy is not None)
+def _as_column(vectors: View) -> View:
+    return replace(vectors, shape=(*vectors.shape, 1), strides=(*vectors.strides, 0))
+
+
+def _matrices(
+    name: str,
+    view: View,
+    batch: tuple[int, ...] | None,
+    preferred: str,
+    copy: tuple[int, ...],
+    copy_letter: str = "n",
+) -> tuple[str, Operand]:
+    """An input and its letter in the layout. `batch` is as for `View.as_matrices`."""
+    forms = {letter: view if letter == "n" else view.swapped() for letter in preferred}
+    is_broadcast = batch is not None and math.prod(view.shape[:-2]) != math.prod(batch)
+    for letter, form in forms.items():
+        if form.is_dense() and not is_broadcast:
+            return letter, Operand(name, view.shape, view.dtype)
+    found = {letter: at for letter, form in forms.items() if (at := form.as_matrices(batch))}
+    letter = copy_letter if copy_letter in found else next(iter(found), copy_letter)
+    copied = Operand(name, copy, view.dtype, is_copied=True, strides=found.get(letter))
+    return copy_letter, replace(copied, is_transposed=letter != copy_letter)
+
+
+def _output(
+    name: str, shape: tuple[int, ...], dtype: str, out: View | None, strides: Strides | None = None
+) -> Operand:
+    operand = Operand(name, shape, dtype, is_read=False, is_written=True)
+    if out is None or out.is_dense():
+        return operand
+    return replace(operand, is_copied=True, strides=strides)
 
 
 def _product(
     inputs: Sequence[Operand | None],
     out: View | None,
     result: tuple[int, ...],
+    out_strides: Strides | None,
     sizes: tuple[int, int, int, int],
     layout: str,
     epilogue: str,
@@ -153,5 +182,5 @@ def _product(
     for name, found in (given | ({"c": out.dtype} if out else {})).items():
         if found != wanted[name]:
             raise AutotuneError(f"{name} must be {wanted[name]} for {problem.kind}, not {found}")
-    output = Operand("c", result, wanted["c"], is_written=True)
+    output = _output("c", result, wanted["c"], out, out_strides)
     return CallSpec(shared_cache("matmul", db), problem.kind, sizes, [*inputs, output])

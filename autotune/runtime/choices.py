@@ -13,6 +13,7 @@ from autotune.core.family import Family, make_plan
 from autotune.core.operation import Operation, Signature
 from autotune.core.plan import Config, Guard, IllegalConfigError, Plan, address, collecting_guards
 from autotune.core.problem import Kind, Problem, describe_manner
+from autotune.core.strides import dense_strides
 from autotune.core.symbolic import Expr, Formula
 from autotune.core.trial import Recipe
 from autotune.store.tables import Record
@@ -24,12 +25,14 @@ class Choice:
     config: Config
     recipe: Recipe
     plan: Plan
-    """Its sizes and guards are expressions of the dimensions, the batch and the addresses."""
+    """Its sizes and guards are expressions of the dimensions, batch, strides and addresses."""
     winner: Record | None = None
     """What it was tuned for. A candidate or a fallback has nothing."""
     stored_source: str | None = None
     estimate: Formula | None = None
     is_candidate: bool = False
+    level: int = 0
+    """Its family's."""
 
     @cached_property
     def source(self) -> str:
@@ -65,7 +68,8 @@ def trace(family: Family, config: Config, problem: Problem, device: Device) -> C
     if any(isinstance(value, Expr) for value in plan.constants.values()):
         return None
     formula = None if estimate is None else Formula(estimate)
-    return Choice(family.name, config, make_recipe(family, config, plan), plan, estimate=formula)
+    recipe = make_recipe(family, config, plan)
+    return Choice(family.name, config, recipe, plan, estimate=formula, level=family.level)
 
 
 def repeats(traced: Plan, winner: Record, sizes: Mapping[str, int]) -> bool:
@@ -83,6 +87,18 @@ def as_stored(winner: Record, source: str) -> Choice:
 def only_for(sizes: Mapping[str, int]) -> list[Guard]:
     reason = "it serves only the shape that it was verified on"
     return [Guard(Expr("==", (Expr(name), size)), reason) for name, size in sizes.items()]
+
+
+def dense_unless_read(choice: Choice, signature: Signature) -> list[Guard]:
+    """A kernel takes a tensor's strides only if it is given them, and the soak has tried that."""
+    is_soaked = choice.is_built_in and not choice.stored_source
+    return [
+        Guard(Expr("==", (symbol, dense)), f"{tensor.name} must be dense")
+        for tensor in signature.tensors
+        if tensor.strides and not (is_soaked and choice.plan.reads(tensor.strides))
+        for symbol, dense in zip(tensor.strides, dense_strides(tensor.shape), strict=True)
+        if isinstance(symbol, Expr)
+    ]
 
 
 def aligned_as_verified(signature: Signature) -> list[Guard]:

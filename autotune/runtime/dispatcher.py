@@ -19,6 +19,7 @@ from autotune.core.distance import (
 )
 from autotune.core.plan import address
 from autotune.core.problem import Kind
+from autotune.core.strides import ALL_DENSE, Strides
 from autotune.runtime.choices import Choice
 from autotune.runtime.winner_index import TunedProblem, WinnerIndex
 
@@ -59,9 +60,14 @@ class Dispatcher:
         """In the order that breaks ties."""
         return list(self._choices(self._problems, len(self._problems)))
 
-    def choose(self, sizes: Sequence[int], addresses: Mapping[str, int]) -> Decision | None:
+    def choose(
+        self,
+        sizes: Sequence[int],
+        addresses: Mapping[str, int],
+        strides: Mapping[str, Strides] = ALL_DENSE,
+    ) -> Decision | None:
         """`sizes` end with the batch. A buffer without an address is taken to be aligned."""
-        values = self.values(sizes, addresses)
+        values = self.values(sizes, addresses, strides)
         distances = {
             s: distance(self.axes, sizes, s.sizes, s.kind_distance) for s in self._problems
         }
@@ -94,10 +100,16 @@ class Dispatcher:
         leading += itertools.islice(winners, MAX_WINNERS - len(leading))
         return _fastest(leading, values, distance_penalty)
 
-    def values(self, sizes: Sequence[int], addresses: Mapping[str, int]) -> dict[str, int]:
+    def values(
+        self,
+        sizes: Sequence[int],
+        addresses: Mapping[str, int],
+        strides: Mapping[str, Strides] = ALL_DENSE,
+    ) -> dict[str, int]:
         """What a plan's symbols stand for."""
         known = {address(name).op: at for name, at in addresses.items()}
-        return defaultdict(int, known | self.named(sizes))
+        named = self.named(sizes)
+        return defaultdict(int, known | named | self.signature.stride_values(named, strides))
 
     def named(self, sizes: Sequence[int]) -> dict[str, int]:
         return {axis.name: size for axis, size in zip(self.axes, sizes, strict=True)}

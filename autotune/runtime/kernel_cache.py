@@ -4,12 +4,14 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError, NoResultError
 from autotune.core.operation import Tensor
 from autotune.core.problem import Kind, format_shape
+from autotune.core.strides import ALL_DENSE, Strides
 from autotune.core.symbolic import evaluate
 from autotune.core.trial import VariantError
 from autotune.device.backends import toolchain_like
@@ -39,12 +41,28 @@ class Kernels:
             if choice.stored_source
         }
 
-    def decide(self, sizes: Sequence[int], addresses: Mapping[str, int]) -> Decision:
+    def as_if_dense(
+        self, sizes: Sequence[int], addresses: Mapping[str, int], strides: Mapping[str, Strides]
+    ) -> Decision | None:
+        """What dense copies of the tensors with strides would get, if it takes them as they are."""
+        others = {name: at for name, at in addresses.items() if name not in strides}
+        decision = self.dispatcher.choose(sizes, others)
+        values = self.dispatcher.values(sizes, addresses, strides)
+        return decision if decision and decision.choice.plan.holds_for(values) else None
+
+    def decide(
+        self,
+        sizes: Sequence[int],
+        addresses: Mapping[str, int],
+        strides: Mapping[str, Strides] = ALL_DENSE,
+    ) -> Decision:
         """Raises, with the reason, if no kernel serves."""
-        if decision := self.dispatcher.choose(sizes, addresses):
+        if strides and (decision := self.as_if_dense(sizes, addresses, strides)):
+            return decision
+        if decision := self.dispatcher.choose(sizes, addresses, strides):
             return decision
         if aligned := self.dispatcher.choose(sizes, {}):
-            values = self.dispatcher.values(sizes, addresses)
+            values = self.dispatcher.values(sizes, addresses, strides)
             unmet = (g for g in aligned.choice.plan.guards if not evaluate(g.condition, values))
             raise AutotuneError(next(unmet).reason)
         raise NoResultError(
@@ -71,15 +89,22 @@ class KernelCache:
         self._lock = threading.RLock()
 
     def launcher(
-        self, target: Target, kind: Kind, sizes: Sequence[int], addresses: Mapping[str, int]
+        self,
+        target: Target,
+        kind: Kind,
+        sizes: Sequence[int],
+        addresses: Mapping[str, int],
+        strides: Mapping[str, Strides],
     ) -> Launcher:
         """It takes the buffers in the order of `addresses`, at any that are aligned like these."""
         kernels = self.kernels(target.device, kind)
-        choice = kernels.decide(sizes, addresses).choice
+        choice = kernels.decide(sizes, addresses, strides).choice
         self.compile(target.device, [choice])
-        plan = choice.plan.substituted(dict(kernels.dispatcher.values(sizes, addresses)), {})
+        plan = choice.plan.substituted(
+            dict(kernels.dispatcher.values(sizes, addresses, strides)), {}
+        )
         by_name = {tensor.name: tensor for tensor in kernels.tensors(sizes)}
-        tensors = [by_name[name] for name in addresses]
+        tensors = [replace(by_name[name], strides=strides.get(name)) for name in addresses]
         coefficients = kernels.dispatcher.signature.coefficients
         try:
             return target.launcher(plan, self._binaries[choice], tensors, coefficients)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ from autotune.core.problem import Kind, Problem, parse_shape
 from autotune.core.symbolic import evaluate
 from autotune.core.trial import format_kernel
 from autotune.runtime.arrays import View
+from autotune.runtime.call_spec import CallSpec, Operand
 from autotune.runtime.kernel_cache import KernelCache
-from autotune.runtime.prepared_call import CallSpec, Operand, invoke
+from autotune.runtime.prepared_call import invoke
 from autotune.runtime.targets import default_place, target_at
 from autotune.store.database import Database, database_path
 from autotune.store.query import Query
@@ -34,6 +36,7 @@ class LoadedKernel:
         self.tensors = sorted(kernels.tensors(self._sizes), key=lambda tensor: not tensor.is_read)
         self._names = [tensor.name for tensor in self.tensors]
         self._coefficients = kernels.dispatcher.signature.coefficients
+        self._strided = {t.name for t in kernels.dispatcher.signature.tensors if t.strides}
 
     def __repr__(self) -> str:
         kernel = format_kernel(self._choice.family, self._choice.config)
@@ -79,9 +82,12 @@ class LoadedKernel:
             if (view or tensor.is_read) and found != (dtype, shape):
                 given = f"not {view.dtype} of {view.shape}" if view else "and is missing"
                 raise AutotuneError(f"{tensor.name} must be {dtype} of shape {shape}, {given}")
-            is_copied = bool(view and not tensor.is_written and not view.is_dense())
             own_shape = view.shape if view else shape
-            operands.append(Operand(tensor.name, own_shape, dtype, tensor.is_written, is_copied))
+            operand = Operand(tensor.name, own_shape, dtype, tensor.is_read, tensor.is_written)
+            if view and not view.is_dense():
+                strides = view.as_matrices(shape[:-2]) if tensor.name in self._strided else None
+                operand = replace(operand, is_copied=True, strides=strides)
+            operands.append(operand)
         return operands
 
 

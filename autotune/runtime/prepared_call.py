@@ -1,8 +1,7 @@
 """From a caller's arrays to a launch. All that can be is worked out on the first such call."""
 
 import math
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import reduce
 from itertools import compress
 from operator import itemgetter, or_
@@ -11,41 +10,15 @@ from typing import Any
 from autotune.core.device import ALIGNMENT
 from autotune.core.dtypes import DTYPES
 from autotune.core.errors import AutotuneError
-from autotune.core.problem import Kind
-from autotune.runtime.arrays import HOST, Arrays, View, library_of
-from autotune.runtime.kernel_cache import KernelCache, drop_shared_caches
+from autotune.runtime.arrays import HOST, Arrays, Place, View, library_of
+from autotune.runtime.call_spec import CallSpec, Describe, Operand
+from autotune.runtime.in_place import with_fewest_copies
+from autotune.runtime.kernel_cache import drop_shared_caches
+from autotune.runtime.overlap import OverlapCheck
 from autotune.runtime.targets import Launcher, gpu_at, target_at
 
 _MOST_REMEMBERED = 4096
 _NO_NUMBERS: Mapping[str, float] = {}
-
-
-@dataclass(frozen=True)
-class Operand:
-    """What one of a call's arguments is to the kernel."""
-
-    name: str
-    shape: tuple[int, ...]
-    """Of the caller's array, or of its copy."""
-    dtype: str
-    is_written: bool = False
-    is_copied: bool = False
-
-
-@dataclass(frozen=True)
-class CallSpec:
-    """What a call's arguments ask for."""
-
-    cache: KernelCache
-    kind: Kind
-    sizes: tuple[int, ...]
-    """The dimensions, and then the batch."""
-    operands: Sequence[Operand | None]
-    """For each argument. One that is written but not given is allocated."""
-
-
-Describe = Callable[..., CallSpec]
-"""Takes a `View` or None for each argument, and then the options."""
 
 
 class _PreparedCall:
@@ -60,7 +33,12 @@ class _PreparedCall:
         used = [(i, operand) for i, operand in enumerate(spec.operands) if operand]
         self._is_used = [operand is not None for operand in spec.operands]
         self._operands = [operand for _, operand in used]
-        self._copied = [(at, o.shape) for at, o in enumerate(self._operands) if o.is_copied]
+        self._copied = [
+            (at, o.shape) for at, o in enumerate(self._operands) if o.is_copied and not o.is_written
+        ]
+        self._check_apart = OverlapCheck(
+            self._operands, [None if o.is_copied else views[i] for i, o in used]
+        )
         self._results = itemgetter(*(at for at, o in enumerate(self._operands) if o.is_written))
         self._given = [at for at, (i, o) in enumerate(used) if o.is_written and views[i]]
         # Only a caller's own dtype can stand for one that we merely move, such as uint8.
@@ -85,9 +63,10 @@ class _PreparedCall:
             arrays[at] = make(like)
         if not self._is_empty:
             addresses = [*map(library.address, arrays)]
-            for at in self._given:
-                self._check_apart(at, addresses)
-                library.mark_written(arrays[at])
+            if self._given:
+                self._check_apart(addresses)
+                for at in self._given:
+                    library.mark_written(arrays[at])
             is_aligned = not reduce(or_, addresses) % ALIGNMENT
             launcher = (is_aligned and self._aligned) or self._launcher(addresses)
             handle, others = library.streams(arrays, stream)
@@ -117,28 +96,82 @@ class _PreparedCall:
         return launcher
 
     def _prepare(self, offsets: tuple[int, ...]) -> Launcher:
-        """Arrays on the host are copied to aligned memory."""
-        known = {}
-        for operand, offset in zip(self._operands, offsets, strict=True):
-            known[operand.name] = 0 if self._place == HOST else offset
+        known = _known_offsets(self._place, self._operands, offsets)
+        for operand in self._operands:
             if known[operand.name] % DTYPES[operand.dtype].size:
                 raise AutotuneError(f"{operand.name} does not start on a whole element")
-        spec = self._spec
-        launcher = spec.cache.launcher(target_at(self._place), spec.kind, spec.sizes, known)
+        spec, target = self._spec, target_at(self._place)
+        launcher = spec.cache.launcher(target, spec.kind, spec.sizes, known, spec.strides)
         self._launchers[offsets] = launcher
         return launcher
 
-    def _check_apart(self, written: int, addresses: Sequence[int]) -> None:
-        sizes = [math.prod(o.shape) * DTYPES[o.dtype].size for o in self._operands]
-        start, end = addresses[written], addresses[written] + sizes[written]
-        for at, address in enumerate(addresses):
-            if at != written and address < end and start < address + sizes[at]:
-                names = self._operands[written].name, self._operands[at].name
-                raise AutotuneError("the output {} overlaps {}".format(*names))
+
+class _StridedCall:
+    """The same, if some are not dense. What must be copied depends on their alignment too."""
+
+    def __init__(
+        self, spec: CallSpec, library: Arrays, arrays: Sequence[Any], views: Sequence[View | None]
+    ) -> None:
+        self._spec, self._library, self._views = spec, library, views
+        self._place = next(view.place for view in views if view)
+        self._is_used = [operand is not None for operand in spec.operands]
+        used = [(o, view) for o, view in zip(spec.operands, views, strict=True) if o]
+        self._operands = [operand for operand, _ in used]
+        # Whether a call is refused must not depend on which kernel it gets.
+        self._check_apart = OverlapCheck(
+            self._operands,
+            [view if _is_strided(o) or not o.is_copied else None for o, view in used],
+        )
+        self._calls: dict[Hashable, tuple[_PreparedCall, dict[int, Operand]]] = {}
+
+    def run(self, given: Sequence[Any], stream: Any, numbers: Mapping[str, float]) -> Any:
+        library = self._library
+        addresses = [0 if x is None else library.address(x) for x in compress(given, self._is_used)]
+        self._check_apart(addresses)
+        offsets = tuple([address % ALIGNMENT for address in addresses])
+        call, copied_outputs = self._calls.get(offsets) or self._prepare(given, offsets)
+        if not copied_outputs:
+            return call.run(given, stream, numbers)
+        arrays = list(given)
+        for at, operand in copied_outputs.items():
+            if operand.is_read:
+                arrays[at] = library.dense(given[at], operand.shape)
+            else:
+                arrays[at] = library.dense_like(given[at])
+        results = call.run(arrays, stream, numbers)
+        for at in copied_outputs:
+            library.assign(given[at], arrays[at])
+        originals = {id(arrays[at]): given[at] for at in copied_outputs}
+        if isinstance(results, tuple):
+            return tuple(originals.get(id(result), result) for result in results)
+        return originals[id(results)]
+
+    def _prepare(
+        self, given: Sequence[Any], offsets: tuple[int, ...]
+    ) -> tuple[_PreparedCall, dict[int, Operand]]:
+        spec, target = self._spec, target_at(self._place)
+        if not self._library.can_copy:
+            spec = spec.in_place([operand.name for operand in self._operands if operand.strides])
+        elif target.takes_strides:
+            known = _known_offsets(self._place, self._operands, offsets)
+            spec = with_fewest_copies(spec, target.device, known)
+        outputs = {
+            at: o for at, o in enumerate(spec.operands) if o and o.is_copied and o.is_written
+        }
+        call = _PreparedCall(spec, self._library, given, self._views)
+        return self._calls.setdefault(offsets, (call, outputs))
+
+
+def _known_offsets(
+    place: Place, operands: Sequence[Operand], offsets: Sequence[int]
+) -> dict[str, int]:
+    """Arrays on the host are copied to aligned memory."""
+    pairs = zip(operands, offsets, strict=True)
+    return {operand.name: 0 if place == HOST else offset for operand, offset in pairs}
 
 
 _libraries: dict[type, Arrays] = {}
-_calls: dict[Hashable, _PreparedCall] = {}
+_calls: dict[Hashable, _PreparedCall | _StridedCall] = {}
 
 
 def invoke(
@@ -163,7 +196,9 @@ def forget_results() -> None:
     _calls.clear()
 
 
-def _remember(describe: Describe, options: tuple[Any, ...], arrays: Sequence[Any]) -> _PreparedCall:
+def _remember(
+    describe: Describe, options: tuple[Any, ...], arrays: Sequence[Any]
+) -> _PreparedCall | _StridedCall:
     libraries = {library_of(array) for array in arrays if array is not None}
     if len(libraries) != 1:
         raise AutotuneError("give arrays, and all of them from one library")
@@ -179,11 +214,18 @@ def _remember(describe: Describe, options: tuple[Any, ...], arrays: Sequence[Any
         _calls.clear()
     _libraries[type(arrays[0])] = library
     key = (describe, options, *library.key(arrays))
-    return _calls.setdefault(key, _PreparedCall(spec, library, arrays, views))
+    has_strides = all(spec.sizes) and any(map(_is_strided, spec.operands))
+    prepare = _StridedCall if has_strides else _PreparedCall
+    return _calls.setdefault(key, prepare(spec, library, arrays, views))
+
+
+def _is_strided(operand: Operand | None) -> bool:
+    """Not for an input that is copied whatever the kernel."""
+    return bool(operand and operand.is_copied and (operand.strides or operand.is_written))
 
 
 def _check_output(view: View, operand: Operand) -> None:
     if view.shape != operand.shape:
         raise AutotuneError(f"the output must have the shape {operand.shape}, not {view.shape}")
-    if not (view.is_dense() and view.is_writable):
-        raise AutotuneError("the output must be writable, row-major, without gaps and not negated")
+    if view.is_negated or not (view.is_writable and (view.is_row_major() or 0 in view.shape)):
+        raise AutotuneError("the output must be writable, row-major, not broadcast and not negated")

@@ -3,7 +3,10 @@
 import ctypes
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from autotune.core.device import Device
 from autotune.core.operation import Tensor
@@ -34,6 +37,8 @@ class Target(Protocol):
     """A device, as a program reaches it."""
 
     device: Device
+    takes_strides: bool
+    """Whether its launchers take tensors that are not dense."""
 
     def launcher(
         self, plan: Plan, binary: bytes, tensors: Sequence[Tensor], numbers: Mapping[str, float]
@@ -64,6 +69,8 @@ def gpu_at(place: tuple[int, int]) -> "Gpu":
 
 
 class _Cpu:
+    takes_strides = True
+
     def __init__(self) -> None:
         self._runner = CpuRunner()
         self.device = self._runner.device
@@ -81,7 +88,7 @@ class _CpuLauncher:
         self, runner: CpuRunner, plan: Plan, binary: bytes, tensors: Sequence[Tensor]
     ) -> None:
         self._runner, self._plan, self._binary, self._tensors = runner, plan, binary, tensors
-        self._sizes = {tensor.name: tensor.nbytes for tensor in tensors}
+        self._sizes = {tensor.name: tensor.span for tensor in tensors}
         self._sizes |= {name: evaluate(size, {}) for name, size in plan.workspaces.items()}
 
     def __call__(
@@ -92,9 +99,19 @@ class _CpuLauncher:
         pairs = list(zip(self._tensors, addresses, strict=True))
         for tensor, address in pairs:
             if tensor.is_read:
-                ctypes.memmove(copies[tensor.name], address, tensor.nbytes)
+                _copy(copies[tensor.name], address, tensor)
         program = Program(self._runner, self._plan.substituted({}, numbers), self._binary)
         program.bind(copies, self._sizes)()
         for tensor, address in pairs:
             if tensor.is_written:
-                ctypes.memmove(address, copies[tensor.name], tensor.nbytes)
+                _copy(address, copies[tensor.name], tensor)
+
+
+def _copy(target: int, source: int, tensor: Tensor) -> None:
+    """Only its elements: what lies between them may be another array's."""
+
+    def elements(address: int) -> NDArray[Any]:
+        memory = memoryview((ctypes.c_char * tensor.span).from_address(address))
+        return np.ndarray(tensor.extents, f"V{tensor.dtype.size}", memory, 0, tensor.byte_strides)
+
+    elements(target)[...] = elements(source)

@@ -106,7 +106,7 @@ class WinnerIndex:
             for family in self._families
             for config in family.fallbacks
         ]
-        return [self._aligned(c, kind) for c in traced if c and not self._has_failed(c)]
+        return [self._guarded(c, kind) for c in traced if c and not self._has_failed(c)]
 
     def candidates(self, kind: Kind) -> list[Choice]:
         """A family file gets no built-in ones, which would displace its own winners."""
@@ -121,7 +121,7 @@ class WinnerIndex:
             for config in family.candidates(problem)
         ]
         return [
-            self._aligned(replace(choice, is_candidate=True), kind)
+            self._guarded(replace(choice, is_candidate=True), kind)
             for choice in traced
             if choice and choice.estimate and not self._has_failed(choice)
         ]
@@ -134,7 +134,7 @@ class WinnerIndex:
         for family in (family for family in self._families if family.name == choice.family):
             traced = choices.trace(family, choice.config, problem, device)
             if traced and traced.recipe == choice.recipe:
-                return self._aligned(replace(traced, winner=choice.winner), kind)
+                return self._guarded(replace(traced, winner=choice.winner), kind)
         return None
 
     def read_winners(
@@ -150,7 +150,7 @@ class WinnerIndex:
             if (winner := self._winners[tuned.key]) and (
                 choice := self._choice(kind, tuned, winner)
             ):
-                found[tuned] = self._aligned(choice, kind)
+                found[tuned] = self._guarded(choice, kind)
         # A kernel that has a coefficient's test value baked in is of no use to a program.
         needed = self.signature(kind).coefficients.keys()
         return {tuned: choice for tuned, choice in found.items() if needed <= choice.plan.names}
@@ -179,7 +179,8 @@ class WinnerIndex:
         family, choice = generated
         if not choice.is_built_in:
             same_kind = ProblemKey.of(winner).kind == kind
-            if not (family.any_shape and same_kind and choices.repeats(choice.plan, winner, sizes)):
+            dense = {**sizes, **self.signature(kind).stride_values(sizes)}
+            if not (family.any_shape and same_kind and choices.repeats(choice.plan, winner, dense)):
                 return None
             if not self._results.is_same_code(winner["source_hash"], choice.source):
                 return None
@@ -209,7 +210,8 @@ class WinnerIndex:
             found.setdefault(key, []).append(source_hash)
         return found
 
-    def _aligned(self, choice: Choice, kind: Kind) -> Choice:
-        if choice.is_built_in:
-            return choice
-        return choice.guarded(choices.aligned_as_verified(self.signature(kind)))
+    def _guarded(self, choice: Choice, kind: Kind) -> Choice:
+        """With the conditions that its plan takes for granted."""
+        signature = self.signature(kind)
+        aligned = [] if choice.is_built_in else choices.aligned_as_verified(signature)
+        return choice.guarded([*aligned, *choices.dense_unless_read(choice, signature)])

@@ -17,8 +17,9 @@ def is_our_bug(trial: Trial, op: str) -> bool:
 
 
 def describe_our_bug(
-    problem: Problem, family: str, config: Config, status: Status, message: str
+    problem: Problem, family: str, config: Config, status: Status, message: str, soak: str = ""
 ) -> str:
+    """Only the command of the `soak` that drew it repeats a problem with strides."""
     cause = message.strip().partition("\n")[0]
     command = [
         f"autotune run {problem.op} {format_shape(problem.shape)} --dtype {problem.dtype.name}",
@@ -29,6 +30,9 @@ def describe_our_bug(
         *(f"--set {name}={value}" for name, value in sorted(config.items())),
         "--retry",
     ]
+    if problem.strides:
+        strides = (f"{name} has {found}" for name, found in problem.strides.items())
+        cause, command = f"{cause}; on {problem}, where {' and '.join(strides)}", [soak]
     return (
         f"The built-in kernel {format_kernel(family, config)} failed ({status.value}: {cause}). "
         "This is a bug in autotune, unless you have changed its templates. "

@@ -41,6 +41,7 @@ def test_a_traced_plan_equals_the_plan_for_each_shape(op, name):
         config = {parameter: rng.choice(values) for parameter, values in family.space.items()}
         values = operation.sizes(problem)
         values |= {f"{tensor.name}_address": 256 for tensor in operation.tensors(problem)}
+        values |= operation.signature(operation.symbolic(problem)).stride_values(values)
         try:
             traced = make_plan(family, operation.symbolic(problem), config, H100)
         except IllegalConfigError:

@@ -223,7 +223,7 @@ def test_float8_must_move_its_sums_into_float32(session, run, status):
         ("int32", "alpha+beta", ("Accumulator(to.beta)", "Accumulator(1 - to.alpha)")),
         ("float32", "gelu", ("x = gelu(x)", "x = x * (1 + erff(x * 0.70710678f)) / 2")),
         ("bfloat16", "gelu", ("i < k;", "i < k - 1;")),
-        ("int8", "", ("b += coord.item * n * k;", "")),
+        ("int8", "", ("b += b_strides.offset(coord.item);", "")),
     ],
 )
 def test_each_part_of_a_batch_and_an_epilogue_is_checked(session, dtype, epilogue, edit):

@@ -77,7 +77,8 @@ def test_two_translation_units_link_and_choose_as_query_does():
         choice = kernels.decide((*shape, 1), dict(zip("abc", addresses, strict=True))).choice
         workspace, _, name = line.partition(" ")
         assert name == f"{choice.family} {format_config(choice.config)}"
-        needed = choice.plan.substituted(dict(zip("mnk", shape, strict=True)), {}).workspaces
+        values = kernels.dispatcher.values((*shape, 1), {})
+        needed = choice.plan.substituted(values, {}).workspaces
         assert int(workspace) >= sum(needed.values())
         families.add(choice.family)
     # `linear` is legal everywhere, so `wgmma_repacked` is a fallback that has beaten a far winner.
@@ -111,7 +112,8 @@ def assert_header_chooses_as_python_does(cases):
     ):
         workspace, _, name = line.partition(" ")
         assert name == f"{choice.family} {format_config(choice.config)}", shape
-        needed = choice.plan.substituted(dict(zip("mnk", shape, strict=True)), {}).workspaces
+        values = kernels.dispatcher.values((*shape, 1), {})
+        needed = choice.plan.substituted(values, {}).workspaces
         assert int(workspace) >= sum(needed.values())
     return decisions
 
@@ -213,7 +215,7 @@ def test_launches_follow_the_number_of_sms_of_the_current_device(set_candidates)
     for (count, shape), (workspace, *grids) in zip(cases, lines, strict=True):
         kernels = KernelCache("matmul", "t.db").kernels(replace(H100, sm_count=count), kind)
         plan = kernels.decide((*shape, 1), {}).choice.plan
-        plan = plan.substituted(dict(zip("mnk", shape, strict=True)), {})
+        plan = plan.substituted(kernels.dispatcher.values((*shape, 1), {}), {})
         assert grids == [step.grid[0] for step in plan.steps]
         assert workspace >= sum(plan.workspaces.values())
 

@@ -11,6 +11,7 @@ from helpers import assert_all_pass, assert_sample_passes, family_of, measure, t
 from autotune.codegen.source import make_variant
 from autotune.codegen.space import legal_spaces, narrow
 from autotune.core.device import H100
+from autotune.core.strides import Strides
 from autotune.core.trial import Status
 
 AWKWARD = [1, 2, 3, 7, 13, 31, 32, 36, 64, 67, 100, 132, 257]
@@ -73,6 +74,8 @@ def test_the_interleaved_main_loop(session, layout, block_k, stages, split_k):
         device = replace(session.device, sm_count=12)
         assert "TileCopier" in make_variant(family, problem, config, device).source
         assert_all_pass(session, tunable, problem, family, [config], device)
+    strides = {"a": Strides(0, 72), "b": Strides(64 * 80 + 4, 80), "c": Strides(68, 140)}
+    assert_all_pass(session, tunable, replace(problem, strides=strides), family, [config], device)
 
 
 @pytest.mark.parametrize(("shape", "vector_a", "vector"), [("37x68x45", 1, 4), ("37x67x44", 4, 1)])

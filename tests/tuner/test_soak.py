@@ -14,6 +14,7 @@ from autotune.codegen.catalog import built_in_operations, load_tunable
 from autotune.codegen.source import make_variant
 from autotune.core.device import H100
 from autotune.core.family import check_plan
+from autotune.core.strides import Strides
 from autotune.core.trial import Status
 from autotune.tuner import tuner
 from autotune.tuner.bug_report import describe_our_bug
@@ -41,6 +42,10 @@ def test_every_family_is_drawn_on_every_kind_of_problem():
     assert {problem.dtype.name for problem in problems} == set(matmul.dtypes)
     assert {problem.layout for problem in problems} == set(matmul.layouts)
     assert {problem.is_batched for problem in problems} == {False, True}
+    assert 0.25 < sum(bool(problem.strides) for problem in problems) / len(problems) < 0.5
+    batches = [problem.strides for problem in problems if problem.is_batched]
+    broadcast = {name for strides in batches for name in strides if not strides[name].batch}
+    assert broadcast == {"a", "b"}
 
 
 def is_drawn(family, condition):
@@ -104,6 +109,38 @@ def test_a_kernel_that_goes_wrong_only_after_its_verification_fails(session, goo
     family = replace(NAIVE, template=Path("tiring.cu.j2").resolve())
     [(_, failure)] = soak(session, [Draw(tunable, problem, family, NAIVE.starts[0])], seed=0)
     assert (failure and failure.status) == status
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "status"),
+    [
+        ("", "", None),
+        ("a_strides.pitch", "k", Status.WRONG_RESULT),
+        ("b_strides.offset(coord.item)", "coord.item * n * k", Status.WRONG_RESULT),
+        ("i < k;", "i < k + (coord.item + row == 0 && a_strides.pitch > k);", Status.WRONG_RESULT),
+        ("  Accumulator acc = 0;", "  Accumulator acc = c.c[n] = 0;", Status.OUT_OF_BOUNDS),
+    ],
+    ids=["nothing", "a dense pitch", "no broadcast", "padding is read", "padding is written"],
+)
+def test_a_mistake_with_strides_fails(session, right, wrong, status):
+    tunable, dense = tunable_and_problem("matmul", "5x6x7", batch=3, epilogue="beta")
+    strides = {"a": Strides(50, 9), "b": Strides(0, 6), "c": Strides(8, 24)}
+    variant = make_variant(
+        NAIVE, problem := replace(dense, strides=strides), NAIVE.starts[0], session.device
+    )
+    assert right in variant.source
+    source = variant.source.replace(right, wrong)
+    Path("wrong.cu.j2").write_text(f"{{% raw %}}{source}{{% endraw %}}")
+    family = replace(NAIVE, template=Path("wrong.cu.j2").resolve())
+    [(_, failure)] = soak(session, [Draw(tunable, problem, family, NAIVE.starts[0])], seed=0)
+    assert (failure and failure.status) == status
+
+
+def test_a_failure_with_strides_is_repeated_by_its_soak():
+    problem = replace(tunable_and_problem("matmul", "5x6x7")[1], strides={"a": Strides(0, 9)})
+    report = describe_our_bug(problem, "naive", {}, Status.CRASHED, "", soak="autotune soak")
+    assert "5x6x7 float32, where a has Strides(batch=0, pitch=9)" in report
+    assert report.endswith("\n  autotune soak")
 
 
 def test_a_run_says_that_a_built_in_familys_failure_is_our_bug(monkeypatch):

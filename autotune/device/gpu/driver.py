@@ -120,9 +120,8 @@ def _parameters(function: Any) -> list[tuple[int, int]]:
 
 def encode_tensor_map(tensor_map: TensorMap, address: int) -> bytes:
     extents = [evaluate(size, {}) for size in reversed(tensor_map.shape)]
-    pitches = list(
-        itertools.accumulate(extents[:-1], int.__mul__, initial=tensor_map.element_bytes)
-    )
+    given = [evaluate(stride, {}) for stride in reversed(tensor_map.strides or ())]
+    strides = given or itertools.accumulate(extents[:-1], int.__mul__)
     element, swizzle = _ELEMENT_TYPES[tensor_map.element_bytes], _SWIZZLES[tensor_map.swizzle_bytes]
     element = "TFLOAT32" if tensor_map.rounds_to_tf32 else element
     encoded = checked(
@@ -131,7 +130,7 @@ def encode_tensor_map(tensor_map: TensorMap, address: int) -> bytes:
             len(extents),
             address,
             [cu.cuuint64_t(extent) for extent in extents],
-            [cu.cuuint64_t(pitch) for pitch in pitches[1:]],
+            [cu.cuuint64_t(stride * tensor_map.element_bytes) for stride in strides],
             [cu.cuuint32_t(evaluate(size, {})) for size in reversed(tensor_map.box)],
             [cu.cuuint32_t(1) for _ in extents],
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,

@@ -18,11 +18,11 @@ MAX_SETS = 64
 
 def count_sets(tensors: Sequence[Tensor], device: Device) -> int:
     """Enough copies that a launch finds nothing of its own in L2."""
-    return min(MAX_SETS, max(1, cdiv(3 * device.l2_bytes, sum(t.nbytes for t in tensors))))
+    return min(MAX_SETS, max(1, cdiv(3 * device.l2_bytes, sum(t.span for t in tensors))))
 
 
 def arena_bytes(tensors: Sequence[Tensor], device: Device) -> int:
-    return count_sets(tensors, device) * sum(tensor.nbytes for tensor in tensors)
+    return count_sets(tensors, device) * sum(tensor.span for tensor in tensors)
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,7 @@ class Arena:
         self.sets = count_sets(tensors, runner.device)
         self._runner = runner
         self._tensors = {
-            t.name: Buffer(
-                runner.allocate(self.sets * _padded(t.nbytes) + GUARD_BYTES), t.nbytes, True
-            )
+            t.name: Buffer(runner.allocate(self.sets * _padded(t.span) + GUARD_BYTES), t.span, True)
             for t in tensors
         }
         self._scratch: dict[str, Region] = {}

@@ -1,4 +1,7 @@
-"""Test inputs and the outputs that they must give, kept on the device for a whole problem."""
+"""Test inputs and the outputs that they must give, kept on the device for a whole problem.
+
+They are dense, whatever strides the kernels meet them with.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -97,6 +100,8 @@ class Datasets:
                 inspector.runner.upload(address, as_tensor(given, tensor, "inputs").tobytes())
             else:
                 inspector.fill(address, tensor, case, int(random.integers(2**63)))
+            if tensor.strides and self._problem.is_batched and not tensor.strides.batch:
+                inspector.repeat_first_item(address, tensor)
         reference = Reference(
             inspector, self._operation, self._problem, dataset, inputs, outputs, given, is_edge_case
         )

@@ -179,6 +179,24 @@ __global__ void gather(void* picked, const void* data, const Index* indices, Ind
   FOR_EACH(i, count) store_bits(picked, i, bytes, load_bits(data, indices[i], bytes));
 }
 
+// A batch of matrices, with its strides in elements.
+struct Matrices {
+  void* data;
+  Index rows, cols, batch_stride, pitch;
+
+  __device__ Index place(Index i) const {
+    return i / cols / rows * batch_stride + i / cols % rows * pitch + i % cols;
+  }
+};
+
+__global__ void copy_elements(Matrices to, Matrices from, Index count, int bytes) {
+  FOR_EACH(i, count) store_bits(to.data, to.place(i), bytes, load_bits(from.data, from.place(i), bytes));
+}
+
+__global__ void set_elements(Matrices to, Index count, int bytes, int byte) {
+  FOR_EACH(i, count) store_bits(to.data, to.place(i), bytes, ~Index(0) / 0xFF * byte);
+}
+
 // An ordinary small kernel, like those that a model runs between its matmuls. It does what
 // PyTorch's `x += 1` does on 4096 floats, with the same grid.
 __global__ void spacer(float4* values) {

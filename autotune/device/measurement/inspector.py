@@ -12,15 +12,24 @@ from numpy.typing import NDArray
 
 from autotune.core.dtypes import DType
 from autotune.core.input_cases import InputCase
-from autotune.core.operation import Tensor
+from autotune.core.operation import Tensor, strides_of
 from autotune.core.plan import Argument, Launch
+from autotune.core.strides import Strides, dense_strides
 from autotune.core.symbolic import cdiv
 from autotune.core.tolerance import Tolerance
 from autotune.device.program import bind_launch
 from autotune.device.protocols import Action, Runner
 
 SOURCE = Path(__file__).with_suffix(".cu")
-ENTRIES = ("fill", "compare", "find_other_bytes", "gather", "spacer")
+ENTRIES = (
+    "fill",
+    "compare",
+    "find_other_bytes",
+    "gather",
+    "copy_elements",
+    "set_elements",
+    "spacer",
+)
 _SPACER_BLOCKS, _SPACER_THREADS = 4, 128
 _REPORT = struct.Struct("Qqd")
 
@@ -77,6 +86,31 @@ class Inspector:
         self.runner.upload(scratch.address, indices.tobytes())
         self._launch("gather", count, picked, address, scratch.address, count, dtype.size)
         return self.read(picked, dtype, count).reshape(indices.shape)
+
+    def copy_from_dense(self, target: int, source: int, tensor: Tensor) -> None:
+        """The target has the tensor's strides. Its padding stays as it is."""
+        if tensor.strides:
+            self._copy(tensor, target, tensor.strides, source, dense_strides(tensor.shape))
+        else:
+            self.runner.copy(target, source, tensor.nbytes)
+
+    def copy_to_dense(self, target: int, source: int, tensor: Tensor) -> None:
+        self._copy(tensor, target, dense_strides(tensor.shape), source, strides_of(tensor))
+
+    def repeat_first_item(self, address: int, tensor: Tensor) -> None:
+        """In a dense batch."""
+        dense = dense_strides(tensor.shape)
+        self._copy(tensor, address, dense, address, dense._replace(batch=0))
+
+    def set_elements(self, address: int, tensor: Tensor, byte: int) -> None:
+        """Every byte but those of the padding."""
+        matrices, count = (address, *tensor.shape[-2:], *strides_of(tensor)), tensor.count
+        self._launch("set_elements", count, matrices, count, tensor.dtype.size, byte)
+
+    def _copy(self, tensor: Tensor, target: int, to: Strides, source: int, of: Strides) -> None:
+        shape, count = tensor.shape[-2:], tensor.count
+        ends = (target, *shape, *to), (source, *shape, *of)
+        self._launch("copy_elements", count, *ends, count, tensor.dtype.size)
 
     def bind_spacer(self) -> Action:
         """The kernel that runs between calls that are timed apart."""

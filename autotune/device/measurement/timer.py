@@ -209,9 +209,9 @@ class Timer:
 
         def restore() -> None:
             for tensor in self._updated:
-                original, buffer = self._dataset.inputs[tensor.name], buffers[tensor.name]
                 for index in sorted(set(sets)):
-                    self._runner.copy(buffer.in_set(index), original.address, tensor.nbytes)
+                    address = buffers[tensor.name].in_set(index)
+                    self._verifier.restore(self._dataset, tensor, address)
 
         replay = self._runner.record(lambda: [action() for action in actions])
         return _Burst(replay, len(sets), self._runner.record(restore) if self._updated else restore)

@@ -27,6 +27,10 @@ class Verifier:
         self.datasets = datasets
         self._inspector = inspector
         self._runner = inspector.runner
+        self._strided = {tensor.name: tensor for tensor in tensors if tensor.strides}
+        self._dense_copies = {
+            name: self._runner.allocate(tensor.nbytes) for name, tensor in self._strided.items()
+        }
 
     def verify(
         self, program: Program, buffers: Mapping[str, Buffer], runs: int, alignment: int
@@ -77,13 +81,27 @@ class Verifier:
     ) -> None:
         """Copies the inputs in, and poisons everything else."""
         for name, buffer in buffers.items():
-            if name in dataset.inputs:
-                self._runner.copy(addresses[name], dataset.inputs[name].address, buffer.nbytes)
+            address = addresses[name]
+            if tensor := self._strided.get(name):
+                self._runner.set_bytes(address, self._guard_byte(name), buffer.nbytes)
+                if tensor.is_read:
+                    self.restore(dataset, tensor, address)
+                else:
+                    self._inspector.set_elements(address, tensor, poison)
+            elif name in dataset.inputs:
+                self._runner.copy(address, dataset.inputs[name].address, buffer.nbytes)
             else:
-                self._runner.set_bytes(addresses[name], poison, buffer.nbytes)
+                self._runner.set_bytes(address, poison, buffer.nbytes)
+
+    def restore(self, dataset: Dataset, tensor: Tensor, address: int) -> None:
+        """Copies one input in."""
+        self._inspector.copy_from_dense(address, dataset.inputs[tensor.name].address, tensor)
 
     def check(self, dataset: Dataset, addresses: Addresses) -> float:
-        """Inputs must be unchanged and outputs right. Gives the worst error."""
+        """Inputs must be unchanged and outputs right. Gives the worst error.
+
+        A tensor with strides must be staged again afterwards.
+        """
         case, worst_error = dataset.case, 0.0
         for tensor in sorted(self.tensors, key=lambda tensor: tensor.is_written):
             if tensor.is_written:
@@ -91,6 +109,10 @@ class Verifier:
             else:
                 want, comparison = dataset.inputs[tensor.name], Comparison.SAME_BITS
             got = addresses[tensor.name]
+            if tensor.strides:
+                self._inspector.copy_to_dense(self._dense_copies[tensor.name].address, got, tensor)
+                self._check_padding(tensor, got)
+                got = self._dense_copies[tensor.name].address
             report = self._inspector.compare(got, want.address, tensor, comparison, case.tolerance)
             if report.wrong:
                 message = self._describe(report, tensor, case, got, want.address)
@@ -122,6 +144,18 @@ class Verifier:
     def _guard_byte(self, name: str) -> int:
         read_only = any(tensor.name == name and not tensor.is_written for tensor in self.tensors)
         return _INPUT_GUARD if read_only else _OUTPUT_GUARD
+
+    def _check_padding(self, tensor: Tensor, address: int) -> None:
+        """It overwrites the elements, so that any other byte is one that the kernel left."""
+        byte = self._guard_byte(tensor.name)
+        self._inspector.set_elements(address, tensor, byte)
+        report = self._inspector.find_other_bytes(address, tensor.span, byte)
+        if report.wrong:
+            raise VariantError(
+                Status.OUT_OF_BOUNDS,
+                f"wrote {report.wrong} bytes of the padding of {tensor.name}, first at byte "
+                f"{report.first_wrong}",
+            )
 
     def _check_guard_bands(self, buffers: Mapping[str, Buffer], addresses: Addresses) -> None:
         for name, buffer in buffers.items():

@@ -11,7 +11,10 @@ import jinja2
 from autotune.core.device import ALIGNMENT, H100, MAX_STATIC_SHARED, Device
 from autotune.core.distance import MAX_WINNERS, NEAR_DISTANCE, OTHER_ALIGNMENT, WINNER_EDGE
 from autotune.core.errors import AutotuneError, NoResultError
+from autotune.core.operation import Tensor
 from autotune.core.problem import MAX_DIMENSION, Kind
+from autotune.core.strides import dense_strides
+from autotune.core.symbolic import Expr, Size, to_cpp
 from autotune.core.trial import digest, format_kernel, hash_source
 from autotune.device.gpu.nvcc import compile_target
 from autotune.exporters.header.names import function_words, identifiers, plain
@@ -109,7 +112,8 @@ def _function(
     coefficients = signature.coefficients
     dispatcher, tensors = Dispatcher(index, kind), signature.tensors
     sizes = [axis.name for axis in dispatcher.axes]
-    names = identifiers([*(tensor.name for tensor in tensors), *sizes, *coefficients])
+    strides = _strides(tensors)
+    names = identifiers([*(tensor.name for tensor in tensors), *sizes, *strides, *coefficients])
     plans: dict[tuple[str, ...], dict[str, Any]] = {}
     # Cards of one architecture differ in their number of SMs, so that is left open like the sizes.
     any_card = replace(index.device, sm_count=cast(int, SM_COUNT))
@@ -143,6 +147,10 @@ def _function(
     numbers = [
         ("double" if isinstance(v, float) else "int", names[n]) for n, v in coefficients.items()
     ]
+
+    def spell(part: Expr) -> str | None:
+        return names.get(part.op)
+
     return {
         "name": name,
         "title": plain(str(kind)),
@@ -150,6 +158,13 @@ def _function(
         "shapes": [plain(f"{names[t.name]}[{', '.join(map(str, t.shape))}]") for t in tensors],
         "pointers": pointers,
         "sizes": [names[size] for size in sizes],
+        "strides": {names[symbol]: to_cpp(dense, spell) for symbol, dense in strides.items()},
+        "matrices": [
+            [to_cpp(size, spell) for size in (*(1, *t.shape)[-3:], *t.strides)]
+            + [str(t.is_written).lower()]
+            for t in tensors
+            if t.strides
+        ],
         "batched": kind.batched,
         "numbers": numbers,
         "axes": dispatcher.axes,
@@ -160,6 +175,14 @@ def _function(
         "suited": _suited(dispatcher),
         "portable": portable,
     }
+
+
+def _strides(tensors: Sequence[Tensor]) -> dict[str, Size]:
+    """Their symbols, with the values of dense tensors: every pitch, and then every batch stride."""
+    pairs = [(t.strides, dense_strides(t.shape)) for t in tensors if t.strides]
+    pitches = [(symbols.pitch, dense.pitch) for symbols, dense in pairs]
+    batches = [(symbols.batch, dense.batch) for symbols, dense in pairs]
+    return {symbol.op: dense for symbol, dense in pitches + batches if isinstance(symbol, Expr)}
 
 
 def _suited(dispatcher: Dispatcher) -> str:

@@ -51,7 +51,9 @@ def print_plan(
                 )
                 rounds = ", ROUNDED_TO_TF32" * value.rounds_to_tf32
                 described = f"{value.element_bytes}, {{{shape}}}, {{{box}}}, {value.swizzle_bytes}"
-                return f"tensor_map({spelled[value.buffer]}, {described}{rounds})"
+                text = f"tensor_map({spelled[value.buffer]}, {described}{rounds})"
+                strides = ", ".join(map(formulas.text, value.strides or ()))
+                return f"{text}.strided({{{strides}}})" if strides else text
             case float():
                 return str(value).replace("inf", "HUGE_VAL").replace("nan", "double(NAN)")
             case int() | Expr():
@@ -85,7 +87,10 @@ def _sizes(plan: Plan) -> Iterator[Any]:
     for step in (step for step in plan.steps if isinstance(step, Launch)):
         yield from (*step.grid, *step.block, step.shared)
         for member in (member for argument in step.args for member in members(argument)):
-            yield from (*member.shape, *member.box) if isinstance(member, TensorMap) else [member]
+            if isinstance(member, TensorMap):
+                yield from (*member.shape, *member.box, *(member.strides or ()))
+            else:
+                yield member
 
 
 def _folded(statement: str) -> list[str]:

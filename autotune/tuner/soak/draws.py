@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from autotune.codegen.catalog import Tunable
 from autotune.codegen.space import count_combinations
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError
-from autotune.core.family import Family, check_plan
+from autotune.core.family import Family, check_plan, make_plan
 from autotune.core.plan import Config, IllegalConfigError
 from autotune.core.problem import Problem
+from autotune.core.strides import open_strides
 from autotune.tuner.soak.problems import draw_problem, draw_shape
 
 # Kernels share a problem's reference. They go on to other shapes as winners do, saving compiles.
@@ -87,7 +88,13 @@ class Draws:
             check_plan(draw.family, draw.problem, draw.config, self._device)
         except IllegalConfigError:
             return False
-        return True
+        return not draw.problem.strides or self._reads_strides(draw)
+
+    def _reads_strides(self, draw: Draw) -> bool:
+        problem = draw.problem
+        symbols = {name: open_strides(name, problem.is_batched) for name in problem.strides}
+        plan = make_plan(draw.family, replace(problem, strides=symbols), draw.config, self._device)
+        return all(map(plan.reads, symbols.values()))
 
     def _count(self, draw: Draw) -> Draw:
         self._by_family[draw.problem.op, draw.family.name] += 1

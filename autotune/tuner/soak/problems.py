@@ -8,14 +8,17 @@ from random import Random
 from autotune.core.device import Device
 from autotune.core.distance import axes_of
 from autotune.core.errors import AutotuneError
-from autotune.core.operation import Operation
+from autotune.core.operation import Operation, Tensor
 from autotune.core.problem import Problem
+from autotune.core.strides import Strides
 
 # Arithmetic operations and bytes. They keep hundreds of launches of a naive kernel short.
 _GPU_WORK, _CPU_WORK = (2**32, 160 * 2**20), (2**19, 2**16)
 # One thread may have to go through all of a dimension that is summed over.
 _LONGEST, _LONGEST_SUMMED, _LARGEST_BATCH = 2**21, 2**15, 2**11
 _UNITS = (1, 1, 2, 4, 8, 16)
+# The share of the problems that have strides, and of their matrices.
+_STRIDED_PROBLEMS, _STRIDED_MATRICES = 0.5, 0.7
 
 
 def draw_problem(
@@ -47,10 +50,36 @@ def draw_shape(operation: Operation, like: Problem, device: Device, random: Rand
             for axis in axes
         )
         batch = _between(2, _LARGEST_BATCH, random) if like.is_batched else 1
-        problem = replace(like, shape=shape, batch=batch)
+        problem = replace(like, shape=shape, batch=batch, strides={})
         flops, moved = operation.work(problem)
         if flops <= most_flops and moved <= most_bytes:
-            return problem
+            return _with_strides(operation, problem, unit, 4 * most_bytes, random)
+
+
+def _with_strides(
+    operation: Operation, dense: Problem, unit: int, most_bytes: int, random: Random
+) -> Problem:
+    """Mostly they are as well aligned as the rows are, so that the same kernels stay legal."""
+    if not operation.strided or random.random() >= _STRIDED_PROBLEMS:
+        return dense
+    strides = {
+        tensor.name: _strides(tensor, unit if random.random() < 0.9 else 1, random)
+        for tensor in operation.tensors(dense)
+        if tensor.name in operation.strided and random.random() < _STRIDED_MATRICES
+    }
+    problem = replace(dense, strides=strides)
+    return problem if sum(t.span for t in operation.tensors(problem)) <= most_bytes else dense
+
+
+def _strides(tensor: Tensor, unit: int, random: Random) -> Strides:
+    *batch, rows, cols = tensor.extents
+    pitch = cols + random.choice((unit, unit * random.randint(2, 8), 2 * cols))
+    if not batch:
+        return Strides(0, pitch)
+    one_after_another = Strides(rows * pitch + unit * random.randint(0, 3), pitch)
+    side_by_side = Strides(pitch, batch[0] * pitch + unit * random.randint(0, 1))  # As heads lie.
+    broadcast = [] if tensor.is_written else [Strides(0, pitch), Strides(0, cols)]
+    return random.choice([one_after_another, side_by_side, *broadcast])
 
 
 def _size(unit: int, longest: int, random: Random) -> int:

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from autotune import Config, Device, Launch, Plan, Problem, cdiv, minimum, require, select
+from autotune.core.operation import strides_of
 from autotune.core.plan import Argument, Scalar
+from autotune.core.strides import Strides
 from autotune.core.symbolic import Size
 
 from ...launch_rules import can_start_early, count_tiles
-from ..definition.operands import accumulator_bytes, operand_constants, output
+from ..definition.operands import accumulator_bytes, matrices, operand_constants, output
 
 ADD_THREADS = 256
 
@@ -27,7 +29,7 @@ def cut_k(
 ) -> KSlices:
     """As many slices as bring `tiles` up to `room` blocks, and none of them empty.
 
-    The kernel writes `partials`, one whole C for each slice. `run` divides C's rows.
+    The kernel writes `partials`, one dense C for each slice. `run` divides C's rows and strides.
     Each run is added up by `team` threads; by default, by as many as keep the GPU busy.
     """
     m, n, k = problem.shape
@@ -40,7 +42,15 @@ def cut_k(
     runs, busy = elements // run, device.sm_count * ADD_THREADS
     sharing = team or select(runs >= busy, 1, select(4 * runs >= busy, 4, 16))
     grid, block = (cdiv(runs, ADD_THREADS // sharing),), (ADD_THREADS // sharing, sharing)
-    arguments = ("partials", output(problem), n, elements, count)
+    arguments = (
+        "partials",
+        output(problem),
+        strides_of(matrices(problem)[2]),
+        m,
+        n,
+        elements,
+        count,
+    )
     return KSlices(
         count,
         per_slice * block_k,
@@ -68,13 +78,15 @@ def plan_tiles(
     block, shared = (int(constants["threads"]),), int(constants["shared"])
     constants = {**operand_constants(problem), **constants}
 
-    def launch(target: Argument, slices: Size, slice_k: Size) -> Launch:
-        arguments = ("a", "b", target, m, n, k, problem.batch, slice_k)
+    of_a, of_b, of_c = map(strides_of, matrices(problem))
+
+    def launch(target: Argument, strides: Strides, slices: Size, slice_k: Size) -> Launch:
+        arguments = ("a", "b", target, of_a, of_b, strides, m, n, k, problem.batch, slice_k)
         return Launch(entry, (tiles, slices), block, arguments, shared, can_start_early(device))
 
     if not config["split_k"]:
-        return Plan([launch(output(problem), 1, k)], constants)
+        return Plan([launch(output(problem), of_c, 1, k)], constants)
     room = config["split_k"] * device.sm_count
     slices = cut_k(problem, device, tiles, room, config["block_k"], run)
-    steps = [launch("partials", slices.count, slices.slice_k), slices.add]
+    steps = [launch("partials", Strides(m * n, n), slices.count, slices.slice_k), slices.add]
     return Plan(steps, constants | slices.constants, slices.workspaces)

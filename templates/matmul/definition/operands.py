@@ -2,6 +2,7 @@
 
 from autotune import DTYPES, Problem, Tensor, address, require
 from autotune.core.dtypes import DType
+from autotune.core.operation import strides_of
 from autotune.core.plan import Argument, Scalar
 
 from .epilogue import epilogue_of
@@ -47,14 +48,16 @@ def matrices(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
     """A `t` in the layout means that the operand is stored transposed: A as [K,M], B as [N,K]."""
     (m, n, k), batch = problem.shape, problem.batch_axis
     a_k_major, b_k_major = is_k_major(problem)
+    dtype, strides = problem.dtype, problem.strides.get
     return (
-        Tensor("a", (*batch, m, k) if a_k_major else (*batch, k, m), problem.dtype),
-        Tensor("b", (*batch, n, k) if b_k_major else (*batch, k, n), problem.dtype),
+        Tensor("a", (*batch, m, k) if a_k_major else (*batch, k, m), dtype, "in", strides("a")),
+        Tensor("b", (*batch, n, k) if b_k_major else (*batch, k, n), dtype, "in", strides("b")),
         Tensor(
             "c",
             (*batch, m, n),
             result_type(problem),
             "inout" if epilogue_of(problem).reads_c_if else "out",
+            strides("c"),
         ),
     )
 
@@ -79,6 +82,9 @@ def require_aligned(*tensors: Tensor, run: int = 0) -> None:
     for tensor in tensors:
         nbytes = run * tensor.dtype.size or 16
         require(address(tensor.name) % nbytes == 0, f"matrices must be aligned to {nbytes} bytes")
+        for stride in tensor.strides or ():
+            whole = stride * tensor.dtype.size % nbytes == 0
+            require(whole, f"strides must be a multiple of {nbytes} bytes")
 
 
 def output(problem: Problem) -> Argument:
@@ -93,7 +99,7 @@ def output(problem: Problem) -> Argument:
 
 
 def arguments(problem: Problem) -> tuple[Argument, ...]:
-    return ("a", "b", output(problem), *problem.shape)
+    return ("a", "b", output(problem), *map(strides_of, matrices(problem)), *problem.shape)
 
 
 def operand_constants(problem: Problem) -> dict[str, Scalar]:

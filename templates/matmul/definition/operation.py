@@ -65,4 +65,5 @@ MATMUL = Operation(
     epilogue_steps=STEPS,
     coefficients=coefficients,
     own_edge_cases=edge_cases,
+    strided=("a", "b", "c"),
 )

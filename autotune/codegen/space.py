@@ -140,12 +140,13 @@ def check_each(
 def space_of(family: Family, configs: Sequence[Config], problem: Problem, device: Device) -> Space:
     bound = family.least_us
     bounds = [bound(problem, config, device) for config in configs] if bound else []
-    return Space(family, configs, bounds, dict(_estimates(family, configs, problem, device)))
+    return Space(family, configs, bounds, dict(estimate_each(family, configs, problem, device)))
 
 
-def _estimates(
+def estimate_each(
     family: Family, configs: Sequence[Config], problem: Problem, device: Device
 ) -> Iterator[tuple[int, int]]:
+    """Each config's place and time, where the family has an estimate."""
     if family.estimate is None:
         return
     aligned_addresses = defaultdict[str, int](int)

@@ -5,10 +5,17 @@ import operator
 import random
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from autotune.codegen.space import Space, check_each, count_combinations, legal_spaces, space_of
+from autotune.codegen.space import (
+    Space,
+    check_each,
+    count_combinations,
+    estimate_each,
+    legal_spaces,
+    space_of,
+)
 from autotune.core.device import Device
 from autotune.core.family import Family, check_plan
 from autotune.core.plan import Config, IllegalConfigError, Scalar
@@ -16,6 +23,7 @@ from autotune.core.problem import Problem
 
 # How many combinations of each family to try, beyond its starts, before trying them all.
 _FIRST_SAMPLES = (0, 300)
+_DESCENTS = 3
 
 
 @dataclass(frozen=True)
@@ -81,13 +89,48 @@ class _Listing:
             self.extend_until()
         elif not self.is_whole:
             self.configs = list(_drawn(self.family, self._problem, self._device, sample))
+            self._descend()
             # A family whose starts are illegal too is hardly meant for this problem.
             if not (self.configs or self.family.starts):
                 self.extend_until()
 
+    def _descend(self) -> None:
+        """Adds the configs that the estimate likes best, which a random draw would miss.
+
+        From each of the best so far, it changes one parameter at a time while that gains.
+        """
+        family, known = self.family, {tuple(config.values()) for config in self.configs}
+        times: dict[tuple[Scalar, ...], int] = {}
+
+        def add(configs: Sequence[Config]) -> None:
+            estimates = estimate_each(family, configs, self._problem, self._device)
+            times.update({tuple(configs[place].values()): time for place, time in estimates})
+
+        add(self.configs)
+        visited: set[tuple[Scalar, ...]] = set()
+        while best := [
+            p for p in sorted(times, key=times.__getitem__)[:_DESCENTS] if p not in visited
+        ]:
+            visited.add(point := best[0])
+            neighbours = [
+                (*point[:axis], value, *point[axis + 1 :])
+                for axis, values in enumerate(family.space.values())
+                for value in values
+            ]
+            new = [neighbour for neighbour in neighbours if neighbour not in known]
+            known.update(new)
+            add(legal := list(_legal(family, self._problem, self._device, new)))
+            self.configs += legal
+
 
 def _drawn(family: Family, problem: Problem, device: Device, sample: Sample) -> Iterator[Config]:
-    for combination in _combinations(family, sample):
+    return _legal(family, problem, device, _combinations(family, problem, sample))
+
+
+def _legal(
+    family: Family, problem: Problem, device: Device, combinations: Iterable[Sequence[Scalar]]
+) -> Iterator[Config]:
+    for combination in combinations:
         config = dict(zip(family.space, combination, strict=True))
         try:
             check_plan(family, problem, config, device)
@@ -96,14 +139,15 @@ def _drawn(family: Family, problem: Problem, device: Device, sample: Sample) -> 
         yield config
 
 
-def _combinations(family: Family, sample: Sample) -> Iterator[list[Scalar]]:
-    """The starting and known combinations and the random ones, in the order of the space."""
+def _combinations(family: Family, problem: Problem, sample: Sample) -> Iterator[list[Scalar]]:
+    """The family's own, the known and the random combinations, in the order of the space."""
     axes = list(family.space.values())
     strides = [math.prod(map(len, axes[axis + 1 :])) for axis in range(len(axes))]
     total = count_combinations(family)
     numbers = set(random.Random(sample.seed).sample(range(total), min(sample.size, total)))
     known = [config for name, config in sample.known if name == family.name]
-    for config in map(family.completed, (*family.starts, *known)):
+    candidates = family.candidates(problem) if family.candidates else ()
+    for config in map(family.completed, (*family.starts, *candidates, *known)):
         if all(config.get(name) in values for name, values in family.space.items()):
             ranks = [values.index(config[name]) for name, values in family.space.items()]
             numbers.add(sum(map(operator.mul, ranks, strides)))

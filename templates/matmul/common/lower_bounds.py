@@ -1,5 +1,7 @@
 """The least time that a tiling can take, which tells the search what is not worth compiling."""
 
+from dataclasses import replace
+
 from autotune import Config, Device, Problem, cdiv
 from autotune.core.symbolic import evaluate
 
@@ -7,7 +9,7 @@ from ..definition.operation import count_flops
 
 # What one SM of an H100 can do in a microsecond, at its highest clock.
 _CYCLES = 1980
-_LOAD_BYTES = 64 * _CYCLES
+_LOAD_BYTES = 96 * _CYCLES
 FMA_FLOPS = 256 * _CYCLES
 
 
@@ -34,8 +36,13 @@ def least_us(
     )
 
 
-def wgmma_bound(problem: Problem, config: Config, device: Device, split: bool = False) -> float:
-    tile = config["block_m"], config["block_n"]
+def wgmma_bound(
+    problem: Problem, config: Config, device: Device, split: bool = False, slices: int = 1
+) -> float:
+    """With `slices`, each tile is so many blocks' work."""
+    (m, n, k), tile = problem.shape, (config["block_m"], config["block_n"])
+    if slices > 1:
+        problem = replace(problem, shape=(m, n, k // slices), batch=problem.batch * slices)
     return least_us(problem, device, tile, tensor_flops(problem), split=split)
 
 

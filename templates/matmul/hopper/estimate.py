@@ -1,87 +1,94 @@
-"""A rough time for the wgmma pipeline, which ranks winners on a shape that none was tuned for.
+"""A rough time for the wgmma pipeline. It ranks configs for the search, and for untuned shapes."""
 
-Tiles that just fill the GPU at one shape can need a second wave at a slightly larger one, so the
-nearest winner is often not the best. The constants, in picoseconds, were fitted on an H100.
-"""
-
-from autotune import cdiv, minimum, select
+from autotune import Device, minimum, select
+from autotune.core.device import H100
 from autotune.core.symbolic import Size
 
 from ..definition.operands import accumulator_bytes, matrices, result_type
+from .costs import Work, picoseconds
 from .pipeline.pipeline import Pipeline
-from .pipeline.scheduler import Persistent, Scheduler, SplitK
-from .pipeline.tile import ROW_BYTES, Tile
+from .pipeline.scheduler import Scheduler
+from .pipeline.tile import ROW_BYTES, SLICE_ROWS, Tile
 
-# For one stage: each element of a tile; each row of a box; a round trip to memory.
-_PRODUCT, _ROW, _LATENCY = 11, 245, 860_000
-_SHARED_ROW = 5  # What each other block's row costs this one, as they all use L2.
 # How many eighths a row counts for, by the bytes that it is aligned to.
 _EIGHTHS = {16: 23, 32: 13, 64: 11, ROW_BYTES: 8}
-# A byte of C that leaves in a slab, and one that goes straight from registers.
-_SLAB_BYTE, _DIRECT_BYTE = 14, 55
-_LAUNCH, _CLUSTER, _ADDING = 1_700_000, 500_000, 900_000
-_MEMORY_BYTES, _CACHED_BYTES = 34, 40  # In ten picoseconds.
 
 
-def estimate(pipeline: Pipeline, scheduler: Scheduler, *, is_repacked: bool = False) -> Size:
-    tile, problem = pipeline.tile, pipeline.tile.problem
-    m, n, k = problem.shape
-    slices = scheduler.slices.count if isinstance(scheduler, SplitK) else 1
-
-    work, loaded = scheduler.work, _loaded_rows(tile, is_repacked)
-    waves = cdiv(work, pipeline.clusters // pipeline.resident)
-    loading = loaded * _overlapped(_ROW, work * tile.cluster // waves * _SHARED_ROW)
-    waiting = _LATENCY // pipeline.stages // minimum(waves, pipeline.resident)
-    stage = _overlapped(_overlapped(tile.left_rows * tile.right_rows * _PRODUCT, loading), waiting)
-    k_tiles = cdiv(cdiv(k * problem.dtype.size, ROW_BYTES), slices)
-    busiest = waves * (k_tiles * stage + _store_time(pipeline))
-
-    results, again = m * n * result_type(problem).size, _read_again(tile, scheduler)
-    moved = problem.batch * ((m + n) * k * problem.dtype.size + results + again)
-    traffic = work * tile.cluster * k_tiles * loaded  # A picosecond a row, which nothing hides.
-    time = _overlapped(busiest, moved * 10 // _MEMORY_BYTES) + traffic
-    time += _LAUNCH + _CLUSTER * (tile.cluster - 1)
-    if not isinstance(scheduler, SplitK):
-        return time
-    partials = 2 * slices * problem.batch * m * n * accumulator_bytes(problem)
-    return time + _ADDING + partials * 10 // _CACHED_BYTES
+def estimate(
+    pipeline: Pipeline,
+    scheduler: Scheduler,
+    device: Device,
+    starts_early: bool = True,
+    *,
+    is_repacked: bool = False,
+) -> Size:
+    return picoseconds(_count_work(pipeline, scheduler, device, starts_early, is_repacked))
 
 
-def _loaded_rows(tile: Tile, is_repacked: bool) -> Size:
-    """What one block asks for in a stage, as so many aligned rows."""
-    (m, n, _), (a, b, _) = tile.problem.shape, matrices(tile.problem)
-    left, right = tile.left_and_right((m, a), (n, b))
-    loaded: Size = 0
-    for (length, operand), rows, blocks in (
-        (left, tile.left_rows, 1),
-        (right, tile.right_rows, tile.cluster),
-    ):
-        pitch = ROW_BYTES if is_repacked else operand.shape[-1] * operand.dtype.size
+def _count_work(
+    pipeline: Pipeline, scheduler: Scheduler, device: Device, starts_early: bool, is_repacked: bool
+) -> Work:
+    tile, cluster, epilogue = pipeline.tile, pipeline.cluster, pipeline.epilogue
+    problem, sum_bytes = tile.problem, accumulator_bytes(tile.problem)
+    (m, n, k), patch = problem.shape, cluster.down * cluster.across
+    blocks = cluster.patches(tile) * patch * tile.k_tiles() // scheduler.k_tiles
+    left, right = _loaded_rows(tile, is_repacked)
+    is_split, is_streamed = scheduler.name == "split_k", scheduler.name == "stream_k"
+    results, result_size = problem.batch * m * n, result_type(problem).size
+    direct_rows = max(0, epilogue.stored_rows - epilogue.rows_in_slabs)
+    products = tile.left_rows * tile.right_rows
+    return Work(
+        blocks=blocks,
+        k_tiles=scheduler.k_tiles,
+        on_one_sm=select(blocks > device.sm_count, 2, 1) if pipeline.resident > 1 else 1,
+        stages=pipeline.stages,
+        products=products,
+        row_slices=tile.left_rows // SLICE_ROWS,
+        is_promoted=int(pipeline.mainloop.name == "promoted"),
+        has_one_consumer=int(tile.consumers == 1),
+        rows=left + right,
+        own_rows=_own_rows(pipeline, scheduler, left, right),
+        is_multicast=int(patch > 1),
+        stores=1 if tile.ping_pong else scheduler.waves,
+        slab_bytes=tile.left_rows * epilogue.rows_in_slabs * result_size,
+        direct_bytes=tile.left_rows * direct_rows * (sum_bytes if is_split else result_size),
+        exchanged_bytes=tile.left_rows * epilogue.stored_rows * sum_bytes * (cluster.k - 1),
+        streamed_bytes=scheduler.slices * (products * sum_bytes) if is_streamed else 0,
+        restarts=scheduler.waves - 1 if scheduler.name == "one_tile" else 0,
+        is_persistent=int(scheduler.name != "one_tile"),
+        is_streamed=int(is_streamed),
+        starts_early=int(starts_early),
+        partial_bytes=scheduler.slices * results * sum_bytes if is_split else 0,
+        has_second_kernel=int(is_split),
+        operand_bytes=problem.batch * (m + n) * k * problem.dtype.size,
+        result_bytes=results * result_size,
+        last_result_bytes=results * result_size // scheduler.waves,
+        gb_per_s=round(device.peak_gb_per_s or H100.peak_gb_per_s or 1),
+    )
+
+
+def _loaded_rows(tile: Tile, is_repacked: bool) -> tuple[Size, Size]:
+    """What a block asks for in a stage, of the left and the right operand, as aligned rows."""
+
+    def loaded(length: Size, row_length: Size, rows: int) -> Size:
+        pitch = ROW_BYTES if is_repacked else row_length * tile.problem.dtype.size
         eighths: Size = _EIGHTHS[16]
         for alignment in (32, 64, ROW_BYTES):
             eighths = select(pitch % alignment == 0, _EIGHTHS[alignment], eighths)
-        loaded += minimum(length, rows) * eighths // (8 * blocks)
-    return loaded
+        return minimum(length, rows) * eighths // 8
+
+    rows, cols = tile.sides()
+    left, right = tile.left_and_right(*(t.shape[-1] for t in matrices(tile.problem)[:2]))
+    return loaded(rows, left, tile.left_rows), loaded(cols, right, tile.right_rows)
 
 
-def _store_time(pipeline: Pipeline) -> int:
-    tile = pipeline.tile
-    in_slabs = pipeline.epilogue.slabs(tile) * ROW_BYTES
-    direct = tile.right_rows * result_type(tile.problem).size - in_slabs
-    return tile.left_rows * (in_slabs * _SLAB_BYTE + direct * _DIRECT_BYTE)
-
-
-def _read_again(tile: Tile, scheduler: Scheduler) -> Size:
-    """Blocks that need the same part of B but are not neighbours miss each other's reads."""
-    if tile.swapped or tile.cluster > 1 or not isinstance(scheduler, Persistent):
-        return 0
-    if isinstance(scheduler.group, int) and scheduler.group > 1:
-        return 0
-    m, n, k = tile.problem.shape
-    again = select(scheduler.group == 1, n * k * tile.problem.dtype.size // 3, 0)
-    return select(m > tile.left_rows, again, 0)
-
-
-def _overlapped(first: Size, second: Size) -> Size:
-    """The longer, and a third of the shorter."""
-    return select(first < second, second + first // 3, first + second // 3)
+def _own_rows(pipeline: Pipeline, scheduler: Scheduler, left: Size, right: Size) -> Size:
+    """Outside clusters, two neighbouring SMs get neighbouring tiles, and share their reads."""
+    tile, cluster = pipeline.tile, pipeline.cluster
+    if cluster.blocks > 1:
+        return left // cluster.across + right // cluster.down
+    rows, cols = tile.sides()
+    above = select(rows > tile.left_rows, right, 0)
+    beside = select(cols > tile.right_rows, left, above)
+    height = select(rows > tile.left_rows, scheduler.arguments[0], 1)
+    return left + right - select(height > 1, above, beside) // 2

@@ -7,41 +7,47 @@ from ...launch_rules import config_factory, template_beside
 from ..common.lower_bounds import wgmma_bound
 from ..definition.operands import like_c, matrices, require_aligned
 from .estimate import estimate
-from .pipeline.epilogue import StoreC
+from .pipeline.cluster import plan_cluster
+from .pipeline.epilogue import store_c
 from .pipeline.mainloop import default_mainloop
 from .pipeline.pipeline import Pipeline, plan_pipeline
-from .pipeline.scheduler import Persistent, persistent
-from .pipeline.tile import plan_tile
+from .pipeline.scheduler import Scheduler, persistent
+from .pipeline.tile import TILE_SPACE, plan_tile
 
 
-def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Persistent]:
+def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler]:
     tile = plan_tile(problem, config, device)
-    mainloop, epilogue = default_mainloop(tile), StoreC(is_aligned=True)
-    pipeline = plan_pipeline(tile, mainloop, epilogue, device, config["stages"], config["resident"])
-    return pipeline, persistent(tile, pipeline.clusters, config["group"])
+    mainloop, epilogue = default_mainloop(tile), store_c(tile, is_aligned=True)
+    cluster, stages, resident = plan_cluster(config), config["stages"], config["resident"]
+    pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, stages, resident)
+    return pipeline, persistent(tile, cluster, pipeline.at_once, config["group"])
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     pipeline, scheduler = _parts(problem, config, device)
     a, b, _ = matrices(problem)
     require_aligned(a, b, *like_c(problem))
-    return Plan([pipeline.launch("matmul_wgmma", a, b, scheduler)], pipeline.constants())
+    launch = pipeline.launch("matmul_wgmma", a, b, scheduler, bool(config["early_start"]))
+    return Plan([launch], pipeline.constants(scheduler))
 
 
 def expected(problem: Problem, config: Config, device: Device) -> Size:
-    return estimate(*_parts(problem, config, device))
+    return estimate(*_parts(problem, config, device), device, bool(config["early_start"]))
 
 
 SPACE = {
-    "block_m": [8, 16, 32, 64, 128, 192, 256],
-    "block_n": [32, 48, 64, 96, 112, 128, 160, 192, 256],
-    "consumers": [1, 2, 3],
-    "stages": [3, 4, 5, 6, 8, 12],
+    **TILE_SPACE,
+    "ping_pong": [0, 1],
     "cluster": [1, 2],
+    "cluster_across": [1, 2],
+    "stages": [0],
     "resident": [1, 2],
-    "group": [1, 8, 16],
+    "group": [0],
+    "early_start": [0, 1],
 }
-_config = config_factory(SPACE, cluster=1, resident=1, group=8)
+_config = config_factory(
+    SPACE, ping_pong=0, cluster=1, cluster_across=1, stages=0, resident=1, group=0, early_start=0
+)
 
 WGMMA = Family(
     name="wgmma",
@@ -50,36 +56,26 @@ WGMMA = Family(
     plan=plan,
     space=SPACE,
     starts=[
-        _config(block_m=128, block_n=256, consumers=2, stages=4, cluster=2),
-        _config(block_m=128, block_n=256, consumers=2, stages=4, group=16),
-        _config(block_m=128, block_n=256, consumers=2, stages=3, group=16),
-        _config(block_m=256, block_n=128, consumers=2, stages=4, cluster=2),
-        _config(block_m=256, block_n=128, consumers=2, stages=4, group=16),
-        _config(block_m=128, block_n=192, consumers=2, stages=4, cluster=2),
-        _config(block_m=128, block_n=192, consumers=2, stages=4, group=16),
-        _config(block_m=128, block_n=192, consumers=3, stages=5),
-        _config(block_m=192, block_n=128, consumers=3, stages=4),
-        _config(block_m=128, block_n=128, consumers=2, stages=6),
-        _config(block_m=128, block_n=128, consumers=2, stages=6, cluster=2),
-        _config(block_m=128, block_n=64, consumers=2, stages=8),
-        _config(block_m=128, block_n=64, consumers=1, stages=8),
-        _config(block_m=128, block_n=48, consumers=2, stages=8),
-        _config(block_m=64, block_n=128, consumers=1, stages=8),
-        _config(block_m=64, block_n=128, consumers=2, stages=8),
-        _config(block_m=64, block_n=128, consumers=1, stages=8, cluster=2),
-        _config(block_m=64, block_n=64, consumers=1, stages=12),
-        _config(block_m=64, block_n=64, consumers=1, stages=4, resident=2, group=1),
-        _config(block_m=128, block_n=64, consumers=1, stages=3, resident=2, group=1),
-        _config(block_m=64, block_n=32, consumers=1, stages=12),
-        _config(block_m=32, block_n=64, consumers=1, stages=12, group=1),
-        _config(block_m=32, block_n=64, consumers=1, stages=8, resident=2, group=1),
-        _config(block_m=16, block_n=64, consumers=1, stages=12, group=1),
-        _config(block_m=16, block_n=64, consumers=1, stages=8, resident=2, group=1),
-        _config(block_m=16, block_n=128, consumers=2, stages=6, group=1),
-        _config(block_m=8, block_n=64, consumers=1, stages=12, group=1),
+        _config(block_m=128, block_n=256, consumers=2),
+        _config(block_m=128, block_n=256, consumers=2, cluster=2),
+        _config(block_m=256, block_n=128, consumers=2),
+        _config(block_m=256, block_n=128, consumers=2, cluster=2),
+        _config(block_m=128, block_n=192, consumers=2),
+        _config(block_m=128, block_n=192, consumers=2, ping_pong=1),
+        _config(block_m=192, block_n=128, consumers=3),
+        _config(block_m=128, block_n=128, consumers=2, early_start=1),
+        _config(block_m=128, block_n=128, consumers=2, ping_pong=1),
+        _config(block_m=128, block_n=64, consumers=2, ping_pong=1),
+        _config(block_m=128, block_n=64, consumers=1, resident=2),
+        _config(block_m=64, block_n=128, consumers=1),
+        _config(block_m=64, block_n=64, consumers=1),
+        _config(block_m=32, block_n=64, consumers=1, resident=2),
+        _config(block_m=16, block_n=128, consumers=2),
+        _config(block_m=16, block_n=64, consumers=1),
     ],
     level=4,
     estimate=expected,
     least_us=wgmma_bound,
-    fallbacks=[_config(block_m=128, block_n=128, consumers=2, stages=6)],
+    fallbacks=[_config(block_m=128, block_n=128, consumers=2)],
+    defaults={"ping_pong": 0, "cluster_across": 1, "early_start": 1},
 )

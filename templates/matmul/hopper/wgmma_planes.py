@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 
 from autotune import DTYPES, Config, Device, Family, Launch, Plan, Problem, Tensor, cdiv, require
 from autotune.core.device import MAX_GRID
+from autotune.core.operation import strides_of
 from autotune.core.problem import MAX_DIMENSION
 
 from ...launch_rules import config_factory, count_tiles, template_beside
 from ..common.lower_bounds import wgmma_bound
-from ..definition.operands import is_k_major, like_c, require_aligned
-from .pipeline.epilogue import StoreC
+from ..definition.operands import is_k_major, like_c, matrices, require_aligned
+from .pipeline.cluster import plan_cluster
+from .pipeline.epilogue import store_c
 from .pipeline.mainloop import default_mainloop, planes
 from .pipeline.pipeline import plan_pipeline
 from .pipeline.scheduler import persistent
@@ -49,9 +51,9 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
         require(k >= LEAST_FLOAT32X3_K, "so short a sum is more accurate in float32")
     tile = plan_tile(_of_planes(problem), config, device)
     mainloop = planes(tile, cut.name, cut.planes) if cut.planes > 1 else default_mainloop(tile)
-    epilogue = StoreC(is_aligned=bool(config["aligned"]))
-    pipeline = plan_pipeline(tile, mainloop, epilogue, device, config["stages"])
-    scheduler = persistent(tile, pipeline.clusters, config["group"])
+    cluster, epilogue = plan_cluster(config), store_c(tile, is_aligned=bool(config["aligned"]))
+    pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, config["stages"])
+    scheduler = persistent(tile, cluster, pipeline.at_once, config["group"])
     if config["aligned"]:
         require_aligned(*like_c(problem))
 
@@ -63,11 +65,11 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
         workspaces[name] = shape[0] * rows * cdiv(k, block_k) * ROW_BYTES
         blocks.append(count_tiles(rows, k, CUT_ROWS, block_k, problem.batch))
     require(sum(blocks) <= MAX_GRID[0], "the grid would have too many blocks")
-    arguments = ("a", "b", *workspaces, m, n, k, blocks[0])
+    arguments = ("a", "b", *map(strides_of, matrices(problem)[:2]), *workspaces, m, n, k, blocks[0])
     first = Launch("cut_operands", (sum(blocks),), (CUT_THREADS,), arguments, starts_early=True)
 
     product = pipeline.launch("matmul_wgmma", operands[0], operands[1], scheduler)
-    constants = pipeline.constants() | {
+    constants = pipeline.constants(scheduler) | {
         "cut": cut.name,
         "planes": cut.planes,
         "source": cut.source,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from autotune import Config, Device, Family, Launch, Plan, Problem, Tensor, cdiv, require
+from autotune.core.operation import strides_of
 from autotune.core.problem import MAX_DIMENSION
 from autotune.core.symbolic import Size
 
@@ -12,10 +13,11 @@ from ...launch_rules import WORDS, config_factory, count_tiles, template_beside
 from ..common.lower_bounds import wgmma_bound
 from ..definition.operands import like_c, matrices, require_aligned
 from .estimate import estimate
-from .pipeline.epilogue import StoreC
+from .pipeline.cluster import plan_cluster
+from .pipeline.epilogue import store_c
 from .pipeline.mainloop import default_mainloop
 from .pipeline.pipeline import Pipeline, plan_pipeline
-from .pipeline.scheduler import Persistent, persistent
+from .pipeline.scheduler import Scheduler, persistent
 from .pipeline.tile import ROW_BYTES, plan_tile
 
 REPACK_THREADS, SEGMENT_BYTES = 256, 1024
@@ -23,11 +25,12 @@ REPACK_THREADS, SEGMENT_BYTES = 256, 1024
 UNALIGNED = ("a", "b", "c", "ab", "ac", "bc", "abc")
 
 
-def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Persistent]:
+def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler]:
     tile = plan_tile(problem, config, device)
-    epilogue = StoreC(is_aligned="c" not in str(config["unaligned"]))
-    pipeline = plan_pipeline(tile, default_mainloop(tile), epilogue, device, config["stages"])
-    return pipeline, persistent(tile, pipeline.clusters, config["group"])
+    mainloop, cluster = default_mainloop(tile), plan_cluster(config)
+    epilogue = store_c(tile, is_aligned="c" not in str(config["unaligned"]))
+    pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, config["stages"])
+    return pipeline, persistent(tile, cluster, pipeline.at_once, config["group"])
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
@@ -47,7 +50,7 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     pairs = [(tensor, padded[tensor.name]) for tensor in (a, b) if tensor.name in padded]
     steps = [_repack(pairs)] if pairs else []
     product = pipeline.launch("matmul_wgmma", padded.get("a", a), padded.get("b", b), scheduler)
-    constants = pipeline.constants()
+    constants = pipeline.constants(scheduler)
     constants |= {
         "word": WORDS[size],
         "repack_threads": REPACK_THREADS,
@@ -66,7 +69,7 @@ def _padded(tensor: Tensor) -> Tensor:
     """So long that each row of a box is one cache line."""
     unit = ROW_BYTES // tensor.dtype.size
     shape = (*tensor.shape[:-1], cdiv(tensor.shape[-1], unit) * unit)
-    return replace(tensor, name=f"padded_{tensor.name}", shape=shape)
+    return replace(tensor, name=f"padded_{tensor.name}", shape=shape, strides=None)
 
 
 def _repack(pairs: Sequence[tuple[Tensor, Tensor]]) -> Launch:
@@ -76,14 +79,15 @@ def _repack(pairs: Sequence[tuple[Tensor, Tensor]]) -> Launch:
         rows, pitch = _rows(copy), copy.shape[-1]
         require(rows <= MAX_DIMENSION, "the batch has too many rows to repack")
         warps = count_tiles(rows, pitch, 1, SEGMENT_BYTES // tensor.dtype.size)
-        operands.append((tensor.name, copy.name, rows, tensor.shape[-1], pitch))
+        sizes = (rows, tensor.shape[-1], pitch, tensor.shape[-2], *strides_of(tensor))
+        operands.append((tensor.name, copy.name, *sizes))
         blocks.append(cdiv(warps, REPACK_THREADS // 32))
     arguments = (operands[0], operands[-1], blocks[0])
     return Launch("repack", (sum(blocks),), (REPACK_THREADS,), arguments, starts_early=True)
 
 
 def expected(problem: Problem, config: Config, device: Device) -> Size:
-    return estimate(*_parts(problem, config, device), is_repacked=True)
+    return estimate(*_parts(problem, config, device), device, is_repacked=True)
 
 
 TILING = {

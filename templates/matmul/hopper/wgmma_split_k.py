@@ -1,4 +1,4 @@
-"""wgmma with K cut into slices, for few rows or a deep K."""
+"""wgmma with K cut into slices, for a K that is too deep for a cluster."""
 
 from functools import partial
 
@@ -7,33 +7,38 @@ from autotune.core.symbolic import Size
 
 from ...launch_rules import config_factory, template_beside
 from ..common.lower_bounds import wgmma_bound
+from ..common.split_k import KSlices
 from ..definition.operands import like_c, matrices, require_aligned
 from .estimate import estimate
+from .pipeline.cluster import plan_cluster
 from .pipeline.epilogue import StorePartials
 from .pipeline.mainloop import default_mainloop
 from .pipeline.pipeline import Pipeline, plan_pipeline
-from .pipeline.scheduler import SplitK, split_k
+from .pipeline.scheduler import Scheduler, split_k
 from .pipeline.tile import plan_tile
 
 
-def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, SplitK]:
+def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler, KSlices]:
     tile = plan_tile(problem, config, device)
-    mainloop, epilogue = default_mainloop(tile), StorePartials()
-    pipeline = plan_pipeline(tile, mainloop, epilogue, device, config["stages"], config["resident"])
-    return pipeline, split_k(tile, pipeline.clusters, config["team"], device)
+    mainloop, epilogue = default_mainloop(tile), StorePartials(tile)
+    cluster, stages, resident = plan_cluster(config), config["stages"], config["resident"]
+    pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, stages, resident)
+    return pipeline, *split_k(tile, cluster, pipeline.at_once, config["team"], device)
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
-    pipeline, scheduler = _parts(problem, config, device)
+    pipeline, scheduler, slices = _parts(problem, config, device)
     a, b, _ = matrices(problem)
     require_aligned(a, b)
     require_aligned(*like_c(problem), run=4)
-    multiply, slices = pipeline.launch("matmul_slices", a, b, scheduler), scheduler.slices
-    return Plan([multiply, slices.add], pipeline.constants() | slices.constants, slices.workspaces)
+    multiply = pipeline.launch("matmul_slices", a, b, scheduler, bool(config["early_start"]))
+    constants = pipeline.constants(scheduler) | slices.constants
+    return Plan([multiply, slices.add], constants, slices.workspaces)
 
 
 def expected(problem: Problem, config: Config, device: Device) -> Size:
-    return estimate(*_parts(problem, config, device))
+    pipeline, scheduler, _ = _parts(problem, config, device)
+    return estimate(pipeline, scheduler, device, bool(config["early_start"]))
 
 
 SPACE = {
@@ -44,8 +49,9 @@ SPACE = {
     "cluster": [1, 2],
     "resident": [1, 2],
     "team": [1, 2, 4, 8, 16, 32],
+    "early_start": [0, 1],
 }
-_config = config_factory(SPACE, cluster=1, resident=1)
+_config = config_factory(SPACE, cluster=1, resident=1, early_start=0)
 
 WGMMA_SPLIT_K = Family(
     name="wgmma_split_k",
@@ -72,4 +78,5 @@ WGMMA_SPLIT_K = Family(
     level=4,
     estimate=expected,
     least_us=partial(wgmma_bound, split=True),
+    defaults={"early_start": 1},
 )

@@ -3,72 +3,131 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from autotune import cdiv, require
+from autotune.core.operation import strides_of
 from autotune.core.plan import Argument, Scalar
 
 from ...definition.operands import PTX_TYPES, matrices, output, result_type
 from .boxes import box_map
 from .tile import ROW_BYTES, SLICE_ROWS, Tile
 
+# Up to this many rows of the right operand leave sooner straight from the registers.
+_FEW_ROWS = 16
+
 
 class TileEpilogue(Protocol):
-    def shared_bytes(self, tile: Tile) -> int: ...
+    @property
+    def own_bytes(self) -> int:
+        """Of shared memory beside the stages."""
 
-    def slabs(self, tile: Tile) -> int:
-        """How many slabs of each 64-row slice leave by way of shared memory."""
+    @property
+    def reused_bytes(self) -> int:
+        """Of the stages, once the main loop is done with them."""
 
-    def arguments(self, tile: Tile) -> tuple[Argument, ...]: ...
+    @property
+    def stored_rows(self) -> int:
+        """How many of the right operand's rows one block stores."""
 
-    def constants(self, tile: Tile) -> dict[str, Scalar]: ...
+    @property
+    def rows_in_slabs(self) -> int:
+        """Those that two slabs hold count twice."""
+
+    def arguments(self) -> tuple[Argument, ...]: ...
+
+    def constants(self) -> dict[str, Scalar]: ...
 
 
 @dataclass(frozen=True)
 class StoreC:
     """As in `epilogue_c.j2`."""
 
+    tile: Tile
     is_aligned: bool
     """Whether C's rows are, so that TMA can write them."""
+    stored_rows: int
+    slabs: int
+    slab_width: int
+    own_bytes: int
+    reused_bytes: int
 
-    def shared_bytes(self, tile: Tile) -> int:
-        return 2 * tile.consumers * SLICE_ROWS * ROW_BYTES if _can_fill_slabs(tile) else 0
+    @property
+    def rows_in_slabs(self) -> int:
+        return self.slabs * self.slab_width
 
-    def slabs(self, tile: Tile) -> int:
-        row_bytes = tile.right_rows * result_type(tile.problem).size
-        return row_bytes // ROW_BYTES if _can_fill_slabs(tile) else 0
+    def arguments(self) -> tuple[Argument, ...]:
+        c, width = matrices(self.tile.problem)[2], self.slab_width
+        destination = (output(self.tile.problem), strides_of(c))
+        if not self._uses_tma:
+            return destination
+        box = (width, ROW_BYTES) if self.tile.swapped else (SLICE_ROWS, width * c.dtype.size)
+        return (box_map(c, *box), *destination)
 
-    def arguments(self, tile: Tile) -> tuple[Argument, ...]:
-        if self._uses_tma(tile):
-            return (box_map(matrices(tile.problem)[2], SLICE_ROWS), output(tile.problem))
-        return (output(tile.problem),)
-
-    def constants(self, tile: Tile) -> dict[str, Scalar]:
-        result = result_type(tile.problem)
+    def constants(self) -> dict[str, Scalar]:
+        result = result_type(self.tile.problem)
         return {
-            "run": tile.run if self.is_aligned else 1,
-            "slabs": self.slabs(tile),
-            "tma_stores": self._uses_tma(tile),
+            "run": self.tile.run if self.is_aligned else 1,
+            "stored_rows": self.stored_rows,
+            "slabs": self.slabs,
+            "slab_width": self.slab_width,
+            "tma_stores": self._uses_tma,
+            "reuses_stages": not self.own_bytes,
+            "slice_bytes": self.reused_bytes * SLICE_ROWS // self.tile.left_rows,
             "result_ptx_type": PTX_TYPES[result.name] if result.size == 2 else "",
         }
 
-    def _uses_tma(self, tile: Tile) -> bool:
-        return self.is_aligned and self.slabs(tile) > 0
+    @property
+    def _uses_tma(self) -> bool:
+        return self.is_aligned and self.slabs > 0
 
 
+def store_c(tile: Tile, *, is_aligned: bool) -> StoreC:
+    """With two slab buffers for each consumer, since the stages are filling for the next tile."""
+    slabs, width, slab_bytes = _slabs(tile, tile.right_rows, is_aligned)
+    own_bytes = 2 * tile.consumers * slab_bytes if slabs else 0
+    return StoreC(tile, is_aligned, tile.right_rows, slabs, width, own_bytes, 0)
+
+
+def store_c_once(tile: Tile, k_slices: int) -> StoreC:
+    """For a block's only tile. It stores one of `k_slices` parts, as in `epilogue_cluster_k.j2`."""
+    rows = cdiv(tile.right_rows, 8 * k_slices) * 8
+    # Where two parts overlap, one might take the other's result for C's old value.
+    is_safe = rows * k_slices == tile.right_rows or not matrices(tile.problem)[2].is_read
+    require(is_safe, "with beta, the blocks that share a tile must divide it evenly")
+    slabs, width, slab_bytes = _slabs(tile, rows, is_aligned=True)
+    received = k_slices * rows * SLICE_ROWS * 4 if k_slices > 1 else 0
+    reused_bytes = max(received, slabs * slab_bytes) * tile.left_rows // SLICE_ROWS
+    return StoreC(tile, True, rows, slabs, width, 0, reused_bytes)
+
+
+def _slabs(tile: Tile, rows: int, is_aligned: bool) -> tuple[int, int, int]:
+    """How many slabs hold these rows of the right operand, how many each, and in how many bytes."""
+    size = result_type(tile.problem).size
+    if tile.through_registers or (tile.swapped and not (is_aligned and size == 2)):
+        return 0, 0, 0  # Their accumulators are not where a slab wants them.
+    if tile.swapped:
+        count = cdiv(rows, SLICE_ROWS)
+        width = cdiv(rows, 8 * count) * 8
+        return count * (rows > _FEW_ROWS), width, width * ROW_BYTES
+    width = ROW_BYTES // size
+    if _FEW_ROWS < rows < width and is_aligned and size == 2:
+        return 1, rows, SLICE_ROWS * rows * size
+    overlapping = is_aligned and rows > width and rows % width > _FEW_ROWS
+    return rows // width + overlapping, width, SLICE_ROWS * ROW_BYTES
+
+
+@dataclass(frozen=True)
 class StorePartials:
     """As in `epilogue_partials.j2`."""
 
-    def shared_bytes(self, tile: Tile) -> int:
-        return 0
+    tile: Tile
+    own_bytes = reused_bytes = rows_in_slabs = 0
 
-    def slabs(self, tile: Tile) -> int:
-        return 0
+    @property
+    def stored_rows(self) -> int:
+        return self.tile.right_rows
 
-    def arguments(self, tile: Tile) -> tuple[Argument, ...]:
+    def arguments(self) -> tuple[Argument, ...]:
         return ("partials",)
 
-    def constants(self, tile: Tile) -> dict[str, Scalar]:
-        return {"run": tile.run}
-
-
-def _can_fill_slabs(tile: Tile) -> bool:
-    """Only wgmma's own layout of the accumulators has rows of C where a slab wants them."""
-    return not (tile.swapped or tile.through_registers)
+    def constants(self) -> dict[str, Scalar]:
+        return {"run": self.tile.run, "tma_stores": False}

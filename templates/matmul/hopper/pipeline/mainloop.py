@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from autotune import require
 from autotune.core.plan import Scalar
 
 from .tile import Tile
@@ -18,17 +19,18 @@ class Mainloop:
 
 
 def plain(tile: Tile) -> Mainloop:
-    return Mainloop("plain", tile.row_slices * tile.right_rows // 2)
+    return _fitted(tile, "plain", 0, most=208)
 
 
 def register(tile: Tile) -> Mainloop:
     """A stage's fragments of the left operand take 16 registers for each 64-row slice."""
-    return Mainloop("register", plain(tile).registers + 16 * tile.row_slices)
+    return _fitted(tile, "register", 16 * tile.row_slices)
 
 
 def promoted(tile: Tile) -> Mainloop:
     """The tensor cores have one more slice's worth of accumulators to themselves."""
-    return Mainloop("promoted", plain(tile).registers + tile.right_rows // 2)
+    require(not tile.ping_pong, "promotion needs both consumers at work at once")
+    return _fitted(tile, "promoted", tile.right_rows // 2, most=208)
 
 
 def planes(tile: Tile, cut: str, count: int) -> Mainloop:
@@ -38,7 +40,7 @@ def planes(tile: Tile, cut: str, count: int) -> Mainloop:
         return Mainloop("planes", promoted(tile).registers, constants)
     # Only unsigned bytes add up to the whole number.
     constants |= {"ptx_type": "u8", "element": "unsigned char"}
-    return Mainloop("planes", plain(tile).registers, constants)
+    return Mainloop("planes", _fitted(tile, "plain", 0).registers, constants)
 
 
 def default_mainloop(tile: Tile) -> Mainloop:
@@ -46,3 +48,11 @@ def default_mainloop(tile: Tile) -> Mainloop:
     if tile.problem.dtype.name == "float8_e4m3":
         return promoted(tile)
     return register(tile) if tile.through_registers else plain(tile)
+
+
+def _fitted(tile: Tile, name: str, other_registers: int, most: int = 192) -> Mainloop:
+    """`most` is what a thread can spare with one or two consumers."""
+    registers, consumers = tile.row_slices * tile.right_rows // 2 + other_registers, tile.consumers
+    require(registers <= (most if consumers < 3 else 128), "the accumulators would spill registers")
+    require(consumers < 3 or tile.right_rows <= 192, "one wgmma would need too many registers")
+    return Mainloop(name, registers)

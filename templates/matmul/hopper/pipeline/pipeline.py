@@ -2,69 +2,74 @@
 
 from dataclasses import dataclass
 
-from autotune import Device, Launch, Tensor, minimum, require
+from autotune import Device, Launch, Tensor, require
 from autotune.core.plan import Scalar
+from autotune.core.symbolic import Size
 
+from ...definition.operands import matrices
 from .boxes import operand_arguments
+from .cluster import Cluster
 from .epilogue import TileEpilogue
 from .mainloop import Mainloop
 from .scheduler import Scheduler
-from .tile import ROW_BYTES, SWIZZLE_PERIOD, WARPGROUP, Tile
+from .tile import ROW_BYTES, WARPGROUP, Tile
 
-_BARRIER_BYTES = 8
+_BARRIER_BYTES, _OTHER_BARRIERS = 8, 3
 # The system takes this much of an SM's shared memory for each block.
 _BLOCK_OVERHEAD = 1024
+_MOST_STAGES = 16
 # By the number of consumers: the registers of a producer's thread, and of a consumer's.
-_REGISTERS = {2: (40, 232), 3: (32, 160)}
+_REGISTERS = {2: (24, 240), 3: (32, 160)}
 
 
 @dataclass(frozen=True)
 class Pipeline:
     tile: Tile
+    cluster: Cluster
     mainloop: Mainloop
     epilogue: TileEpilogue
     stages: int
     resident: int
     """The blocks on each SM."""
-    clusters: int
-    """How many the GPU holds at once."""
-
-    @property
-    def stage_bytes(self) -> int:
-        return (self.tile.left_rows + self.tile.right_rows) * ROW_BYTES
+    at_once: Size
+    """How many clusters the GPU holds."""
 
     @property
     def barrier_offset(self) -> int:
-        return self.stages * self.stage_bytes + self.epilogue.shared_bytes(self.tile)
+        return self.stages * _stage_bytes(self.tile) + self.epilogue.own_bytes
 
-    @property
-    def shared_bytes(self) -> int:
-        """With room to align the first stage."""
-        return SWIZZLE_PERIOD + self.barrier_offset + 2 * self.stages * _BARRIER_BYTES
-
-    def launch(self, entry: str, a: Tensor, b: Tensor, scheduler: Scheduler) -> Launch:
+    def launch(
+        self, entry: str, a: Tensor, b: Tensor, scheduler: Scheduler, starts_early: bool = True
+    ) -> Launch:
         tile = self.tile
+        # Where two tiles overlap, one might take the other's result for C's old value.
+        moves_back = scheduler.tiles_may_overlap and not matrices(tile.problem)[2].is_read
         arguments = (
-            *operand_arguments(tile, a, b),
-            *self.epilogue.arguments(tile),
             *tile.problem.shape,
             tile.problem.batch,
-            *scheduler.arguments,
+            scheduler.arguments,
+            *operand_arguments(tile, a, b, moves_back),
+            *self.epilogue.arguments(),
+            *scheduler.workspaces,
         )
-        blocks = minimum(scheduler.work, self.clusters) * tile.cluster
-        threads = (tile.consumers + 1) * WARPGROUP
-        return Launch(entry, (blocks,), (threads,), arguments, self.shared_bytes, starts_early=True)
+        grid = (scheduler.grid[0] * self.cluster.blocks, *scheduler.grid[1:])
+        block = (tile.consumers + 1) * WARPGROUP
+        shared = _shared_bytes(tile, self.epilogue, self.stages)
+        return Launch(entry, grid, (block,), arguments, shared, starts_early)
 
-    def constants(self) -> dict[str, Scalar]:
+    def constants(self, scheduler: Scheduler) -> dict[str, Scalar]:
         producer_registers, consumer_registers = _REGISTERS.get(self.tile.consumers, (0, 0))
         return {
             **self.tile.constants(),
+            **self.cluster.constants(),
+            "scheduler": scheduler.name,
             "mainloop": self.mainloop.name,
             **self.mainloop.constants,
-            **self.epilogue.constants(self.tile),
+            **self.epilogue.constants(),
+            "stages": self.stages,
             "resident": self.resident,
-            "stage_bytes": self.stage_bytes,
-            "epilogue_offset": self.stages * self.stage_bytes,
+            "stage_bytes": _stage_bytes(self.tile),
+            "epilogue_offset": self.stages * _stage_bytes(self.tile),
             "barrier_offset": self.barrier_offset,
             "producer_registers": producer_registers,
             "consumer_registers": consumer_registers,
@@ -73,21 +78,31 @@ class Pipeline:
 
 def plan_pipeline(
     tile: Tile,
+    cluster: Cluster,
     mainloop: Mainloop,
     epilogue: TileEpilogue,
     device: Device,
     stages: int,
     resident: int = 1,
 ) -> Pipeline:
-    registers, consumers = mainloop.registers, tile.consumers
-    require(stages >= 2, "a ring has 2 or more stages")
-    require(registers <= (192 if consumers < 3 else 128), "the accumulators would spill registers")
-    require(consumers < 3 or tile.right_rows <= 192, "one wgmma would need too many registers")
-    few_registers = resident == 2 and consumers == 1 and registers <= 80
+    """With 0 `stages`, it takes as many as fit."""
+    few_registers = resident == 2 and tile.consumers == 1 and mainloop.registers <= 80
     require(resident == 1 or few_registers, "only two small blocks can share an SM's registers")
+    room = (device.shared_bytes + _BLOCK_OVERHEAD) // resident - _BLOCK_OVERHEAD
+    each = _stage_bytes(tile) + 2 * _BARRIER_BYTES
+    most = (room - _shared_bytes(tile, epilogue, stages=0)) // each
+    stages = stages or min(max(2, most), _MOST_STAGES)
+    require(stages >= 2, "a ring has 2 or more stages")
+    require(stages <= most, "the stages exceed shared memory")
+    require(epilogue.reused_bytes <= stages * _stage_bytes(tile), "the sums exceed the stages")
+    at_once = cluster.at_once(device, resident)
+    return Pipeline(tile, cluster, mainloop, epilogue, stages, resident, at_once)
 
-    clusters = resident * device.sm_count // tile.cluster
-    pipeline = Pipeline(tile, mainloop, epilogue, stages, resident, clusters)
-    in_use = resident * pipeline.shared_bytes + (resident - 1) * _BLOCK_OVERHEAD
-    require(in_use <= device.shared_bytes, "the stages exceed shared memory")
-    return pipeline
+
+def _stage_bytes(tile: Tile) -> int:
+    return (tile.left_rows + tile.right_rows) * ROW_BYTES
+
+
+def _shared_bytes(tile: Tile, epilogue: TileEpilogue, stages: int) -> int:
+    barriers = (2 * stages + _OTHER_BARRIERS) * _BARRIER_BYTES
+    return stages * _stage_bytes(tile) + epilogue.own_bytes + barriers

@@ -1,47 +1,109 @@
 """The tile schedulers: how much work each hands out, and the kernel's arguments for it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from autotune import Device, require, select
-from autotune.core.plan import Argument
-from autotune.core.symbolic import Size
+from autotune import Device, cdiv, minimum, require, select
+from autotune.core.device import MAX_GRID
+from autotune.core.symbolic import Expr, Size
 
 from ...common.split_k import ADD_THREADS, KSlices, cut_k
-from .tile import Tile
+from .cluster import Cluster
+from .tile import SLICE_ROWS, Tile
+
+_LEAST_SHARE = 4  # In k-tiles. Less would not repay adding the slices up.
+_TALL_GROUP = 16
+# Beyond this, only a persistent kernel can hide what each block takes to start and to end.
+_MOST_WAVES = 3
+_TOO_LARGE = "much of the tile or the cluster would lie outside C"
 
 
 @dataclass(frozen=True)
 class Scheduler:
-    work: Size
-    """How many pieces of work it hands out. Each goes to one cluster."""
-    arguments: tuple[Argument, ...]
+    name: str
+    """Its template is `scheduler_NAME.j2`."""
+    grid: tuple[Size, ...]
+    """In clusters."""
+    arguments: tuple[Size, ...]
+    """The members of its `Arguments`. The first is the height of a group of tiles."""
+    waves: Size
+    """How many pieces of work the busiest SM gets, one after another."""
+    k_tiles: Size
+    """Of all those pieces together."""
+    slices: Size = 0
+    """How many slices of a tile are added up by way of global memory."""
+    workspaces: Mapping[str, Size] = field(default_factory=dict)
+    tiles_may_overlap: bool = True
+    """Whether all tiles add up K in one order, so that two give an element the same bits."""
 
 
-@dataclass(frozen=True)
-class Persistent(Scheduler):
-    group: Size
-    """How many rows of tiles are handed out together."""
+def persistent(tile: Tile, cluster: Cluster, at_once: Size, group: int) -> Scheduler:
+    patches = cluster.patches(tile)
+    grid, waves = (minimum(patches, at_once),), cdiv(patches, at_once)
+    height = _group_height(tile, cluster, patches <= at_once, group)
+    return Scheduler("persistent", grid, (height,), waves, waves * tile.k_tiles())
 
 
-@dataclass(frozen=True)
-class SplitK(Scheduler):
-    slices: KSlices
+def one_tile(tile: Tile, cluster: Cluster, at_once: Size) -> Scheduler:
+    rows, cols = tile.sides()
+    waves = cdiv(cluster.patches(tile), at_once)
+    most_waves = _MOST_WAVES if cluster.blocks == 1 else 1
+    require(waves <= most_waves, "C has too many tiles to give each its own block")
+    require(tile.k_tiles() >= cluster.k, "K is too short to slice")
+    # What follows would run, but only lengthens the search.
+    require(rows > cluster.down * tile.left_rows - tile.left_rows, _TOO_LARGE)
+    require(cols > cluster.across * tile.right_rows - tile.right_rows, _TOO_LARGE)
+    require(rows > tile.left_rows - SLICE_ROWS, _TOO_LARGE)
+    require(cols > (tile.right_rows - 32) // 2, _TOO_LARGE)
+    down = cdiv(rows, cluster.down * tile.left_rows)
+    across = cdiv(cols, cluster.across * tile.right_rows)
+    down_first = rows <= cols  # As in `_group_height`.
+    grid = select(down_first, down, across), select(down_first, across, down), tile.problem.batch
+    k_tiles = waves * cdiv(tile.k_tiles(), cluster.k)
+    return Scheduler("one_tile", grid, (select(down_first, _TALL_GROUP, 1),), waves, k_tiles)
 
 
-def persistent(tile: Tile, clusters: int, group: int) -> Persistent:
-    """`clusters` is how many the GPU holds at once."""
-    tiles, (m, n, _) = tile.count(), tile.problem.shape
-    height: Size = group
-    if group <= 1 and not tile.swapped:
-        # In a single wave L2 does not mind the order, but it is up to a third slower unless
-        # neighbouring blocks share the longer operand.
-        height = select(tiles <= clusters, select(m <= n, 8, group), group)
-    return Persistent(tiles, (height,), height)
+def stream_k(tile: Tile, cluster: Cluster, at_once: Size) -> Scheduler:
+    """The last wave is streamed together with a whole one, so that few blocks meet in a tile."""
+    patches = cluster.patches(tile)
+    require(patches % at_once != 0, "C's tiles fill whole waves")
+    streamed = minimum(patches, patches % at_once + at_once)
+    k_tiles = streamed * tile.k_tiles()
+    require(k_tiles < MAX_GRID[0] // 2, "K is too long to stream")
+    share = select(k_tiles < _LEAST_SHARE * at_once, _LEAST_SHARE, cdiv(k_tiles, at_once))
+    clusters = select(streamed < patches, at_once, cdiv(k_tiles, share))
+    warps = clusters * (cluster.blocks * tile.left_rows // 16)
+    return Scheduler(
+        "stream_k",
+        (clusters,),
+        (_group_height(tile, cluster, patches <= at_once, group=0), streamed, share),
+        waves=cdiv(patches, at_once),
+        k_tiles=share + (patches - streamed) // at_once * tile.k_tiles(),
+        slices=cdiv(tile.k_tiles(), share) + 1,
+        workspaces={"partials": warps * (16 * tile.right_rows * 4), "flags": warps * 8},
+        tiles_may_overlap=False,
+    )
 
 
-def split_k(tile: Tile, clusters: int, team: int, device: Device) -> SplitK:
-    """As many slices as occupy the `clusters`. `team` threads add up each run of C."""
-    tiles = tile.count()
+def split_k(
+    tile: Tile, cluster: Cluster, at_once: Size, team: int, device: Device
+) -> tuple[Scheduler, KSlices]:
+    """As many slices as occupy the GPU. `team` threads add up each run of C."""
+    patches = cluster.patches(tile)
     require(ADD_THREADS % team == 0, "team must divide 256")
-    slices = cut_k(tile.problem, device, tiles, clusters, tile.block_k, run=4, team=team)
-    return SplitK(tiles * slices.count, (slices.count, slices.slice_k), slices)
+    slices = cut_k(tile.problem, device, patches, at_once, tile.block_k, run=4, team=team)
+    grid, arguments = (patches * slices.count,), (8, slices.count, slices.slice_k)
+    k_tiles = slices.slice_k // tile.block_k
+    return Scheduler("split_k", grid, arguments, 1, k_tiles, slices.count), slices
+
+
+def _group_height(tile: Tile, cluster: Cluster, is_one_wave: bool | Expr, group: int) -> Size:
+    """Neighbouring blocks share their reads, and it is up to a third slower unless what they share
+    is the longer operand. A `group` of 0 sees to that."""
+    rows, cols = tile.sides()
+    if group == 0:
+        tall = _TALL_GROUP // cluster.down
+        return select(rows <= cols, tall, select(cols <= tall * tile.right_rows, 1, tall))
+    if group == 1 and not tile.swapped:
+        return select(is_one_wave, select(rows <= cols, 8, group), group)
+    return group

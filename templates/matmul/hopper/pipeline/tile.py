@@ -3,15 +3,21 @@
 from dataclasses import dataclass
 from typing import TypeVar
 
-from autotune import Config, Device, Problem, require
+from autotune import Config, Device, Problem, cdiv, require
 from autotune.core.plan import Scalar
 from autotune.core.symbolic import Size
 
-from ....launch_rules import count_tiles
 from ...definition.operands import PTX_TYPES, is_k_major, operand_constants
 
 # As in wgmma.cuh.
 WARPGROUP, SLICE_ROWS, ROW_BYTES, SWIZZLE_PERIOD = 128, 64, 128, 1024
+
+TILE_SPACE = {
+    "block_m": list(range(8, 257, 8)),
+    "block_n": list(range(32, 257, 16)),
+    "consumers": [1, 2, 3],
+}
+_WHOLE_SLICES = "each consumer takes a multiple of 64 rows"
 
 T = TypeVar("T")
 
@@ -26,7 +32,7 @@ class Tile:
     left_rows: int
     right_rows: int
     consumers: int
-    cluster: int
+    ping_pong: bool
 
     @property
     def block_k(self) -> int:
@@ -35,7 +41,7 @@ class Tile:
     @property
     def row_slices(self) -> int:
         """The 64-row slices of each consumer."""
-        return self.left_rows // (SLICE_ROWS * self.consumers)
+        return self.left_rows // (SLICE_ROWS * (1 if self.ping_pong else self.consumers))
 
     @property
     def run(self) -> int:
@@ -45,11 +51,12 @@ class Tile:
     def left_and_right(self, of_a: T, of_b: T) -> tuple[T, T]:
         return (of_b, of_a) if self.swapped else (of_a, of_b)
 
-    def count(self) -> Size:
-        """A cluster's tiles count as one."""
-        rows, cols = self.left_and_right(*self.problem.shape[:2])
-        height = self.cluster * self.left_rows
-        return count_tiles(rows, cols, height, self.right_rows, self.problem.batch)
+    def sides(self) -> tuple[Size, Size]:
+        """How many rows the left and the right operand have."""
+        return self.left_and_right(*self.problem.shape[:2])
+
+    def k_tiles(self) -> Size:
+        return cdiv(self.problem.shape[2], self.block_k)
 
     def constants(self) -> dict[str, Scalar]:
         left_k_major, right_k_major = self.left_and_right(*is_k_major(self.problem))
@@ -63,27 +70,33 @@ class Tile:
             "left_rows": self.left_rows,
             "right_rows": self.right_rows,
             "block_k": self.block_k,
+            "ping_pong": self.ping_pong,
         }
 
 
 def plan_tile(problem: Problem, config: Config, device: Device) -> Tile:
+    """Parameters are read in the order of the spaces, which lets their listing skip the most."""
     require(device.arch == "sm_90", "wgmma needs a Hopper GPU")
     require(problem.dtype.name in PTX_TYPES, f"wgmma does not take {problem.dtype.name}")
-    size, consumers, cluster = problem.dtype.size, config["consumers"], config["cluster"]
+    size, block_m, block_n = problem.dtype.size, config["block_m"], config["block_n"]
+    require(max(block_m, block_n) <= 256, "a tile has up to 256 rows a side")
+    require(block_m % SLICE_ROWS == 0 or block_n % SLICE_ROWS == 0, _WHOLE_SLICES)
+    consumers, ping_pong = config["consumers"], bool(config.get("ping_pong"))
+    require(consumers <= 3, "a block has up to 3 consumers")
+    require(consumers == 2 or not ping_pong, "ping-pong takes two consumers")
 
-    # Only the right operand comes in fewer than 64 rows, and only the left one through registers.
+    # Only the right operand comes in any multiple of 8 rows, and only the left through registers.
+    unit = SLICE_ROWS * (1 if ping_pong else consumers)
     a_k_major, b_k_major = is_k_major(problem)
-    swapped = config["block_m"] % SLICE_ROWS != 0 or (size == 4 and not b_k_major)
-    a, b = (config["block_m"], a_k_major), (config["block_n"], b_k_major)
+    swapped = block_m % unit != 0 or (size == 4 and not b_k_major)
+    a, b = (block_m, a_k_major), (block_n, b_k_major)
     (left, left_k_major), (right, right_k_major) = (b, a) if swapped else (a, b)
     require(size > 1 or (left_k_major and right_k_major), "8-bit operands must be laid out as nt")
     require(size == 2 or problem.layout != "tn", "32-bit operands cannot be laid out as tn")
     require(size == 2 or right_k_major, "in this layout, block_m is a multiple of 64")
-
-    require(consumers <= 3 and cluster <= 2, "a cluster has up to 2 blocks of up to 3 consumers")
-    require(max(left, right) <= 256, "a tile has up to 256 rows a side")
-    require(left % (SLICE_ROWS * consumers) == 0, "each consumer takes a multiple of 64 rows")
-    require(right % 16 == 0 or (right, cluster) == (8, 1), "tiles come in multiples of 16")
+    require(left % unit == 0, _WHOLE_SLICES)
+    step = 8 if right == 8 or (swapped and problem.dtype.is_float) else 16
+    require(right % step == 0, f"this side of a tile comes in multiples of {step}")
     require(right_k_major or right % 64 == 0, "tiles that are not K-major come in multiples of 64")
     through_registers = size == 4 and not left_k_major
-    return Tile(problem, swapped, through_registers, left, right, consumers, cluster)
+    return Tile(problem, swapped, through_registers, left, right, consumers, ping_pong)

@@ -1,0 +1,148 @@
+"""The cost model: how long the work that `estimate.py` counts takes.
+
+`benchmarks/fit_costs.py` fits `COSTS` to measured times.
+"""
+
+from dataclasses import dataclass
+
+from autotune import select
+from autotune.core.symbolic import Size
+
+UNIT = 1024
+"""Costs of an element or a byte are for this many, and shares are out of this many."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """What one launch must do. A flag is 0 or 1."""
+
+    blocks: Size
+    """How many are at work, on average."""
+    k_tiles: Size
+    """Of the busiest one."""
+    on_one_sm: Size
+    stages: int
+    products: int
+    """A tile's elements."""
+    row_slices: int
+    is_promoted: int
+    has_one_consumer: int
+    rows: Size
+    """That a block loads for each k-tile."""
+    own_rows: Size
+    """Its share of those, where a neighbour asks for the same."""
+    is_multicast: int
+    stores: Size
+    """How many tiles it stores while its tensor cores are idle."""
+    slab_bytes: int
+    direct_bytes: int
+    exchanged_bytes: int
+    """Sent to the other blocks of its cluster."""
+    streamed_bytes: Size
+    restarts: Size
+    """How many blocks follow the first on its SM."""
+    is_persistent: int
+    is_streamed: int
+    starts_early: int
+    partial_bytes: Size
+    """For a second kernel to add up."""
+    has_second_kernel: int
+    operand_bytes: Size
+    result_bytes: Size
+    last_result_bytes: Size
+    gb_per_s: int
+
+
+@dataclass(frozen=True)
+class Costs:
+    """In picoseconds."""
+
+    product: int = 9700
+    product_per_block: int = 70
+    """The clock falls as more SMs multiply."""
+    promotion: int = 2330
+    lone_promotion: int = 9100
+    """More, where no other consumer multiplies meanwhile."""
+    loop: int = 42000
+    promoted_loop: int = 40000
+    row_slice: int = 26000
+    narrow_product: int = 1550
+    row: int = 830
+    own_row_per_block: int = 8000
+    multicast: int = 32000
+    latency: int = 550000
+    slab_byte: int = 12000
+    direct_byte: int = 21000
+    exchanged_byte: int = 61000
+    streamed_byte: int = 12000
+    restart: int = 2870000
+    launch: int = 1970000
+    persistence: int = 218000
+    streaming: int = 960000
+    early_start: int = 240000
+    second_kernel: int = 1000000
+    partial_byte: int = 500
+    last_result_byte: int = 170
+    # Shares of the time that the card's bandwidth allows a byte.
+    read: int = 1024
+    streamed_read: int = 80
+    write: int = 1300
+    # Shares of the shorter of two times that the longer does not hide, where they are equal.
+    unhidden_loading: int = 75
+    unhidden_latency: int = 160
+    unhidden_memory: int = 280
+
+
+COSTS = Costs()
+
+
+def picoseconds(work: Work, costs: Costs = COSTS) -> Size:
+    store = (
+        work.slab_bytes * costs.slab_byte
+        + work.direct_bytes * costs.direct_byte
+        + work.exchanged_bytes * costs.exchanged_byte
+    ) // UNIT
+    busy = work.k_tiles * _k_tile(work, costs) + (work.stores - 1) * store
+    busy += work.restarts * costs.restart
+    read = costs.read + work.is_streamed * costs.streamed_read
+    moved = work.operand_bytes // UNIT * read + work.result_bytes // UNIT * costs.write
+    fixed = (
+        costs.launch
+        + store
+        + work.is_persistent * costs.persistence
+        + work.is_streamed * costs.streaming
+        + work.starts_early * costs.early_start
+        + work.has_second_kernel * costs.second_kernel
+    )
+    ending = (
+        work.streamed_bytes * costs.streamed_byte
+        + work.partial_bytes * costs.partial_byte
+        + work.last_result_bytes * costs.last_result_byte
+    ) // UNIT
+    return _overlapped(busy, moved * 1000 // work.gb_per_s, costs.unhidden_memory) + ending + fixed
+
+
+def _k_tile(work: Work, costs: Costs) -> Size:
+    promotion = work.is_promoted * (costs.promotion + work.has_one_consumer * costs.lone_promotion)
+    each = (costs.product + promotion) * work.on_one_sm + work.blocks * costs.product_per_block
+    # A narrow tile waits for its loop and for shared memory instead.
+    narrow = costs.loop + work.is_promoted * costs.promoted_loop + work.row_slices * costs.row_slice
+    narrow += work.products * costs.narrow_product // UNIT
+    multiplying = _longer(each * work.products // UNIT, narrow)
+
+    into_the_sm = work.rows * (costs.row * work.on_one_sm)
+    from_l2 = work.own_rows * work.blocks * costs.own_row_per_block // UNIT
+    loading = _longer(into_the_sm, from_l2) + work.is_multicast * costs.multicast
+    both = _overlapped(multiplying, loading, costs.unhidden_loading)
+    return _overlapped(both, costs.latency // (work.stages - 1), costs.unhidden_latency)
+
+
+def _longer(first: Size, second: Size) -> Size:
+    return select(first < second, second, first)
+
+
+def _overlapped(first: Size, second: Size, unhidden: int) -> Size:
+    """The longer, and the more of the shorter, the closer the two are."""
+    longer = _longer(first, second)
+    shorter = first + second - longer
+    return longer + shorter // UNIT * (shorter // (longer // UNIT + 1) * unhidden // UNIT)

@@ -1,0 +1,83 @@
+"""wgmma with a block for each tile, or a cluster that cuts its K into slices."""
+
+from autotune import Config, Device, Family, Plan, Problem
+from autotune.core.symbolic import Size
+
+from ...launch_rules import config_factory, template_beside
+from ..common.lower_bounds import wgmma_bound
+from ..definition.operands import like_c, matrices, require_aligned
+from .estimate import estimate
+from .pipeline.cluster import plan_cluster
+from .pipeline.epilogue import store_c_once
+from .pipeline.mainloop import default_mainloop
+from .pipeline.pipeline import Pipeline, plan_pipeline
+from .pipeline.scheduler import Scheduler, one_tile
+from .pipeline.tile import TILE_SPACE, plan_tile
+
+
+def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler]:
+    tile = plan_tile(problem, config, device)
+    mainloop, cluster = default_mainloop(tile), plan_cluster(config)
+    epilogue, stages, resident = store_c_once(tile, cluster.k), config["stages"], config["resident"]
+    pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, stages, resident)
+    return pipeline, one_tile(tile, cluster, pipeline.at_once)
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    pipeline, scheduler = _parts(problem, config, device)
+    a, b, _ = matrices(problem)
+    require_aligned(a, b, *like_c(problem))
+    launch = pipeline.launch("matmul_wgmma", a, b, scheduler, bool(config["early_start"]))
+    return Plan([launch], pipeline.constants(scheduler))
+
+
+def expected(problem: Problem, config: Config, device: Device) -> Size:
+    return estimate(*_parts(problem, config, device), device, bool(config["early_start"]))
+
+
+def bound(problem: Problem, config: Config, device: Device) -> float:
+    return wgmma_bound(problem, config, device, slices=config["cluster_k"])
+
+
+SPACE = {
+    **TILE_SPACE,
+    "cluster": [1, 2],
+    "cluster_across": [1, 2],
+    "cluster_k": [1, 2, 3, 4, 8],
+    "stages": [0],
+    "resident": [1, 2],
+    "early_start": [0, 1],
+}
+_config = config_factory(
+    SPACE,
+    consumers=1,
+    cluster=1,
+    cluster_across=1,
+    cluster_k=1,
+    stages=0,
+    resident=1,
+    early_start=0,
+)
+
+WGMMA_ONE_TILE = Family(
+    name="wgmma_one_tile",
+    operation="matmul",
+    template=template_beside(__file__),
+    plan=plan,
+    space=SPACE,
+    starts=[
+        _config(block_m=128, block_n=256, consumers=2),
+        _config(block_m=128, block_n=128, consumers=2),
+        _config(block_m=128, block_n=64),
+        _config(block_m=128, block_n=64, early_start=1),
+        _config(block_m=64, block_n=64, cluster_k=2),
+        _config(block_m=64, block_n=64, cluster_k=4),
+        _config(block_m=32, block_n=64),
+        _config(block_m=16, block_n=64, cluster_k=2),
+        _config(block_m=16, block_n=64, cluster_k=2, early_start=1),
+        _config(block_m=8, block_n=64),
+    ],
+    level=4,
+    estimate=expected,
+    least_us=bound,
+)

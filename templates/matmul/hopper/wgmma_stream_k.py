@@ -1,0 +1,67 @@
+"""wgmma with stream-K, for a C whose tiles would leave the last wave partly empty."""
+
+from functools import partial
+
+from autotune import Config, Device, Family, Plan, Problem
+from autotune.core.symbolic import Size
+
+from ...launch_rules import config_factory, template_beside
+from ..common.lower_bounds import wgmma_bound
+from ..definition.operands import like_c, matrices, require_aligned
+from .estimate import estimate
+from .pipeline.cluster import plan_cluster
+from .pipeline.epilogue import store_c
+from .pipeline.mainloop import default_mainloop
+from .pipeline.pipeline import Pipeline, plan_pipeline
+from .pipeline.scheduler import Scheduler, stream_k
+from .pipeline.tile import plan_tile
+
+
+def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler]:
+    tile = plan_tile(problem, config, device)
+    mainloop, epilogue = default_mainloop(tile), store_c(tile, is_aligned=True)
+    cluster = plan_cluster(config)
+    pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, config["stages"])
+    return pipeline, stream_k(tile, cluster, pipeline.at_once)
+
+
+def plan(problem: Problem, config: Config, device: Device) -> Plan:
+    pipeline, scheduler = _parts(problem, config, device)
+    a, b, _ = matrices(problem)
+    require_aligned(a, b, *like_c(problem))
+    launch = pipeline.launch("matmul_wgmma", a, b, scheduler, bool(config["early_start"]))
+    return Plan([launch], pipeline.constants(scheduler), scheduler.workspaces)
+
+
+def expected(problem: Problem, config: Config, device: Device) -> Size:
+    return estimate(*_parts(problem, config, device), device, bool(config["early_start"]))
+
+
+SPACE = {
+    "block_m": [8, 16, 32, 64, 96, 128, 168, 192, 200, 256],
+    "block_n": [64, 128, 192, 256],
+    "consumers": [1, 2, 3],
+    "ping_pong": [0, 1],
+    "cluster": [1, 2],
+    "stages": [0],
+    "early_start": [0, 1],
+}
+_config = config_factory(SPACE, ping_pong=0, cluster=1, stages=0, early_start=0)
+
+WGMMA_STREAM_K = Family(
+    name="wgmma_stream_k",
+    operation="matmul",
+    template=template_beside(__file__),
+    plan=plan,
+    space=SPACE,
+    starts=[
+        _config(block_m=128, block_n=256, consumers=2),
+        _config(block_m=256, block_n=128, consumers=2, cluster=2),
+        _config(block_m=128, block_n=128, consumers=2, ping_pong=1),
+        _config(block_m=64, block_n=128, consumers=1),
+        _config(block_m=16, block_n=64, consumers=1),
+    ],
+    level=4,
+    estimate=expected,
+    least_us=partial(wgmma_bound, split=True),
+)

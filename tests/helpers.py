@@ -86,7 +86,8 @@ def built_in_variant(
     op, shape, family, config, dtype="float32", layout="nn", device=H100, **manner
 ):
     _, problem = tunable_and_problem(op, shape, dtype, layout, **manner)
-    return make_variant(family_of(op, family), problem, config, device)
+    found = family_of(op, family)
+    return make_variant(found, problem, found.completed(config), device)
 
 
 def jobs_for(op, *shapes, kernel=None):
@@ -150,7 +151,7 @@ def store_winner(
 ):
     """With a made-up time of 10 us. A failure is stored as a trial only."""
     tunable, problem = tunable_and_problem(op, shape, **manner)
-    variant = make_variant(family_of(op, family), problem, config, device)
+    variant = built_in_variant(op, shape, family, config, device=device, **manner)
     trial = Trial(variant, "nvcc", status, time_us=10.0 if status is Status.OK else None)
     with Database(database_path(db), create=True) as database:
         problem_id = database.add_problem(device, tunable, problem)

@@ -121,6 +121,7 @@ class _Listing:
             known.update(new)
             add(legal := list(_legal(family, self._problem, self._device, new)))
             self.configs += legal
+        self.configs.sort(key=lambda c: [values.index(c[n]) for n, values in family.space.items()])
 
 
 def _drawn(family: Family, problem: Problem, device: Device, sample: Sample) -> Iterator[Config]:

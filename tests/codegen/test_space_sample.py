@@ -123,3 +123,16 @@ def test_a_long_listing_leaves_the_search_its_time(monkeypatch, listing, share, 
     now = listing
     budget.discount_long_listing()
     assert budget.seconds_left(None) == left
+
+
+@pytest.mark.parametrize("name", ["wgmma", "wgmma_one_tile"])
+@pytest.mark.parametrize("shape", ["333x6144x4096", "24x2560x9728", "1576x1024x4096"])
+def test_a_small_sample_has_configs_that_the_estimate_likes_as_well_as_any(name, shape):
+    families, (_, problem) = (
+        [family_of("matmul", name)],
+        tunable_and_problem("matmul", shape, "bf16"),
+    )
+    [whole] = legal_spaces(families, problem, H100)
+    [part], _ = sampled_spaces(families, problem, H100, Sample(200, seed=0))
+    assert len(part.configs) < len(whole.configs) / 2
+    assert min(part.estimates.values()) <= 1.03 * min(whole.estimates.values())

@@ -14,7 +14,6 @@ from autotune.core.errors import AutotuneError
 from autotune.core.family import make_plan
 from autotune.core.plan import IllegalConfigError, Plan
 from autotune.core.symbolic import evaluate, from_data
-from autotune.core.trial import config_key
 
 BUILT_IN = [(op, f.name) for op in built_in_operations() for f in load_tunable(op).families]
 
@@ -32,7 +31,7 @@ def with_values(plan, values):
 def test_a_traced_plan_equals_the_plan_for_each_shape(op, name):
     rng, family, operation = random.Random(2), family_of(op, name), load_tunable(op).operation
     legal = 0
-    for _ in range(20_000):
+    for _ in range(100_000):
         if legal == 20:
             break
         shape = [rng.choice([1, 7, 64, 128, 1000, 4096, 4099]) for _ in operation.dims]
@@ -61,7 +60,7 @@ def test_a_traced_plan_equals_the_plan_for_each_shape(op, name):
 def test_every_start_is_in_the_space_and_legal_somewhere(op, name):
     family = family_of(op, name)
     operation = load_tunable(op).operation
-    shapes = itertools.product([4, 16, 4095, 4096], repeat=len(operation.dims))
+    shapes = itertools.product([4, 16, 512, 4095, 4096], repeat=len(operation.dims))
     manners = itertools.product(shapes, operation.dtypes, operation.layouts)
     problems = [operation.problem(*manner) for manner in manners]
 
@@ -121,10 +120,13 @@ def test_listing_skips_only_what_is_illegal(name, dtype):
     assert legal_spaces([family], problem, H100)[0].configs == one_by_one
 
 
-def test_the_recorded_space_is_exactly_the_legal_one_and_all_of_it_ran():
+def test_every_config_of_an_earlier_space_is_still_legal_and_ran():
     rows = list(csv.DictReader((ROOT / "results/space-wgmma-h100.csv").read_text().splitlines()))
     assert all(row.pop("time_ms") for row in rows)
     _, problem = tunable_and_problem("matmul", "1536x2304x768", "bfloat16", "nt")
-    [space] = legal_spaces([family_of("matmul", "wgmma")], problem, H100)
-    recorded = {config_key({name: int(value) for name, value in row.items()}) for row in rows}
-    assert recorded == set(map(config_key, space.configs))
+    family = family_of("matmul", "wgmma")
+    for row in rows:
+        config = family.completed({name: int(value) for name, value in row.items()})
+        plan = make_plan(family, problem, config, H100)
+        meaning = plan.constants["stages"], plan.constants["swapped"], plan.steps[0].starts_early
+        assert meaning == (config["stages"], config["block_m"] < 64, True)

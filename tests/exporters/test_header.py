@@ -122,7 +122,7 @@ def assert_header_chooses_as_python_does(cases):
 def test_candidates_compete_in_the_header_as_in_python(request, built_in):
     if not built_in:
         request.getfixturevalue("set_candidates")(
-            **{n: family_of("matmul", n).starts[::4] for n in ("wgmma", "wgmma_split_k")}
+            **{n: family_of("matmul", n).starts[::2] for n in ("wgmma", "wgmma_split_k")}
         )
     manner, rng = {"dtype": "bfloat16", "layout": "nt", "db": "t.db"}, random.Random(0)
     one_row = {"block_m": 1, "block_n": 4, "threads": 256, "loads": 4}

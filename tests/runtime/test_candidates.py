@@ -27,7 +27,8 @@ def times(monkeypatch, set_candidates):
     times = [1_100_000, 1_000_000, 1_000_000]
 
     def estimate(problem, config, device):
-        return times[place] if (place := WGMMA.starts.index(config)) < len(times) else None
+        configs = [FIRST, SECOND, TUNED]
+        return times[configs.index(config)] if config in configs else None
 
     monkeypatch.setitem(vars(WGMMA), "estimate", estimate)
     set_candidates(wgmma=[FIRST, SECOND])

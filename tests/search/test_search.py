@@ -356,5 +356,5 @@ def test_the_first_trials_have_the_tiles_that_fit_this_shape():
     search = Search(legal_spaces([family_of("matmul", "wgmma")], problem, H100), "surrogate", 0)
     configs = [search.ask()[1] for _ in range(13)]
     tiles = [(config["block_m"], config["block_n"]) for config in configs]
-    assert tiles[1] == (64, 192), "95 of these fill one wave, and no start has them"
+    assert tiles[1] == (80, 128), "112 of these fill one wave, and no start has them"
     assert len(set(tiles)) >= 6

@@ -52,6 +52,8 @@ def test_ones_primes_and_grids_past_65535(session, op, shape, dtype):
         ("mma", ("matmul", "131x67x257", "float64")),
         ("wgmma", ("matmul", "72x264x520", "bfloat16", "nn", 2, "beta+bias")),
         ("wgmma", ("matmul", "72x264x520", "tf32")),
+        ("wgmma_one_tile", ("matmul", "72x264x2056", "bfloat16", "nt", 2, "bias")),
+        ("wgmma_stream_k", ("matmul", "72x264x2056", "float16", "tn")),
         ("wgmma_split_k", ("matmul", "24x264x528", "float8_e4m3", "nt")),
         ("wgmma_repacked", ("matmul", "131x67x257", "int8", "nt")),
         ("wgmma_planes", ("matmul", "131x67x521", "float32x3")),

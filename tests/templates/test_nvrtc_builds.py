@@ -47,11 +47,17 @@ def build(source, arch):
 )
 @pytest.mark.parametrize(
     ("name", "shape"),
-    [("wgmma", "16x512x512"), ("wgmma_split_k", "16x512x512"), ("wgmma_repacked", "511x513x512")],
+    [
+        *(("wgmma", "16x512x512"), ("wgmma_split_k", "16x512x512")),
+        *(("wgmma_one_tile", "128x512x512"), ("wgmma_stream_k", "512x512x512")),
+        ("wgmma_repacked", "511x513x512"),
+    ],
 )
 def test_wgmma_builds_for_hopper(name, shape, dtype, layout, operands):
     family = family_of("matmul", name)
     _, problem = tunable_and_problem("matmul", shape, dtype, layout)
+    if (name, dtype) == ("wgmma_stream_k", "tf32"):
+        problem = replace(problem, layout="nt")
     [space] = legal_spaces([family], problem, H100)
     starts = [start for start in family.starts if start in space.configs]
     for config in random.Random(dtype).sample(starts, 2):

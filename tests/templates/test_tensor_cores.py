@@ -1,10 +1,12 @@
 """The tensor-core families, run on a GPU. Seeded random configs."""
 
 import random
+from dataclasses import replace
 
 import pytest
-from helpers import assert_sample_passes, family_of, tunable_and_problem
+from helpers import assert_sample_passes, family_of, store_winner, tunable_and_problem
 
+import autotune
 from autotune.codegen.space import narrow
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("device", ["cuda:0"], indirect=True)]
@@ -12,6 +14,8 @@ pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("device", ["cuda:0"], ind
 SHAPES = {
     "mma": ["16x16x16", "208x144x80", "1040x528x1552"],
     "wgmma": ["16x16x16", "208x144x80", "2320x4112x528"],
+    "wgmma_one_tile": ["16x16x16", "208x144x1008", "1320x1104x528"],
+    "wgmma_stream_k": ["16x16x16", "208x144x1008", "2320x4112x528"],
     "wgmma_split_k": ["16x16x144", "208x144x1008", "64x64x65536"],
     "wgmma_repacked": ["1x1x1", "131x67x257", "2311x1040x521", "144x1031x80"],
 }
@@ -25,6 +29,8 @@ def check(session, name, shape, *manner, count):
     if session.device.arch != "sm_90" and name != "mma":
         pytest.skip("needs a Hopper GPU")
     _, problem = tunable_and_problem("matmul", shape, *manner)
+    if (name, problem.dtype.name) == ("wgmma_stream_k", "tf32"):  # It has no other layout.
+        problem = replace(problem, layout="nt")
     rng = random.Random(f"{name} {problem}")
     assert_sample_passes(session, rng, family_of("matmul", name), problem, count)
 
@@ -56,7 +62,7 @@ def test_tiles_that_overlap_at_the_edge_or_exceed_the_matrix(session, cluster, l
     if session.device.arch != "sm_90":
         pytest.skip("needs a Hopper GPU")
     rng = random.Random(cluster)
-    for name in ("wgmma", "wgmma_split_k"):
+    for name in ("wgmma", "wgmma_one_tile", "wgmma_stream_k", "wgmma_split_k"):
         [family] = narrow([family_of("matmul", name)], [name], {"cluster": [cluster]})
         for shape in ("24x264x200", "264x24x200", "136x72x136"):
             _, problem = tunable_and_problem("matmul", shape, "bfloat16", layout, 2, epilogue)
@@ -100,3 +106,32 @@ def test_mma_takes_float64(session, layout):
 def test_planes(session, dtype, layout, epilogue):
     check(session, "wgmma_planes", "2320x2064x520", dtype, layout, count=2)
     check(session, "wgmma_planes", "131x67x1001", dtype, layout, 3, epilogue, count=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("wgmma_one_tile", {"block_m": 40, "block_n": 64, "consumers": 1, "cluster_k": 3}),
+        ("wgmma_one_tile", {"block_m": 128, "block_n": 80, "cluster_k": 8}),
+        ("wgmma_stream_k", {}),
+        ("wgmma_stream_k", {"block_m": 64, "block_n": 64, "ping_pong": 1, "cluster": 2}),
+    ],
+)
+def test_slices_add_up_to_the_same_bits_every_time(session, name, changes):
+    """The shape makes tiles overlap at both edges, and another stream upsets the timing."""
+    torch = pytest.importorskip("torch")
+    if session.device.arch != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+    config, manner = {**family_of("matmul", name).starts[0], **changes}, {"db": "t.db"}
+    kind = {"dtype": "bfloat16", "layout": "nt"}
+    store_winner("matmul", "200x296x16384", name, config, session.device, **kind, **manner)
+    a, b = (torch.randn(rows, 16384, device="cuda").bfloat16() for rows in (200, 296))
+    first, other_stream = autotune.matmul(a, b.t(), **manner), torch.cuda.Stream()
+    assert torch.allclose(first.double(), a.double() @ b.double().t(), rtol=2**-7, atol=0.02)
+    for _ in range(200):
+        with torch.cuda.stream(other_stream):
+            beside = autotune.matmul(a, b.t(), **manner)
+        again = autotune.matmul(a, b.t(), **manner)
+        torch.cuda.synchronize()
+        assert torch.equal(again, first)
+        assert torch.equal(beside, first)

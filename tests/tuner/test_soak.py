@@ -179,7 +179,8 @@ def test_a_block_outlives_its_neighbours_arrivals(session, shape):
     tunable, problem = tunable_and_problem("matmul", shape, "bfloat16")
     wgmma = family_of("matmul", "wgmma")
     faulted = [(128, 64, 1, 3, 2, 2, 16), (128, 64, 2, 8, 2, 1, 8), (32, 64, 1, 3, 2, 2, 8)]
-    configs = [dict(zip(wgmma.space, values, strict=True)) for values in faulted]
+    names = ("block_m", "block_n", "consumers", "stages", "cluster", "resident", "group")
+    configs = [wgmma.completed(dict(zip(names, values, strict=True))) for values in faulted]
     assert_all_pass(session, tunable, problem, wgmma, configs)
     draws = [Draw(tunable, problem, wgmma, config) for config in configs]
     assert [failure for _, failure in soak(session, draws, seed=0)] == [None] * 3

@@ -25,7 +25,7 @@ class KSlices:
 
 
 def cut_k(
-    problem: Problem, device: Device, tiles: Size, room: int, block_k: int, run: int, team: int = 0
+    problem: Problem, device: Device, tiles: Size, room: Size, block_k: int, run: int, team: int = 0
 ) -> KSlices:
     """As many slices as bring `tiles` up to `room` blocks, and none of them empty.
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from autotune import Config, Device, Family, Plan, Problem
+from autotune import Config, Device, Family, Plan, Problem, require
 from autotune.core.symbolic import Size
 
 from ...launch_rules import config_factory, template_beside
@@ -19,6 +19,7 @@ from .pipeline.tile import plan_tile
 
 def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler]:
     tile = plan_tile(problem, config, device)
+    require(not tile.through_registers, "in this layout, stream-K would spill registers")
     mainloop, epilogue = default_mainloop(tile), store_c(tile, is_aligned=True)
     cluster = plan_cluster(config)
     pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, config["stages"])

@@ -1,6 +1,6 @@
 """The sizes and rules of `pipeline.j2`: whether the parts fit an SM together, and their launch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autotune import Device, Launch, Tensor, require
 from autotune.core.plan import Scalar
@@ -9,7 +9,7 @@ from autotune.core.symbolic import Size
 from ...definition.operands import matrices
 from .boxes import operand_arguments
 from .cluster import Cluster
-from .epilogue import TileEpilogue
+from .epilogue import StoreC, TileEpilogue
 from .mainloop import Mainloop
 from .scheduler import Scheduler
 from .tile import ROW_BYTES, WARPGROUP, Tile
@@ -19,7 +19,8 @@ _BARRIER_BYTES, _OTHER_BARRIERS = 8, 3
 _BLOCK_OVERHEAD = 1024
 _MOST_STAGES = 16
 # By the number of consumers: the registers of a producer's thread, and of a consumer's.
-_REGISTERS = {2: (24, 240), 3: (32, 160)}
+_REGISTERS = {2: (40, 232), 3: (32, 160)}
+_FOR_THE_LARGEST_TILES = (24, 240)
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ class Pipeline:
 
     def constants(self, scheduler: Scheduler) -> dict[str, Scalar]:
         producer_registers, consumer_registers = _REGISTERS.get(self.tile.consumers, (0, 0))
+        if self.mainloop.registers > 192:
+            producer_registers, consumer_registers = _FOR_THE_LARGEST_TILES
         return {
             **self.tile.constants(),
             **self.cluster.constants(),
@@ -91,6 +94,10 @@ def plan_pipeline(
     room = (device.shared_bytes + _BLOCK_OVERHEAD) // resident - _BLOCK_OVERHEAD
     each = _stage_bytes(tile) + 2 * _BARRIER_BYTES
     most = (room - _shared_bytes(tile, epilogue, stages=0)) // each
+    if stages > most and tile.swapped and isinstance(epilogue, StoreC) and epilogue.own_bytes:
+        # Stored configs may leave a swapped tile no room for slabs.
+        direct = replace(epilogue, slabs=0, own_bytes=0)
+        return plan_pipeline(tile, cluster, mainloop, direct, device, stages, resident)
     stages = stages or min(max(2, most), _MOST_STAGES)
     require(stages >= 2, "a ring has 2 or more stages")
     require(stages <= most, "the stages exceed shared memory")

@@ -14,7 +14,7 @@ def assert_each_family_passes(session, op, shape, dtype, best_us=None):
     tunable, problem = tunable_and_problem(op, shape, dtype)
     session.begin(tunable, problem, seed=0)
     for space in legal_spaces(tunable.families, problem, session.device):
-        starts = [start for start in space.family.starts if start in space.configs]
+        starts = [start for start in space.family.starts if start in space.configs] or space.configs
         # The most blocks.
         config = min(starts, key=lambda start: (start.get("tile", 0), start.get("threads", 0)))
         variant = make_variant(space.family, problem, config, session.device)

@@ -54,7 +54,7 @@ def one_tile(tile: Tile, cluster: Cluster, at_once: Size) -> Scheduler:
     require(rows > cluster.down * tile.left_rows - tile.left_rows, _TOO_LARGE)
     require(cols > cluster.across * tile.right_rows - tile.right_rows, _TOO_LARGE)
     require(rows > tile.left_rows - SLICE_ROWS, _TOO_LARGE)
-    require(cols > (tile.right_rows - 32) // 2, _TOO_LARGE)
+    require(cols > (tile.right_rows - SLICE_ROWS) // 2, _TOO_LARGE)
     down = cdiv(rows, cluster.down * tile.left_rows)
     across = cdiv(cols, cluster.across * tile.right_rows)
     down_first = rows <= cols  # As in `_group_height`.

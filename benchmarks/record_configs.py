@@ -1,9 +1,10 @@
 """Times the Hopper families' likeliest configs on random shapes, for `fit_costs.py`.
 
-python benchmarks/record_configs.py SEED SHAPES > times.csv
+python benchmarks/record_configs.py SEED SHAPES [--candidates] > times.csv
 
-Each shape gets the configs that the cost model ranks best, and some from further down. They are
-timed apart, in turns with PyTorch's matmul, and checked against it. It needs PyTorch.
+Each shape gets the configs that the cost model ranks best, and some from further down: of the whole
+spaces, or only of the candidates. They are timed apart, in turns with PyTorch's matmul, and checked
+against it. It needs PyTorch.
 """
 
 import csv
@@ -12,6 +13,7 @@ import multiprocessing
 import statistics
 import sys
 from collections import Counter, defaultdict
+from contextlib import suppress
 from functools import cache
 from random import Random
 
@@ -19,9 +21,10 @@ from untuned_shapes import random_shape
 
 from autotune.codegen.catalog import load_tunable
 from autotune.codegen.source import make_variant
-from autotune.codegen.space import legal_spaces, narrow
+from autotune.codegen.space import legal_spaces, narrow, space_of
 from autotune.core.device import H100
 from autotune.core.family import make_plan
+from autotune.core.plan import IllegalConfigError
 from autotune.core.trial import format_config
 from autotune.device.gpu import contexts, driver
 from autotune.device.gpu.launch import PatchedLaunch
@@ -40,18 +43,38 @@ VALUES = {
 }
 FAMILIES = {family.name: family for family in narrow(MATMUL.families, NAMES, VALUES)}
 MANNERS = [("bfloat16", "nt")] * 4 + [("bfloat16", "nn"), ("float8_e4m3", "nt")]
-BEST, OTHERS, POOL_PER_SHAPE = 18, 12, 3
+BEST, OTHERS, POOL_PER_SHAPE = 12, 4, 3
 ROUNDS, BURST_US = 3, 250
+
+
+def spaces(problem):
+    if "--candidates" not in sys.argv:
+        return legal_spaces(list(FAMILIES.values()), problem, H100)
+    return [
+        space_of(
+            family,
+            [c for c in family.candidates(problem) if is_legal(family, problem, c)],
+            problem,
+            H100,
+        )
+        for family in FAMILIES.values()
+        if family.candidates
+    ]
+
+
+def is_legal(family, problem, config):
+    with suppress(IllegalConfigError):
+        return make_plan(family, problem, config, H100)
 
 
 def rank(problem):
     """The likeliest first, each as its family's name and its config's items."""
     ranked = sorted(
         (time, space.family.name, tuple(space.configs[place].items()))
-        for space in legal_spaces(list(FAMILIES.values()), problem, H100)
+        for space in spaces(problem)
         for place, time in space.estimates.items()
     )
-    return [entry[1:] for entry in ranked if entry[0] < 1.5 * ranked[0][0]]
+    return [entry[1:] for entry in ranked if entry[0] < 1.35 * ranked[0][0]]
 
 
 def choose(problems, rankings):
@@ -177,4 +200,4 @@ def main(seed, count):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[1:3]))

@@ -32,6 +32,8 @@ class Work:
     own_rows: Size
     """Its share of those, where a neighbour asks for the same."""
     is_multicast: int
+    cluster: int
+    """Its blocks."""
     stores: Size
     """How many tiles it stores while its tensor cores are idle."""
     slab_bytes: int
@@ -47,9 +49,11 @@ class Work:
     partial_bytes: Size
     """For a second kernel to add up."""
     has_second_kernel: int
+    adding_rounds: Size
+    """How often that kernel's threads wait for their loads."""
+    adding_threads: Size
     operand_bytes: Size
     result_bytes: Size
-    last_result_bytes: Size
     gb_per_s: int
 
 
@@ -57,40 +61,43 @@ class Work:
 class Costs:
     """In picoseconds."""
 
-    product: int = 9700
-    product_per_block: int = 70
+    product: int = 16_800
+    product_per_block: int = 16
     """The clock falls as more SMs multiply."""
-    promotion: int = 2330
-    lone_promotion: int = 9100
+    promotion: int = 1570
+    lone_promotion: int = 13_700
     """More, where no other consumer multiplies meanwhile."""
-    loop: int = 42000
-    promoted_loop: int = 40000
-    row_slice: int = 26000
-    narrow_product: int = 1550
-    row: int = 830
-    own_row_per_block: int = 8000
-    multicast: int = 32000
-    latency: int = 550000
-    slab_byte: int = 12000
-    direct_byte: int = 21000
-    exchanged_byte: int = 61000
-    streamed_byte: int = 12000
-    restart: int = 2870000
-    launch: int = 1970000
-    persistence: int = 218000
-    streaming: int = 960000
-    early_start: int = 240000
-    second_kernel: int = 1000000
-    partial_byte: int = 500
-    last_result_byte: int = 170
+    loop: int = 40_300
+    promoted_loop: int = 53_900
+    row_slice: int = 38_800
+    narrow_product: int = 1320
+    row: int = 739
+    own_row_per_block: int = 11_200
+    own_row_in_cluster: int = 1230
+    own_row_in_large_cluster: int = 1830
+    """More, as those crowd into fewer GPCs."""
+    multicast: int = 18_000
+    latency: int = 772_000
+    slab_byte: int = 22_800
+    direct_byte: int = 18_800
+    exchanged_byte: int = 55_300
+    streamed_byte: int = 18_800
+    restart: int = 2_090_000
+    launch: int = 2_200_000
+    persistence: int = 271_000
+    streaming: int = 1_550_000
+    early_start: int = 240_000
+    second_kernel: int = 717_000
+    adding_round: int = 362_000
+    adding_thread: int = 1790
+    partial_byte: int = 492
     # Shares of the time that the card's bandwidth allows a byte.
-    read: int = 1024
-    streamed_read: int = 80
-    write: int = 1300
+    read: int = 1040
+    write: int = 1510
     # Shares of the shorter of two times that the longer does not hide, where they are equal.
-    unhidden_loading: int = 75
-    unhidden_latency: int = 160
-    unhidden_memory: int = 280
+    unhidden_loading: int = 182
+    unhidden_latency: int = 107
+    unhidden_memory: int = 228
 
 
 COSTS = Costs()
@@ -104,8 +111,7 @@ def picoseconds(work: Work, costs: Costs = COSTS) -> Size:
     ) // UNIT
     busy = work.k_tiles * _k_tile(work, costs) + (work.stores - 1) * store
     busy += work.restarts * costs.restart
-    read = costs.read + work.is_streamed * costs.streamed_read
-    moved = work.operand_bytes // UNIT * read + work.result_bytes // UNIT * costs.write
+    moved = work.operand_bytes // UNIT * costs.read + work.result_bytes // UNIT * costs.write
     fixed = (
         costs.launch
         + store
@@ -113,11 +119,12 @@ def picoseconds(work: Work, costs: Costs = COSTS) -> Size:
         + work.is_streamed * costs.streaming
         + work.starts_early * costs.early_start
         + work.has_second_kernel * costs.second_kernel
+        + work.adding_rounds * costs.adding_round
     )
     ending = (
         work.streamed_bytes * costs.streamed_byte
+        + work.adding_threads * costs.adding_thread
         + work.partial_bytes * costs.partial_byte
-        + work.last_result_bytes * costs.last_result_byte
     ) // UNIT
     return _overlapped(busy, moved * 1000 // work.gb_per_s, costs.unhidden_memory) + ending + fixed
 
@@ -131,7 +138,9 @@ def _k_tile(work: Work, costs: Costs) -> Size:
     multiplying = _longer(each * work.products // UNIT, narrow)
 
     into_the_sm = work.rows * (costs.row * work.on_one_sm)
-    from_l2 = work.own_rows * work.blocks * costs.own_row_per_block // UNIT
+    each_row = costs.own_row_per_block + (work.cluster > 1) * costs.own_row_in_cluster
+    each_row += (work.cluster > 2) * costs.own_row_in_large_cluster
+    from_l2 = work.own_rows * work.blocks * each_row // UNIT
     loading = _longer(into_the_sm, from_l2) + work.is_multicast * costs.multicast
     both = _overlapped(multiplying, loading, costs.unhidden_loading)
     return _overlapped(both, costs.latency // (work.stages - 1), costs.unhidden_latency)

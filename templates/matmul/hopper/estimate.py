@@ -1,6 +1,6 @@
 """A rough time for the wgmma pipeline. It ranks configs for the search, and for untuned shapes."""
 
-from autotune import Device, minimum, select
+from autotune import Device, cdiv, minimum, select
 from autotune.core.device import H100
 from autotune.core.symbolic import Size
 
@@ -30,7 +30,7 @@ def _count_work(
 ) -> Work:
     tile, cluster, epilogue = pipeline.tile, pipeline.cluster, pipeline.epilogue
     problem, sum_bytes = tile.problem, accumulator_bytes(tile.problem)
-    (m, n, k), patch = problem.shape, cluster.down * cluster.across
+    (m, n, _), patch = problem.shape, cluster.down * cluster.across
     blocks = cluster.patches(tile) * patch * tile.k_tiles() // scheduler.k_tiles
     left, right = _loaded_rows(tile, is_repacked)
     is_split, is_streamed = scheduler.name == "split_k", scheduler.name == "stream_k"
@@ -49,6 +49,7 @@ def _count_work(
         rows=left + right,
         own_rows=_own_rows(pipeline, scheduler, left, right),
         is_multicast=int(patch > 1),
+        cluster=cluster.blocks,
         stores=1 if tile.ping_pong else scheduler.waves,
         slab_bytes=tile.left_rows * epilogue.rows_in_slabs * result_size,
         direct_bytes=tile.left_rows * direct_rows * (sum_bytes if is_split else result_size),
@@ -60,9 +61,10 @@ def _count_work(
         starts_early=int(starts_early),
         partial_bytes=scheduler.slices * results * sum_bytes if is_split else 0,
         has_second_kernel=int(is_split),
-        operand_bytes=problem.batch * (m + n) * k * problem.dtype.size,
+        adding_rounds=cdiv(scheduler.slices, 4 * scheduler.team) if is_split else 0,
+        adding_threads=results // 4 * scheduler.team if is_split else 0,
+        operand_bytes=_operand_bytes(pipeline, scheduler, device),
         result_bytes=results * result_size,
-        last_result_bytes=results * result_size // scheduler.waves,
         gb_per_s=round(device.peak_gb_per_s or H100.peak_gb_per_s or 1),
     )
 
@@ -85,10 +87,23 @@ def _loaded_rows(tile: Tile, is_repacked: bool) -> tuple[Size, Size]:
 def _own_rows(pipeline: Pipeline, scheduler: Scheduler, left: Size, right: Size) -> Size:
     """Outside clusters, two neighbouring SMs get neighbouring tiles, and share their reads."""
     tile, cluster = pipeline.tile, pipeline.cluster
-    if cluster.blocks > 1:
+    if cluster.blocks > 1 or scheduler.name == "stream_k":  # Its blocks are far apart in K.
         return left // cluster.across + right // cluster.down
     rows, cols = tile.sides()
     above = select(rows > tile.left_rows, right, 0)
     beside = select(cols > tile.right_rows, left, above)
     height = select(rows > tile.left_rows, scheduler.arguments[0], 1)
     return left + right - select(height > 1, above, beside) // 2
+
+
+def _operand_bytes(pipeline: Pipeline, scheduler: Scheduler, device: Device) -> Size:
+    """From memory. Stream-K's blocks read a row at different times, and L2 may have lost it."""
+    tile, problem = pipeline.tile, pipeline.tile.problem
+    m, n, k = problem.shape
+    once = problem.batch * (m + n) * k * problem.dtype.size
+    if scheduler.name != "stream_k":
+        return once
+    _, streamed, _ = scheduler.arguments
+    tiles = streamed * pipeline.cluster.blocks
+    loaded = tiles * (tile.left_rows + tile.right_rows) * k * problem.dtype.size
+    return select(once > device.l2_bytes, select(loaded > 2 * once, loaded // 2, once), once)

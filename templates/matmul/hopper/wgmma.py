@@ -6,6 +6,7 @@ from autotune.core.symbolic import Size
 from ...launch_rules import config_factory, template_beside
 from ..common.lower_bounds import wgmma_bound
 from ..definition.operands import like_c, matrices, require_aligned
+from .candidates import candidates_of
 from .estimate import estimate
 from .pipeline.cluster import plan_cluster
 from .pipeline.epilogue import store_c
@@ -77,5 +78,6 @@ WGMMA = Family(
     estimate=expected,
     least_us=wgmma_bound,
     fallbacks=[_config(block_m=128, block_n=128, consumers=2)],
+    candidates=candidates_of("wgmma", _config),
     defaults={"ping_pong": 0, "cluster_across": 1, "early_start": 1},
 )

@@ -6,6 +6,7 @@ from autotune.core.symbolic import Size
 from ...launch_rules import config_factory, template_beside
 from ..common.lower_bounds import wgmma_bound
 from ..definition.operands import like_c, matrices, require_aligned
+from .candidates import candidates_of
 from .estimate import estimate
 from .pipeline.cluster import plan_cluster
 from .pipeline.epilogue import store_c_once
@@ -79,5 +80,6 @@ WGMMA_ONE_TILE = Family(
     ],
     level=4,
     estimate=expected,
+    candidates=candidates_of("wgmma_one_tile", _config),
     least_us=bound,
 )

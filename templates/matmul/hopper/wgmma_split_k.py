@@ -9,6 +9,7 @@ from ...launch_rules import config_factory, template_beside
 from ..common.lower_bounds import wgmma_bound
 from ..common.split_k import KSlices
 from ..definition.operands import like_c, matrices, require_aligned
+from .candidates import candidates_of
 from .estimate import estimate
 from .pipeline.cluster import plan_cluster
 from .pipeline.epilogue import StorePartials
@@ -42,16 +43,16 @@ def expected(problem: Problem, config: Config, device: Device) -> Size:
 
 
 SPACE = {
-    "block_m": [8, 16, 32, 64, 128],
-    "block_n": [64, 128, 192, 256],
+    "block_m": [8, 16, 32, 48, 64, 80, 96, 128, 160, 192],
+    "block_n": [64, 96, 128, 192, 256],
     "consumers": [1, 2, 3],
-    "stages": [4, 5, 6, 8, 12],
+    "stages": [0],
     "cluster": [1, 2],
     "resident": [1, 2],
     "team": [1, 2, 4, 8, 16, 32],
     "early_start": [0, 1],
 }
-_config = config_factory(SPACE, cluster=1, resident=1, early_start=0)
+_config = config_factory(SPACE, consumers=1, stages=0, cluster=1, resident=1, early_start=0)
 
 WGMMA_SPLIT_K = Family(
     name="wgmma_split_k",
@@ -60,23 +61,20 @@ WGMMA_SPLIT_K = Family(
     plan=plan,
     space=SPACE,
     starts=[
-        _config(block_m=16, block_n=128, consumers=2, stages=6, team=1),
-        _config(block_m=16, block_n=64, consumers=1, stages=8, team=2),
-        _config(block_m=16, block_n=64, consumers=1, stages=8, team=16),
-        _config(block_m=32, block_n=64, consumers=1, stages=8, team=1),
-        _config(block_m=32, block_n=128, consumers=2, stages=6, team=1),
-        _config(block_m=64, block_n=128, consumers=2, stages=8, team=4),
-        _config(block_m=64, block_n=64, consumers=1, stages=6, team=2),
-        _config(block_m=64, block_n=64, consumers=1, stages=4, team=16),
-        _config(block_m=64, block_n=64, consumers=1, stages=6, team=32),
-        _config(block_m=64, block_n=64, consumers=1, stages=12, team=4),
-        _config(block_m=64, block_n=64, consumers=1, stages=12, team=2),
-        _config(block_m=128, block_n=128, consumers=2, stages=6, team=4),
-        _config(block_m=128, block_n=64, consumers=2, stages=8, team=4),
-        _config(block_m=128, block_n=192, consumers=3, stages=5, team=1),
+        _config(block_m=16, block_n=128, consumers=2, team=1),
+        _config(block_m=16, block_n=64, team=2),
+        _config(block_m=16, block_n=64, team=16),
+        _config(block_m=32, block_n=64, team=8),
+        _config(block_m=64, block_n=128, team=4),
+        _config(block_m=64, block_n=64, team=2),
+        _config(block_m=64, block_n=64, team=2, early_start=1),
+        _config(block_m=64, block_n=64, team=32),
+        _config(block_m=128, block_n=128, consumers=2, team=4),
+        _config(block_m=128, block_n=64, consumers=2, team=1),
     ],
     level=4,
     estimate=expected,
     least_us=partial(wgmma_bound, split=True),
+    candidates=candidates_of("wgmma_split_k", _config),
     defaults={"early_start": 1},
 )

@@ -32,6 +32,8 @@ class Scheduler:
     """Of all those pieces together."""
     slices: Size = 0
     """How many slices of a tile are added up by way of global memory."""
+    team: int = 1
+    """How many threads share that for each element."""
     workspaces: Mapping[str, Size] = field(default_factory=dict)
     tiles_may_overlap: bool = True
     """Whether all tiles add up K in one order, so that two give an element the same bits."""
@@ -92,9 +94,9 @@ def split_k(
     patches = cluster.patches(tile)
     require(ADD_THREADS % team == 0, "team must divide 256")
     slices = cut_k(tile.problem, device, patches, at_once, tile.block_k, run=4, team=team)
-    grid, arguments = (patches * slices.count,), (8, slices.count, slices.slice_k)
-    k_tiles = slices.slice_k // tile.block_k
-    return Scheduler("split_k", grid, arguments, 1, k_tiles, slices.count), slices
+    arguments = (_group_height(tile, cluster, True, group=0), slices.count, slices.slice_k)
+    grid, k_tiles = (patches * slices.count,), slices.slice_k // tile.block_k
+    return Scheduler("split_k", grid, arguments, 1, k_tiles, slices.count, team), slices
 
 
 def _group_height(tile: Tile, cluster: Cluster, is_one_wave: bool | Expr, group: int) -> Size:

@@ -1,0 +1,62 @@
+"""The configs that compete by estimate for shapes that nobody tuned.
+
+`benchmarks/pick_candidates.py` prints the table. A config that a layout cannot take drops out.
+"""
+
+from collections.abc import Callable
+
+from autotune import Config, Problem
+
+COLUMNS = {
+    "wgmma": ("block_m", "block_n", "consumers", "ping_pong"),
+    "wgmma_one_tile": ("block_m", "block_n", "consumers", "cluster_k"),
+    "wgmma_split_k": ("block_m", "block_n", "consumers", "team"),
+}
+# fmt: off
+_TABLE: dict[tuple[str, str], list[tuple[int, ...]]] = {
+    ("bfloat16", "wgmma"): [
+        (56, 128, 2, 1), (88, 128, 2, 1), (96, 256, 2, 1), (104, 192, 2, 1), (112, 128, 2, 1),
+        (120, 128, 2, 1), (128, 192, 2, 1), (136, 128, 2, 1), (144, 128, 2, 1), (144, 256, 2, 0),
+        (152, 128, 2, 1), (160, 128, 2, 1), (168, 128, 2, 1), (176, 128, 2, 1), (184, 256, 2, 0),
+        (192, 160, 3, 0), (192, 256, 2, 0), (224, 128, 2, 0),
+    ],
+    ("bfloat16", "wgmma_one_tile"): [
+        (8, 64, 1, 1), (24, 64, 1, 1), (24, 64, 1, 3), (24, 128, 1, 1), (32, 64, 1, 1),
+        (32, 64, 1, 2), (32, 64, 1, 4), (40, 64, 1, 1), (48, 64, 1, 2), (48, 128, 1, 1),
+        (56, 64, 1, 1), (56, 128, 1, 1), (64, 32, 1, 8), (64, 64, 1, 1), (64, 64, 1, 4),
+        (64, 64, 1, 8), (64, 128, 1, 1), (72, 64, 1, 1), (72, 64, 1, 3), (80, 64, 1, 1),
+        (80, 128, 1, 1), (80, 256, 1, 1), (96, 64, 1, 4), (96, 128, 1, 1), (104, 128, 1, 1),
+        (112, 64, 1, 1), (128, 64, 1, 1), (128, 128, 1, 1), (144, 64, 1, 1), (168, 64, 1, 1),
+        (192, 128, 1, 1),
+    ],
+    ("bfloat16", "wgmma_split_k"): [
+        (8, 64, 1, 32), (64, 64, 1, 16), (64, 128, 1, 1), (80, 64, 1, 1), (96, 64, 1, 1),
+        (96, 128, 1, 1), (192, 192, 3, 1),
+    ],
+    ("float8_e4m3", "wgmma"): [
+        (16, 128, 1, 0), (72, 128, 2, 0), (120, 256, 2, 0), (128, 208, 2, 0), (144, 128, 2, 0),
+        (160, 128, 2, 0), (168, 128, 2, 0), (176, 128, 2, 0), (208, 128, 2, 0),
+    ],
+    ("float8_e4m3", "wgmma_one_tile"): [
+        (8, 64, 1, 1), (8, 128, 1, 1), (16, 64, 1, 2), (24, 64, 1, 1), (24, 64, 1, 3),
+        (32, 64, 1, 2), (32, 64, 1, 4), (40, 64, 1, 1), (40, 64, 1, 8), (48, 128, 2, 1),
+        (56, 64, 1, 1), (56, 64, 1, 2), (64, 64, 1, 4), (80, 128, 2, 1), (96, 128, 2, 1),
+        (128, 64, 2, 1), (128, 128, 2, 1),
+    ],
+    ("float8_e4m3", "wgmma_split_k"): [
+        (32, 64, 1, 32), (128, 64, 2, 1),
+    ],
+}
+# fmt: on
+_LISTED_AS = {"float16": "bfloat16"}
+
+
+def candidates_of(family: str, make: Callable[..., Config]) -> Callable[[Problem], list[Config]]:
+    """`make` fills in the parameters that have no column."""
+
+    def candidates(problem: Problem) -> list[Config]:
+        dtype = _LISTED_AS.get(problem.dtype.name, problem.dtype.name)
+        rows = _TABLE.get((dtype, family), [])
+        return [make(**dict(zip(COLUMNS[family], row, strict=True))) for row in rows]
+
+    return candidates

@@ -3,14 +3,19 @@
 Every kernel has these:
 
     tile       A block's tile, and which of its accumulators each thread holds.
+    cluster    The blocks that share an operand, or a tile.
     boxes      The tensor maps that TMA moves a tile through.
-    pipeline   The ring of stages, the producer that fills it, and the consumers that empty it.
+    stages     The ring of stages in shared memory, and its barriers.
+    producer   The thread that fills the ring.
+    pipeline   How a block starts, and the consumers that empty the ring.
 
-It also has one of each of these, and any one can be replaced without touching the others:
+It also has one of each of these:
 
-    scheduler  Which tiles, and which part of K, a block works on: persistent, or split-K.
+    scheduler  Which tiles, and which part of K, a block works on: persistent, one tile, stream-K
+               or split-K.
     mainloop   How a tile is loaded and multiplied: plain, register, promoted, planes.
-    epilogue   Where the accumulators go: to C, or to split-K's partial sums.
+    epilogue   Where the accumulators go: to C by way of `slabs`, or to split-K's partial sums. A
+               cluster's slices, and stream-K's, are added up on the way to C.
 
 `run_pipeline` in `pipeline.j2` says what each of the three must provide.
 """

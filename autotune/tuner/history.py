@@ -9,6 +9,7 @@ from autotune.core.device import Device
 from autotune.core.distance import axes_of, distance, kind_distance
 from autotune.core.errors import AutotuneError
 from autotune.core.problem import Kind, format_shape, parse_shape
+from autotune.core.trial import Recipe
 from autotune.store.database import Database
 from autotune.store.priors import read_priors
 from autotune.store.results import ProblemKey, Results, Selection
@@ -27,6 +28,11 @@ def read_history(
     winner, renewed = stored.own_winner()
     retimed = [variant for variant in (renewed, stored.chained_winner()) if variant]
     shipped = results.shipped(replace(Selection.of(job.problem, device, timing), timing=None))
+    # A stale one's config may have left the space, and it would go on winning with its old time.
+    for row in shipped.to_dict("records"):
+        if row["stale"] and not row["retired"] and row["timing"] == timing:
+            config, recipe = json.loads(row["config"]), Recipe.from_json(row["recipe"])
+            retimed.append(stored.renewed(row["family"], config, recipe))
     hints = [(variant.family, variant.config) for variant in retimed]
     hints += zip(shipped["family"], map(json.loads, shipped["config"]), strict=True)
     distances = _distance_from(job, device, results)

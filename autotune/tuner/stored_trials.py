@@ -5,8 +5,9 @@ from dataclasses import replace
 from autotune.codegen.catalog import built_in_family
 from autotune.codegen.source import make_variant
 from autotune.core.device import Device
+from autotune.core.plan import Config
 from autotune.core.problem import Problem
-from autotune.core.trial import APART, CHAINED, WRONG, Trial, Variant, config_key
+from autotune.core.trial import APART, CHAINED, WRONG, Recipe, Trial, Variant, config_key
 from autotune.store.database import Database, StoredTrial
 from autotune.store.results import Results, Selection
 
@@ -50,9 +51,13 @@ class StoredTrials:
         return None
 
     def _renewed(self, stale: Variant) -> Variant:
-        family = built_in_family(self._problem.op, stale.family, stale.recipe)
+        return self.renewed(stale.family, stale.config, stale.recipe)
+
+    def renewed(self, name: str, config: Config, recipe: Recipe) -> Variant:
+        """What a stale result's config generates today."""
+        family = built_in_family(self._problem.op, name, recipe)
         assert family, "only a built-in family's stale results serve"
-        return make_variant(family, self._problem, family.completed(stale.config), self._device)
+        return make_variant(family, self._problem, family.completed(config), self._device)
 
 
 def _with_wrong_ones(own: list[StoredTrial], other: list[StoredTrial]) -> list[Trial]:

@@ -10,7 +10,10 @@ import autotune
 from autotune.core.device import H100, KNOWN_DEVICES
 from autotune.core.trial import Finalist, Status, Trial
 from autotune.store.database import Database, database_path
-from autotune.store.shipped import SHIPPED_HASHES, describe_templates
+from autotune.store.results import Results
+from autotune.store.shipped import SHIPPED_HASHES, describe_templates, read_winners
+from autotune.tuner.history import read_history
+from autotune.tuner.request import Job
 
 HEADLINE = {"op": "matmul", "shape": "4096x4096x4096", "dtype": "bfloat16", "epilogue": ""}
 
@@ -64,3 +67,16 @@ def test_no_shipped_winner_beats_its_familys_bound():
 def test_the_hashes_are_those_of_todays_templates():
     is_current = SHIPPED_HASHES.read_text().strip() == describe_templates()
     assert is_current, 'run: python -c "from autotune.store.shipped import *; write_hashes()"'
+
+
+@pytest.mark.parametrize("is_stale", [False, True])
+def test_a_run_times_a_stale_shipped_winner_again(monkeypatch, is_stale):
+    if is_stale:
+        monkeypatch.setattr("autotune.store.results.read_hashes", lambda: (False, {}))
+        shipped = read_winners().assign(source_hash="of older code", variant_hash="older")
+        monkeypatch.setattr("autotune.store.results.read_winners", lambda: shipped)
+    [winner] = autotune.query(**HEADLINE, layout="nn", gpu="h100").to_dict("records")
+    with Database(database_path(None), create=True) as database:
+        job, results = Job(*tunable_and_problem(**HEADLINE)), Results(database, with_shipped=True)
+        history = read_history(database, results, job, H100, "apart")
+    assert [v.config for v in history.retimed_winners] == [winner["config"]] * is_stale

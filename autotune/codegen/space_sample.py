@@ -23,7 +23,7 @@ from autotune.core.problem import Problem
 
 # How many combinations of each family to try, beyond its starts, before trying them all.
 _FIRST_SAMPLES = (0, 300)
-_DESCENTS = 3
+_DESCENTS = 12
 
 
 @dataclass(frozen=True)
@@ -107,11 +107,8 @@ class _Listing:
             times.update({tuple(configs[place].values()): time for place, time in estimates})
 
         add(self.configs)
-        visited: set[tuple[Scalar, ...]] = set()
-        while best := [
-            p for p in sorted(times, key=times.__getitem__)[:_DESCENTS] if p not in visited
-        ]:
-            visited.add(point := best[0])
+        points = sorted(times, key=times.__getitem__)[:_DESCENTS]
+        for point in points:  # It grows by each step that gains.
             neighbours = [
                 (*point[:axis], value, *point[axis + 1 :])
                 for axis, values in enumerate(family.space.values())
@@ -121,6 +118,9 @@ class _Listing:
             known.update(new)
             add(legal := list(_legal(family, self._problem, self._device, new)))
             self.configs += legal
+            best = min(neighbours, key=lambda neighbour: times.get(neighbour, math.inf))
+            if times[best] < times[point] and best not in points:
+                points.append(best)
         self.configs.sort(key=lambda c: [values.index(c[n]) for n, values in family.space.items()])
 
 

@@ -7,6 +7,7 @@ from typer import Argument
 
 from autotune.cli import options
 from autotune.codegen.includes import without_line_markers
+from autotune.codegen.source import make_variant
 from autotune.codegen.space import legal_spaces
 from autotune.core.device import H100, KNOWN_DEVICES
 from autotune.core.errors import notify
@@ -34,7 +35,6 @@ def source(
     db: options.Db = None,
 ) -> None:
     """Print the CUDA that one config generates, for an H100 unless --gpu says otherwise."""
-    from autotune.codegen.source import make_variant
     from autotune.store.database import Database, database_path
     from autotune.store.results import match_device
     from autotune.tuner.request import Request

@@ -6,20 +6,17 @@ import pkgutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from autotune.codegen.built_in import BUILT_IN_PACKAGE, TEMPLATES
 from autotune.codegen.family_file import FamilyFile
 from autotune.core.errors import AutotuneError, unknown
 from autotune.core.family import Family
 from autotune.core.operation import Operation
 from autotune.core.plan import Config
 from autotune.core.trial import Recipe
-
-BUILT_IN_PACKAGE = "autotune.templates"
-TEMPLATES = Path(str(files(BUILT_IN_PACKAGE))).resolve()
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 
-from autotune.codegen.catalog import TEMPLATES
+from autotune.codegen.built_in import TEMPLATES
 from autotune.codegen.includes import inline_headers, read_source
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError

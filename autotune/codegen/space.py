@@ -5,7 +5,9 @@ import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from autotune.codegen.built_in import TEMPLATES
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError, unknown
 from autotune.core.family import Family, check_plan
@@ -14,6 +16,8 @@ from autotune.core.problem import Problem
 from autotune.core.symbolic import evaluate
 
 MAX_COMBINATIONS = 1_000_000
+# A large built-in space is refused in bulk, after its first few parameters, so it may grow further.
+_MOST_GROWTH = 100
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,23 @@ def narrow(
         chosen = [family for family in chosen if values.keys() <= family.space.keys()]
     if not chosen:
         raise AutotuneError(f"no one family has all of {', '.join(values)}; name the families")
-    narrowed = [_with_values(family, values) for family in chosen]
-    combinations = sum(map(count_combinations, narrowed))
-    if combinations > MAX_COMBINATIONS:
-        raise AutotuneError(
-            f"the space has {combinations:,} combinations, and at most {MAX_COMBINATIONS:,} "
-            "can be enumerated; give some parameters fewer values"
-        )
+    narrowed, refusals = [], []
+    for family in chosen:
+        try:
+            narrowed.append(_with_values(family, values))
+        except AutotuneError as refusal:  # As when 0 means something to one family only.
+            refusals.append(refusal)
+    if refusals and (names or not narrowed):
+        raise refusals[0]
+    for family in narrowed:
+        most = MAX_COMBINATIONS
+        if Path(family.template).resolve().is_relative_to(TEMPLATES):
+            most = max(most, _MOST_GROWTH * count_combinations(by_name[family.name]))
+        if (combinations := count_combinations(family)) > most:
+            raise AutotuneError(
+                f"the space has {combinations:,} combinations, and at most {most:,} "
+                "can be enumerated; give some parameters fewer values"
+            )
     return narrowed
 
 

@@ -130,3 +130,19 @@ def test_every_config_of_an_earlier_space_is_still_legal_and_ran():
         plan = make_plan(family, problem, config, H100)
         meaning = plan.constants["stages"], plan.constants["swapped"], plan.steps[0].starts_early
         assert meaning == (config["stages"], config["block_m"] < 64, True)
+
+
+def test_the_released_lists_of_values_can_still_be_set():
+    released = {"stages": [3, 4, 5, 6, 8, 12], "group": [1, 8, 16]}
+    for values in (released, {"stages": list(range(2, 17))}):
+        assert "wgmma" in [
+            family.name for family in narrow(load_tunable("matmul").families, [], values)
+        ]
+
+
+def test_a_value_leaves_out_the_families_that_cannot_take_it_unless_they_are_named():
+    families = load_tunable("matmul").families
+    names = {family.name for family in narrow(families, [], {"stages": [0]})}
+    assert names == {"wgmma", "wgmma_one_tile", "wgmma_split_k", "wgmma_stream_k"}
+    with pytest.raises(AutotuneError, match="whole numbers from 1"):
+        narrow(families, ["wgmma", "mma"], {"stages": [0]})

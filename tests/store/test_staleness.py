@@ -51,15 +51,14 @@ EDITS = {
     "a comment": [("matmul/definition/operands.j2", "// ", "// Indeed, ")],
     "a parameter": [
         (WGMMA_FILE, "\nWGMMA = ", "\nWIDER = {**SPACE, 'new': [0, 1]}\nWGMMA = "),
-        (WGMMA_FILE, "space=SPACE,", "space=WIDER, defaults={'new': 0},"),
+        (WGMMA_FILE, "space=SPACE,", "space=WIDER,"),
+        (WGMMA_FILE, "defaults={", "defaults={'new': 0, "),
     ],
     "a template's name": [(WGMMA_FILE, "beside(__file__)", "beside(__file__ + '2.py')")],
     "a constant of the source": [
         ("matmul/hopper/pipeline/epilogue.py", "if self.is_aligned else 1", "and 1")
     ],
-    "a launch": [
-        ("matmul/hopper/pipeline/pipeline.py", "device.sm_count //", "(device.sm_count - 4) //")
-    ],
+    "a launch": [("matmul/hopper/pipeline/cluster.py", "device.sm_count", "(device.sm_count - 4)")],
 }
 
 

@@ -5,7 +5,8 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from autotune.codegen.catalog import TEMPLATES, Tunable, is_family_file, load_tunable
+from autotune.codegen.built_in import TEMPLATES
+from autotune.codegen.catalog import Tunable, is_family_file, load_tunable
 from autotune.core.family import Family
 from autotune.core.problem import Problem
 from autotune.core.trial import Trial, Variant

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autotune.codegen.catalog import TEMPLATES, is_family_file
+from autotune.codegen.built_in import TEMPLATES
+from autotune.codegen.catalog import is_family_file
 from autotune.codegen.includes import read_source
 from autotune.codegen.source import SHARED_HEADERS
 from autotune.core.errors import AutotuneError

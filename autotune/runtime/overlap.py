@@ -1,6 +1,6 @@
 """Whether a call's outputs share memory with its other arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -51,14 +51,19 @@ class OverlapCheck:
             if operands[written].is_written and other != written
         ]
 
-    def __call__(self, addresses: Sequence[int]) -> None:
+    def __call__(self, addresses: Sequence[int], copyable: Container[int] = ()) -> bool:
+        """Whether one of the `copyable` inputs overlaps an output. Any other overlap is refused."""
+        must_copy = False
         for written, other, before, after in self._pairs:
             apart = addresses[other] - addresses[written]
             if before < apart < after and _share_memory(
                 self._footprints[written], self._footprints[other], apart
             ):
-                names = self._names[written], self._names[other]
-                raise AutotuneError("the output {} overlaps {}".format(*names))
+                if other not in copyable:
+                    names = self._names[written], self._names[other]
+                    raise AutotuneError("the output {} overlaps {}".format(*names))
+                must_copy = True
+        return must_copy
 
 
 @lru_cache(maxsize=4096)

@@ -122,13 +122,18 @@ class _StridedCall:
             self._operands,
             [view if _is_strided(o) or not o.is_copied else None for o, view in used],
         )
+        self._copyable = {
+            at
+            for at, o in enumerate(self._operands)
+            if library.can_copy and o.is_copied and not o.is_written
+        }
         self._calls: dict[Hashable, tuple[_PreparedCall, dict[int, Operand]]] = {}
 
     def run(self, given: Sequence[Any], stream: Any, numbers: Mapping[str, float]) -> Any:
         library = self._library
         addresses = [0 if x is None else library.address(x) for x in compress(given, self._is_used)]
-        self._check_apart(addresses)
-        offsets = tuple([address % ALIGNMENT for address in addresses])
+        must_copy = self._check_apart(addresses, self._copyable)
+        offsets = None if must_copy else tuple([address % ALIGNMENT for address in addresses])
         call, copied_outputs = self._calls.get(offsets) or self._prepare(given, offsets)
         if not copied_outputs:
             return call.run(given, stream, numbers)
@@ -147,12 +152,13 @@ class _StridedCall:
         return originals[id(results)]
 
     def _prepare(
-        self, given: Sequence[Any], offsets: tuple[int, ...]
+        self, given: Sequence[Any], offsets: tuple[int, ...] | None
     ) -> tuple[_PreparedCall, dict[int, Operand]]:
+        """Without `offsets`, it copies all that are not dense."""
         spec, target = self._spec, target_at(self._place)
         if not self._library.can_copy:
             spec = spec.in_place([operand.name for operand in self._operands if operand.strides])
-        elif target.takes_strides:
+        elif offsets and target.takes_strides:
             known = _known_offsets(self._place, self._operands, offsets)
             spec = with_fewest_copies(spec, target.device, known)
         outputs = {

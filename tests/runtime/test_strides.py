@@ -144,25 +144,36 @@ def test_an_output_that_no_kernel_can_write_goes_through_a_temporary(copied):
 
 
 @pytest.mark.parametrize(
-    ("out", "overlaps"),
+    ("out", "copies"),
     [
-        (np.s_[:, 32:64], False),
-        (np.s_[:, 33:65], False),
-        (np.s_[:, 32::2], False),
-        (np.s_[:, 31:63], True),
-        (np.s_[:, :64:2], True),
-        (np.s_[:, :32], True),
+        (np.s_[:, 32:64], 0),
+        (np.s_[:, 33:65], 0),
+        (np.s_[:, 32::2], 1),
+        (np.s_[:, 31:63], 2),
+        (np.s_[:, :64:2], 2),
+        (np.s_[:, :32], 2),
     ],
 )
-def test_an_output_may_lie_between_the_rows_of_an_input(out, overlaps):
-    whole, b = QKV.copy(), integers(32, 32)
+def test_a_slice_is_copied_only_if_the_output_overlaps_it(copied, out, copies):
+    b = integers(32, 32)
     for _ in range(2):
-        if overlaps:
-            with pytest.raises(AutotuneError, match="the output c overlaps a"):
-                autotune.matmul(whole[:, :32], b, whole[out])
-        else:
-            assert np.array_equal(autotune.matmul(whole[:, :32], b, whole[out]), Q @ b)
-    assert np.array_equal(whole[:, :32], Q)
+        whole, expected = QKV.copy(), QKV.copy()
+        expected[out] = Q @ b
+        autotune.matmul(whole[:, :32], b, whole[out])
+        assert np.array_equal(whole, expected)
+    assert len(copied) == 2 * copies  # An output that is written through a temporary counts too.
+
+
+def test_a_broadcast_input_may_be_an_item_of_the_output():
+    x, y = integers(2, 8, 8), integers(2, 8, 8)
+    expected = y[0] @ x
+    assert np.array_equal(autotune.matmul(y[0], x, out=y), expected)
+
+
+def test_a_dense_input_must_not_overlap_an_output_with_gaps():
+    whole = integers(16, 8)
+    with pytest.raises(AutotuneError, match="the output c overlaps a"):
+        autotune.matmul(whole[:8], integers(8, 8), whole[::2])
 
 
 @pytest.mark.parametrize("strides", [(0, 16, 4), (32, 16, 4), (64, 8, 4)])
@@ -196,6 +207,8 @@ def test_an_array_that_cannot_be_copied_takes_any_kernel_that_fits(monkeypatch):
     monkeypatch.setattr(arrays.Arrays, "_place", lambda *_: targets.CPU)
     a, b, out = integers(8, 33)[:, 1:], integers(32, 8), np.zeros((8, 17), np.float32)
     assert np.array_equal(autotune.matmul(*map(Foreign, (a, b, out[:, :8]))).array, a @ b)
+    with pytest.raises(AutotuneError, match="the output c overlaps a"):
+        autotune.matmul(*map(Foreign, (a, b, a[:, :8])))
     with pytest.raises(AutotuneError, match="a Foreign cannot be copied"):
         autotune.matmul(*map(Foreign, (a, b, out[:, 1::2])))
 

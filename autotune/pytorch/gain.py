@@ -59,7 +59,8 @@ def gains(
     cache: KernelCache, device: Device, kind: Kind, shape: tuple[int, int, int], host_us: float
 ) -> bool:
     decision = cache.kernels(device, kind).decide((*shape, 1), {})
-    measured = decision.displaced or decision  # A candidate should gain what that one did.
+    # A kernel that is expected to beat a near winner should gain what that one did.
+    measured = decision if decision.distance <= NEAR else decision.displaced or decision
     winner = measured.choice.winner
     if winner is None or winner["device"] != device.name:
         return False

@@ -32,7 +32,7 @@ class Decision:
     distance: float
     """1 for the winner of this very problem, and infinite for a candidate."""
     displaced: "Decision | None" = None
-    """For a candidate, the nearest winner, if that is expected to be slower."""
+    """The nearest winner, if it competed with candidates and is expected to be slower."""
 
 
 class Dispatcher:
@@ -87,7 +87,7 @@ class Dispatcher:
         ]:
             leading += itertools.islice(winners, MAX_WINNERS - 1)
             best = _fastest([*leading, *candidates], values, winner_discount)
-            if best.choice.is_candidate and nearest and nearest.choice.estimate is not None:
+            if nearest and best is not nearest and nearest.choice.estimate is not None:
                 return Decision(best.choice, best.distance, nearest)
             return best
         to_fallback = distance(self.axes, sizes, self.fallback_sizes, self.fallback_start)

@@ -223,7 +223,7 @@ def test_pytorchs_kernel_stays_unless_ours_is_known_to_be_faster(peer_us, shape,
     assert gain.gains(KernelCache("matmul", "t.db"), H100, kind, shape, host_us) is gains
 
 
-def test_a_candidate_gains_what_the_near_winner_that_it_displaces_did(set_candidates):
+def test_a_kernel_gains_what_the_near_winner_that_it_displaces_did(set_candidates):
     from autotune.pytorch import gain
 
     starts, manner = family_of("matmul", "wgmma").starts, {"dtype": "bfloat16", "layout": "nt"}
@@ -233,6 +233,11 @@ def test_a_candidate_gains_what_the_near_winner_that_it_displaces_did(set_candid
     assert cache.kernels(H100, kind).decide((4000, 4096, 4096, 1), {}).choice.is_candidate
     assert gain.gains(cache, H100, kind, (4000, 4096, 4096), 0)
     assert not gain.gains(cache, H100, kind, (400, 4096, 4096), 0)
+
+    store_winner("matmul", "512x512x512", "wgmma", starts[0], peer_us=5, db="t.db", **manner)
+    cache = KernelCache("matmul", "t.db")
+    assert cache.kernels(H100, kind).decide((4000, 4096, 4096, 1), {}).choice.winner["peer_us"] == 5
+    assert gain.gains(cache, H100, kind, (4000, 4096, 4096), 0)
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -2,7 +2,9 @@ import contextlib
 import csv
 import itertools
 import json
+import math
 import random
+from dataclasses import replace
 
 import pytest
 from helpers import ROOT, family_of, tunable_and_problem
@@ -13,7 +15,9 @@ from autotune.core.device import H100
 from autotune.core.errors import AutotuneError
 from autotune.core.family import make_plan
 from autotune.core.plan import IllegalConfigError, Plan
+from autotune.core.problem import Kind
 from autotune.core.symbolic import evaluate, from_data
+from autotune.runtime.kernel_cache import KernelCache
 
 BUILT_IN = [(op, f.name) for op in built_in_operations() for f in load_tunable(op).families]
 
@@ -146,3 +150,10 @@ def test_a_value_leaves_out_the_families_that_cannot_take_it_unless_they_are_nam
     assert names == {"wgmma", "wgmma_one_tile", "wgmma_split_k", "wgmma_stream_k"}
     with pytest.raises(AutotuneError, match="whole numbers from 1"):
         narrow(families, ["wgmma", "mma"], {"stages": [0]})
+
+
+@pytest.mark.parametrize("sm_count", [1, 2, 8])
+def test_a_gpu_with_few_sms_gets_a_kernel_whose_cluster_fits(sm_count):
+    device, kind = replace(H100, sm_count=sm_count), Kind("matmul", "bfloat16", "nt", False, "")
+    choice = KernelCache("matmul", None).kernels(device, kind).decide((176, 1824, 16, 1), {}).choice
+    assert math.prod(v for name, v in choice.config.items() if "cluster" in name) <= sm_count

@@ -103,6 +103,7 @@ def plan_pipeline(
     require(stages <= most, "the stages exceed shared memory")
     require(epilogue.reused_bytes <= stages * _stage_bytes(tile), "the sums exceed the stages")
     at_once = cluster.at_once(device, resident)
+    require(at_once >= 1, "the GPU has too few SMs for such a cluster")
     return Pipeline(tile, cluster, mainloop, epilogue, stages, resident, at_once)
 
 

@@ -371,3 +371,13 @@ def test_the_cpp_example_builds_and_passes():
     printed = subprocess.check_output(["build/tuned_matmul"], text=True)
     assert printed.count(" ok ") == 8
     assert "portable" not in printed
+
+
+def test_a_large_header_says_how_to_get_a_smaller_one(monkeypatch, recwarn):
+    monkeypatch.setattr("autotune.exporters.header.header._MANY_KERNELS", 1)
+    for layout in ("nn", "nt"):
+        store_winner("matmul", "32x32x32", "tiled", TILED, layout=layout, db="t.db")
+    autotune.export("matmul", layout="nt", format="cuda", db="t.db")
+    assert not recwarn
+    with pytest.warns(UserWarning, match="kernels for 2 functions.*--layout"):
+        autotune.export("matmul", format="cuda", db="t.db")

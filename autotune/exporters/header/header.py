@@ -10,7 +10,7 @@ import jinja2
 
 from autotune.core.device import ALIGNMENT, H100, MAX_STATIC_SHARED, Device
 from autotune.core.distance import MAX_WINNERS, NEAR_DISTANCE, OTHER_ALIGNMENT, WINNER_EDGE
-from autotune.core.errors import AutotuneError, NoResultError
+from autotune.core.errors import AutotuneError, NoResultError, notify
 from autotune.core.operation import Tensor
 from autotune.core.problem import MAX_DIMENSION, Kind
 from autotune.core.strides import dense_strides
@@ -30,6 +30,7 @@ from autotune.store.results import ProblemKey
 # The oldest architecture that CUDA 13 compiles for.
 PORTABLE = Device("any GPU", "sm_75", 1, MAX_STATIC_SHARED, l2_bytes=0, memory_bytes=0)
 _PLACEHOLDER = "TUNED_00000000"
+_MANY_KERNELS = 200
 
 
 @dataclass
@@ -67,6 +68,11 @@ def write_header(kinds: Sequence[tuple[WinnerIndex, Kind]], device: Device) -> s
     spelled = {kind: function_words(kind, index.operation) for index, kind in kinds}
     names = identifiers(spelled.values())
     functions = [_function(index, kind, names[spelled[kind]], kernels) for index, kind in kinds]
+    if len(functions) > 1 and len(kernels) > _MANY_KERNELS:
+        notify(
+            f"the header has {len(kernels)} kernels for {len(functions)} functions, and may take "
+            "minutes to compile; --dtype, --layout, --epilogue and --batch pick the functions"
+        )
 
     sources = Sources(_PLACEHOLDER)
     embedded = [

@@ -30,7 +30,10 @@ def autotune(folder, *arguments):
 
 
 def inflate(db):
-    """Copies one real trial, with its plan and recipe, into many problems of the same kind."""
+    """Copies one real trial, with its plan and recipe, into many problems of the same kind.
+
+    As in a real search, no two trials of a problem have the same config.
+    """
     counting = "WITH RECURSIVE numbers(i) AS (SELECT 1 UNION SELECT i + 1 FROM numbers LIMIT {})"
     with closing(sqlite3.connect(db)) as sql, sql:
         [(model,)] = sql.execute(
@@ -41,12 +44,13 @@ def inflate(db):
         sql.execute(
             f"""{counting.format(PROBLEMS)} INSERT INTO problems
                 SELECT NULL, device, op, (8 * i) || 'x2000x1000', dtype, layout, batch, epilogue,
-                    flops, bytes, definition FROM problems, numbers WHERE id = {model}"""
+                    flops, bytes, definition, timing FROM problems, numbers WHERE id = {model}"""
         )
         sql.execute(
             f"""{counting.format(TRIALS)} INSERT INTO trials
-                SELECT NULL, p.id, i, family, config, source_hash, plan, recipe, t.definition,
-                    toolchain, status, message, 10 + i, error, registers, measured_at
+                SELECT NULL, p.id, i, family, iif(i = 1, config, json_set(config, '$.loser', i)),
+                    source_hash, plan, recipe, t.definition, toolchain, status, message, 10 + i,
+                    error, registers, measured_at
                 FROM problems p CROSS JOIN trials t CROSS JOIN numbers
                 WHERE p.id > {real}
                 AND t.id = (SELECT min(id) FROM trials WHERE problem = {model})"""

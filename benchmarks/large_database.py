@@ -53,7 +53,7 @@ def inflate(db, problems):
         sql.execute(
             f"""{counting.format(problems)} INSERT INTO problems
                 SELECT NULL, device, op, (8 + 8 * i) || 'x2000x1000', dtype, layout, batch,
-                    epilogue, flops, bytes, definition FROM problems, numbers"""
+                    epilogue, flops, bytes, definition, timing FROM problems, numbers"""
         )
         sql.execute(
             f"""{counting.format(each)} INSERT INTO trials

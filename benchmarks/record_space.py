@@ -17,7 +17,7 @@ PROBLEM = {"op": "matmul", "shape": "1536x2304x768", "dtype": "bfloat16", "layou
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         db, (op, shape, dtype, layout) = Path(scratch, "space.db"), PROBLEM.values()
-        search = {"family": "wgmma", "sampler": "exhaustive", "compiler": "nvrtc"}
+        search = {"family": "wgmma", "sampler": "exhaustive"}
         autotune.tune(op, shape, dtype=dtype, layout=layout, **search, db=db)
         # Finalists' times come from a longer, throttled run; this takes each one's first trial.
         trials = json.loads(autotune.export(all=True, db=db))

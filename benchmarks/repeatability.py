@@ -12,10 +12,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from nearest_loss import time_in_turns
-
 from autotune.codegen.catalog import load_tunable
-from autotune.core.trial import format_config
+from autotune.codegen.source import make_variant
+from autotune.core.trial import Status, format_config
+from autotune.device.measurement.worker import FINALIST_RUNS
 from autotune.device.session import DeviceSession
 
 RUNS, REPEATED = 10, "16x4096x4096"
@@ -46,11 +46,21 @@ def run(shape, db, *options):
 
 
 def retime(shape, winners):
+    """Their times, taken in turns."""
     tunable = load_tunable("matmul")
+    problem = tunable.operation.problem(shape, "bfloat16")
+    families = {family.name: family for family in tunable.families}
     with DeviceSession("cuda:0") as session:
-        return time_in_turns(
-            session, tunable, tunable.operation.problem(shape, "bfloat16"), winners
-        )[:-1]
+        session.begin(tunable, problem, seed=0)
+        variants = [
+            make_variant(families[w["family"]], problem, w["config"], session.device)
+            for w in winners
+        ]
+        for variant in variants:
+            binary = session.compile(variant, proven=True)
+            trial = session.measure(variant, binary, None, FINALIST_RUNS)
+            assert trial.status is Status.OK, f"{problem}: {trial.message}"
+        return [timing.time_us for timing in session.time_interleaved(variants).timings]
 
 
 def independent_runs(folder):

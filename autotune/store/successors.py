@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections import namedtuple
+from collections.abc import Iterable
 
 from autotune.codegen.catalog import built_in_family
 from autotune.core.trial import Recipe, config_key
@@ -25,9 +26,10 @@ class Successors:
         self._database, self._staleness = database, staleness
 
     def replace_shipped(self, row: Row, *, is_stale: bool) -> bool:
-        return any(
-            it.status != "ok" or (it.timing == row.timing and (is_stale or it.is_final))
+        return self._any_fresh(
+            it
             for it in self._of(row)
+            if it.status != "ok" or (it.timing == row.timing and (is_stale or it.is_final))
         )
 
     def replace_stored(self, row: Row, *, is_stale: bool) -> bool:
@@ -35,13 +37,20 @@ class Successors:
         timed_alike = (it for it in self._of(row) if it.timing == row.timing)
         others = [it for it in timed_alike if it.variant_hash != row.variant_hash]
         if is_stale:
-            return any(row.provisional or it.is_final or it.status != "ok" for it in others)
-        return any(it.status != "ok" and it.measured_at >= row.measured_at for it in others)
+            return self._any_fresh(
+                it for it in others if row.provisional or it.is_final or it.status != "ok"
+            )
+        return self._any_fresh(
+            it for it in others if it.status != "ok" and it.measured_at >= row.measured_at
+        )
 
-    def _of(self, row: Row) -> list[Row]:
+    def _of(self, row: Row) -> Iterable[Row]:
         key = (*row[: len(PROBLEM_KEY)], row.family, json.dumps(_spellings(row)))
-        stored = map(_Stored._make, self._database.select(_OF_CONFIG, key)[1])
-        return [it for it in stored if not self._staleness.check(it).stale]
+        return map(_Stored._make, self._database.select(_OF_CONFIG, key)[1])
+
+    def _any_fresh(self, stored: Iterable[Row]) -> bool:
+        """Each takes a plan to check, so this test comes last."""
+        return any(not self._staleness.check(it).stale for it in stored)
 
 
 def _spellings(row: Row) -> list[str]:

@@ -93,4 +93,4 @@ H200 = with_peaks(
 )
 
 KNOWN_DEVICES = {device.name: device for device in (H100, H200)}
-"""Those that winners ship for."""
+"""Those that can be named without being present."""

@@ -57,7 +57,7 @@ def test_the_rates_come_from_the_drivers_attributes(monkeypatch, answers, gb_per
 
 
 @pytest.mark.gpu
-def test_a_card_that_winners_ship_for_is_as_assumed(runner):
+def test_a_known_card_is_as_assumed(runner):
     if (known := KNOWN_DEVICES.get(runner.device.name)) is None:
-        pytest.skip("no winners ship for this card")
+        pytest.skip("this card is not a known one")
     assert replace(runner.device, memory_bytes=known.memory_bytes) == known

@@ -7,7 +7,6 @@ from autotune.core.symbolic import Size
 
 from ...launch_rules import config_factory, template_beside
 from ..common.lower_bounds import wgmma_bound
-from ..definition.operands import like_c, matrices, require_aligned
 from .estimate import estimate
 from .pipeline.cluster import plan_cluster
 from .pipeline.epilogue import store_c
@@ -28,10 +27,7 @@ def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     pipeline, scheduler = _parts(problem, config, device)
-    a, b, _ = matrices(problem)
-    require_aligned(a, b, *like_c(problem))
-    launch = pipeline.launch("matmul_wgmma", a, b, scheduler, bool(config["early_start"]))
-    return Plan([launch], pipeline.constants(scheduler), scheduler.workspaces)
+    return pipeline.plan_alone(scheduler, bool(config["early_start"]))
 
 
 def expected(problem: Problem, config: Config, device: Device) -> Size:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from autotune import Device, Launch, Tensor, require
+from autotune import Device, Launch, Plan, Tensor, require
 from autotune.core.plan import Scalar
 from autotune.core.symbolic import Size
 
-from ...definition.operands import matrices
+from ...definition.operands import like_c, matrices, require_aligned
 from .boxes import operand_arguments
 from .cluster import Cluster
 from .epilogue import StoreC, TileEpilogue
@@ -57,6 +57,13 @@ class Pipeline:
         block = (tile.consumers + 1) * WARPGROUP
         shared = _shared_bytes(tile, self.epilogue, self.stages)
         return Launch(entry, grid, (block,), arguments, shared, starts_early)
+
+    def plan_alone(self, scheduler: Scheduler, starts_early: bool) -> Plan:
+        """For a family whose only launch this is, on matrices with aligned rows."""
+        a, b, _ = matrices(self.tile.problem)
+        require_aligned(a, b, *like_c(self.tile.problem))
+        launch = self.launch("matmul_wgmma", a, b, scheduler, starts_early)
+        return Plan([launch], self.constants(scheduler), scheduler.workspaces)
 
     def constants(self, scheduler: Scheduler) -> dict[str, Scalar]:
         producer_registers, consumer_registers = _REGISTERS.get(self.tile.consumers, (0, 0))

@@ -24,6 +24,13 @@ from autotune.tuner.request import Request
 from autotune.tuner.user_kernel.options import KernelOptions
 
 ROOT = Path(__file__).parent.parent
+TEXTBOOK_KERNEL = {
+    "kernel": ROOT / "examples/textbook_matmul.cu",
+    "params": {"TILE": 8},
+    "args": "a,b,c,m,n,k",
+    "block": "TILE,TILE",
+    "grid": "cdiv(n,TILE),cdiv(m,TILE)",
+}
 KERNELS = ROOT / "tests/fixtures/kernels"
 HOPPER = "-gencode=arch=compute_90a,code=sm_90a"
 AUTOTUNE = (sys.executable, "-P", "-m", "autotune")

@@ -8,7 +8,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from helpers import ROOT, store_winner
+from helpers import ROOT, TEXTBOOK_KERNEL, store_winner
 
 import autotune
 from autotune import AutotuneError, NoResultError
@@ -233,15 +233,7 @@ def test_a_librarys_own_dtype_is_understood():
 
 
 def test_a_kernel_file_serves_only_its_own_shape():
-    autotune.tune(
-        *("matmul", "16x16x16"),
-        kernel=ROOT / "examples/textbook_matmul.cu",
-        params={"TILE": 8},
-        args="a,b,c,m,n,k",
-        block="TILE,TILE",
-        grid="cdiv(n,TILE),cdiv(m,TILE)",
-        db="t.db",
-    )
+    autotune.tune("matmul", "16x16x16", **TEXTBOOK_KERNEL, db="t.db")
     kernel, a = autotune.load("matmul", "16x16x16", db="t.db"), integers(16, 16)
     assert "textbook_matmul.cu TILE=8" in repr(kernel)
     assert np.array_equal(kernel(a, a), a @ a)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import HOPPER, ROOT, family_of, nvcc, store_winner
+from helpers import HOPPER, TEXTBOOK_KERNEL, family_of, nvcc, store_winner
 
 import autotune
 from autotune import AutotuneError, Launch, Plan, TensorMap
@@ -184,16 +184,7 @@ def test_an_output_must_not_overlap_itself(strides):
 
 
 def test_a_kernel_that_reads_no_strides_gets_dense_copies(copied):
-    autotune.tune(
-        *("matmul", "24x32x24"),
-        kernel=ROOT / "examples/textbook_matmul.cu",
-        params={"TILE": 8},
-        args="a,b,c,m,n,k",
-        block="TILE,TILE",
-        grid="cdiv(n,TILE),cdiv(m,TILE)",
-        device="cpu",
-        db="t.db",
-    )
+    autotune.tune("matmul", "24x32x24", **TEXTBOOK_KERNEL, device="cpu", db="t.db")
     out = np.zeros((24, 64), np.float32)[:, :32]
     assert np.array_equal(autotune.matmul(Q[:, :24], V, out, db="t.db"), Q[:, :24] @ V)
     assert sorted(copied) == [(24, 24), (24, 32), (24, 32)]

@@ -2,7 +2,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, TEXTBOOK_KERNEL
 
 import autotune
 from autotune import AutotuneError
@@ -148,19 +148,12 @@ def test_files_past_the_limits_are_refused(monkeypatch):
 
 
 def test_families_and_kernels_apply_to_their_own_operation():
-    kernel = {
-        "kernel": ROOT / "examples/textbook_matmul.cu",
-        "params": {"TILE": 8},
-        "args": "a,b,c,m,n,k",
-        "block": "TILE,TILE",
-        "grid": "cdiv(n,TILE),cdiv(m,TILE)",
-    }
     text = CLEAN.replace("bfloat16", "float32")
-    for options in ({"family": "linear"}, kernel):
+    for options in ({"family": "linear"}, TEXTBOOK_KERNEL):
         with pytest.warns(UserWarning, match="line 3: skipped"):
             assert read(text, "matmul", **options) == ["matmul 24x2048x40 float32"]
     with pytest.raises(AutotuneError, match="several operations"):
-        read(text, **kernel)
+        read(text, **TEXTBOOK_KERNEL)
     with pytest.raises(AutotuneError, match="did you mean 'tiled'"):
         read(text, family=["naive", "tield"])
 

@@ -54,7 +54,9 @@ class WinnerIndex:
             op=self.op, shape=selection.shape, family=selection.family, timing=selection.timing
         )
         alike = {name for name, other in results.devices().items() if other.arch == device.arch}
-        self.keys = [key for key in results.problems(self._selection) if key.device in alike]
+        own = results.shipped_problems(replace(self._selection, device=device.name))
+        keys = sorted({*results.problems(self._selection), *own})
+        self.keys = [key for key in keys if key.device in alike]
 
     def signature(self, kind: Kind) -> Signature:
         """With open dimensions, if the operation is at hand and its tensors can be traced."""

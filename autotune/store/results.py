@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from autotune.codegen.source import generated_source
-from autotune.core.device import KNOWN_DEVICES, Device
+from autotune.core.device import H100, KNOWN_DEVICES, Device
 from autotune.core.errors import AutotuneError, unknown
 from autotune.core.operation import Signature
 from autotune.core.problem import Kind, Problem
@@ -132,7 +132,7 @@ class Results:
         return sorted({*self._ids_by_key(selection), *self.shipped_problems(selection)})
 
     def shipped_problems(self, selection: Selection) -> list[ProblemKey]:
-        shipped = _matching(self._shipped, replace(selection, family=None))
+        shipped = _matching(self._shipped, _of_one_card(replace(selection, family=None)))
         return [ProblemKey(*row) for row in _rows(shipped, PROBLEM_KEY)]
 
     def problem_ids(self, selection: Selection) -> list[int]:
@@ -205,7 +205,7 @@ class Results:
         self, selection: Selection, among: Collection[ProblemKey] | None = None
     ) -> pd.DataFrame:
         """The shipped winners, but for those that have since been re-timed or failed here."""
-        frame = _matching(self._shipped, selection)
+        frame = _matching(self._shipped, _of_one_card(selection) if among is None else selection)
         if among is not None:
             frame = _where_true(frame, (key in among for key in _rows(frame, PROBLEM_KEY)))
         if frame.empty:
@@ -287,6 +287,11 @@ class Results:
         shipped = shipped.copy()
         shipped.update(pd.DataFrame(list(fresh.values()), list(fresh), list(Today._fields)))
         return shipped
+
+
+def _of_one_card(selection: Selection) -> Selection:
+    """Programs that name no card expect one shipped winner for a problem."""
+    return replace(selection, device=selection.device or H100.name)
 
 
 def _rows(frame: pd.DataFrame, columns: Iterable[str]) -> Iterable[tuple[Any, ...]]:

@@ -40,13 +40,18 @@ def tiles(records):
 
 
 @pytest.mark.parametrize("shape", ["64x64x64", "72x72x72"])
-def test_query_answers_for_each_card_or_the_one_named(shape):
-    both = [(H100.name, 8), (H200.name, 4)]
-    assert tiles(autotune.query("matmul", shape).to_dict("records")) == both
-    assert tiles(autotune.query("matmul", shape, gpu="h200").to_dict("records")) == both[1:]
+def test_query_answers_for_the_h100_unless_a_card_is_named(shape):
+    assert tiles(autotune.query("matmul", shape).to_dict("records")) == [(H100.name, 8)]
+    assert tiles(autotune.query("matmul", shape, gpu="h200").to_dict("records")) == [(H200.name, 4)]
 
 
-def test_a_call_prefers_its_own_cards_winner_and_borrows_the_others():
+def test_a_card_with_results_of_your_own_is_answered_from_its_shipped_winners_too():
+    store_winner("matmul", "2048x2048x2048", "linear", {"block": 64}, H200)
+    answers = autotune.query("matmul", "72x72x72").to_dict("records")
+    assert tiles(answers) == [(H100.name, 8), (H200.name, 4)]
+
+
+def test_a_call_prefers_its_own_cards_winner_and_borrows_the_h100s():
     def tile(device, size):
         kernels = KernelCache("matmul", None).kernels(
             device, Kind("matmul", "float32", "nn", False, "")
@@ -55,12 +60,14 @@ def test_a_call_prefers_its_own_cards_winner_and_borrows_the_others():
 
     assert [tile(device, 64) for device in (H100, H200)] == [8, 4]
     assert [tile(device, 72) for device in (H100, H200)] == [8, 4]
-    assert (tile(H200, 512), tile(H100, 8)) == (16, 2)
+    assert (tile(H200, 512), tile(H200, 8), tile(H100, 8)) == (16, 2, 8)
 
 
-def test_an_export_has_both_cards_and_can_be_imported(cli):
-    assert len(set(tiles(json.loads(autotune.export(output="both.json"))))) == 4
-    cli("import", "both.json")
+def test_each_cards_export_can_be_imported(cli):
+    for gpu, device in ((None, H100), ("h200", H200)):
+        exported = tiles(json.loads(autotune.export(gpu=gpu, output="winners.json")))
+        assert set(exported) == {(device.name, tile) for tile in TILES[device.name].values()}
+        cli("import", "winners.json")
     assert len(autotune.query(db=cli.db)) == 4
 
 
@@ -70,7 +77,7 @@ def test_a_header_is_for_the_h100_unless_something_says_otherwise():
         return header.partition("\n")[0].removeprefix("// Kernels that autotune chose for ")[:-1]
 
     assert card() == H100.name
-    assert card(gpu="h200") == card("matmul", "8x8x8") == H200.name
+    assert card(gpu="h200") == H200.name
     store_winner("matmul", "16x16x16", "linear", {"block": 64}, H200)
     assert card() == H200.name
 
@@ -82,9 +89,9 @@ def test_bench_takes_the_winners_of_the_card_that_it_runs_on():
 
 
 def test_the_report_draws_each_cards_own_roof():
-    write_report(Query(), Path("report.html"))
-    page = Path("report.html").read_text()
-    assert all(text in page for text in (H100.name, H200.name, "3,020 GB", "4,337 GB"))
+    for gpu, roof in ((None, "3,020 GB"), ("h200", "4,337 GB")):
+        write_report(Query(gpu=gpu), Path("report.html"))
+        assert roof in Path("report.html").read_text()
 
 
 def test_cards_that_were_stored_without_rates_still_get_answers():

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import jinja2
 
-from autotune.core.device import ALIGNMENT, H100, MAX_STATIC_SHARED, Device
+from autotune.core.device import ALIGNMENT, MAX_STATIC_SHARED, Device
 from autotune.core.distance import MAX_WINNERS, NEAR_DISTANCE, OTHER_ALIGNMENT, WINNER_EDGE
 from autotune.core.errors import AutotuneError, NoResultError, notify
 from autotune.core.operation import Tensor
@@ -49,8 +49,6 @@ def header_text(query: Query) -> str:
         names = sorted(set((results.winners(selection) if own.empty else own)["device"]))
         if not names:
             raise query.no_match()
-        if own.empty and H100.name in names:
-            names = [H100.name]
         if len(names) > 1:
             raise AutotuneError(f"a header is for one device; --gpu picks from {', '.join(names)}")
         device, selection = results.devices()[names[0]], replace(selection, device=names[0])

@@ -185,17 +185,26 @@ def linear(
     bias: Any = None,
     activation: str | None = None,
     *,
+    row_scale: Any = None,
+    column_scale: Any = None,
+    residual: Any = None,
+    out: Any = None,
     dtype: str | None = None,
     stream: Any = None,
     db: str | os.PathLike[str] | None = None,
 ) -> Any:
-    """`activation(x @ weight.T + bias)` in one kernel. It may be `relu`, or `gelu`'s tanh form."""
-    if is_watched_by_torch(x, weight, bias):
+    """`activation(x @ weight.T * scales + bias) + residual`, in one kernel.
+
+    The activation may be `relu`, `gelu` (the tanh form), `gelu_erf` or `silu`. `out` may be the
+    residual.
+    """
+    arrays = (x, weight, bias, row_scale, column_scale, residual, out)
+    if is_watched_by_torch(*arrays):
         from autotune.pytorch import operators
 
-        _refuse(None, stream)
-        return operators.linear(x, weight, bias, activation, _text(dtype), _text(db))
-    return _calls().linear(x, weight, bias, activation, dtype, db, stream)
+        _refuse(out, stream)
+        return operators.fused_linear(*arrays[:-1], activation, _text(dtype), _text(db))
+    return _calls().linear(arrays, activation, dtype, db, stream)
 
 
 def transpose(

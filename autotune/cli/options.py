@@ -24,7 +24,8 @@ Batch = Annotated[int, Option(help="How many such problems one call solves.")]
 Epilogue = Annotated[
     str,
     Option(
-        help="Steps to fuse, as bias+relu. The order is alpha, beta, bias, then one activation."
+        help="Steps to fuse, as bias+relu. The order is alpha, row_scale, column_scale, beta, "
+        "bias, one activation, then residual."
     ),
 ]
 Families = Annotated[list[str] | None, Option("--family", help="Only these families. Repeatable.")]

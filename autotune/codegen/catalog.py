@@ -14,7 +14,7 @@ from autotune.codegen.built_in import BUILT_IN_PACKAGE, TEMPLATES
 from autotune.codegen.family_file import FamilyFile
 from autotune.core.errors import AutotuneError, unknown
 from autotune.core.family import Family
-from autotune.core.operation import Operation
+from autotune.core.operation import LibraryPeer, Operation
 from autotune.core.plan import Config
 from autotune.core.trial import Recipe
 
@@ -116,4 +116,5 @@ def _collect(modules: Iterable[ModuleType]) -> tuple[dict[str, Operation], list[
     operations = {value.name: value for value in objects if isinstance(value, Operation)}
     # An operation's own reference and peers do not compete.
     helpers = [kernel for op in operations.values() for kernel in (op.reference_kernel, *op.peers)]
+    helpers += [peer.then for peer in helpers if isinstance(peer, LibraryPeer)]
     return operations, [v for v in objects if isinstance(v, Family) and v not in helpers]

@@ -38,6 +38,8 @@ class Tensor:
     role: Literal["in", "out", "inout"] = "in"
     strides: Strides | None = None
     """Of a matrix, or a batch of them. Without them it is dense."""
+    may_be: str = ""
+    """For the built-in operations: an output that a call may give as this input too."""
 
     @property
     def extents(self) -> tuple[int, ...]:
@@ -138,6 +140,8 @@ class LibraryPeer:
     """
     workspace_bytes: int = 0
     """The size of the buffer named `workspace` that it is given."""
+    then: Family | None = None
+    """A kernel that does what the library leaves undone. Its plan is illegal if that is nothing."""
 
 
 @dataclass(frozen=True)

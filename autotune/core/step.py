@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from inspect import signature
 from string import Template
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from autotune.core.errors import AutotuneError
 
@@ -20,6 +20,17 @@ class Coefficient(NamedTuple):
     """Not 1, which would hide a factor that is left out."""
 
 
+class StepTensor(NamedTuple):
+    """A further input."""
+
+    name: str
+    per: Literal["column", "row", "element"] = "column"
+    """It has a value for each of these of the output. A batch shares only those of the columns."""
+    is_factor: bool = False
+    """A factor has the accumulator's type, and is tested with values from 1/2 to 1, of either sign.
+    Any other has the output's type, and tests scale and negate it along with `x`."""
+
+
 @dataclass(frozen=True)
 class Step:
     name: str
@@ -31,12 +42,13 @@ class Step:
     accumulators are unsigned, and `Signed(x)` has the sign that they stand for.
     """
     numpy: Callable[..., Any]
-    """The same for a whole array: `numpy(x, **its coefficients and tensors)` gives the new `x`."""
+    """The same for a whole array: `numpy(x, **its coefficients and tensors)` gives the new `x`.
+
+    The tensors come in shapes that broadcast against it.
+    """
 
     coefficients: Sequence[Coefficient] = ()
-    tensors: Sequence[str] = ()
-    """Further inputs, of the output's type, with one element for each of its columns. Tests scale
-    and negate them along with `x`, as suits something that is added to it."""
+    tensors: Sequence[StepTensor] = ()
     reads_output_if: str = ""
     """The name of a coefficient. Unless that is 0, `old` is what the output held before."""
 
@@ -71,4 +83,4 @@ class Step:
     def inputs(self) -> list[str]:
         """The names that `cuda` and `numpy` are given, beside `x`."""
         old = ["old"] if self.reads_output_if else []
-        return [*(coefficient.name for coefficient in self.coefficients), *self.tensors, *old]
+        return [*(c.name for c in self.coefficients), *(t.name for t in self.tensors), *old]

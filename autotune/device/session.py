@@ -13,6 +13,8 @@ from autotune.codegen.source import make_variant
 from autotune.core.device import ALIGNMENT, Device
 from autotune.core.errors import AutotuneError, notify
 from autotune.core.family import Family
+from autotune.core.operation import LibraryPeer
+from autotune.core.plan import IllegalConfigError
 from autotune.core.problem import Problem
 from autotune.core.trial import APART, NO_EDGE_CASES, TIE, Status, Trial, Variant, VariantError
 from autotune.device.backends import find_toolchains, resolve_device
@@ -106,6 +108,12 @@ class DeviceSession:
             if on_gpu and isinstance(peer, Family)
             for config in peer.starts
         ]
+        self._after_peers = {}
+        for peer in (peer for peer in operation.peers if on_gpu and isinstance(peer, LibraryPeer)):
+            with suppress(IllegalConfigError):
+                if peer.then:
+                    kernel = make_variant(peer.then, problem, {}, self.device)
+                    self._after_peers[peer.name] = self._helper(kernel)
         self.setup = cache(
             lambda: ProblemSetup(
                 tunable.origin,
@@ -184,7 +192,8 @@ class DeviceSession:
         """Times variants in turns with the peers, by `TimingOptions`. Raises `VariantError`."""
         finalists = [self._compiled(variant) for variant in variants]
         peers = [(name, compiled()) for name, compiled in self._peers]
-        self._ask("time_interleaved", finalists, peers, TimingOptions(**options))
+        after_peers = {name: compiled() for name, compiled in self._after_peers.items()}
+        self._ask("time_interleaved", finalists, peers, after_peers, TimingOptions(**options))
         timeout = self._generous_seconds * (len(finalists) + len(peers) + 10)
         times: InterleavedTimes = self._answer(timeout)
         return times

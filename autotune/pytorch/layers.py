@@ -51,7 +51,7 @@ class TunedLinear(nn.Linear):  # type: ignore[misc]
             if dtype := _winning_dtype(x.device, x.dtype, *problem, host_us, self.db):
                 if route == OPERATOR:
                     return operators.linear(x, weight, bias, None, dtype, self.db)
-                return calls.linear(x, weight, bias, None, dtype, self.db)
+                return calls.linear((x, weight, bias, *[None] * 4), None, dtype, self.db)
             if route == DIRECT:
                 self.hopeless.add(x.numel())
         return nn.functional.linear(x, weight, bias)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import torch
@@ -11,12 +12,13 @@ from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from autotune.core.errors import AutotuneError
-from autotune.pytorch.operators import (
+from autotune.pytorch.gradients import (
     ACTIVATION_BACKWARDS,
-    KEEPS_OUTPUT,
-    activation_backward,
-    faster_product,
+    STEP_TENSORS,
+    keeps_output,
+    steps_backward,
 )
+from autotune.pytorch.operators import faster_product
 from autotune.runtime.loaded import LoadedKernel
 
 
@@ -48,9 +50,8 @@ def _run(
         raise AutotuneError(f"{problem} has no gradient: {remedy}")
     if arrays[-1] is not None or "beta" in problem.steps:
         raise AutotuneError(f"a kernel that writes into a given tensor has no gradient: {remedy}")
-    if lacking := [
-        step for step in problem.steps if step not in ("alpha", "bias", *ACTIVATION_BACKWARDS)
-    ]:
+    differentiable = ("alpha", *STEP_TENSORS, *ACTIVATION_BACKWARDS)
+    if lacking := [step for step in problem.steps if step not in differentiable]:
         raise AutotuneError(f"{lacking[0]} has no gradient: {remedy}")
     # A single number may come without its axes.
     shapes = [tensor.extents for tensor in kernel.tensors if not tensor.is_written]
@@ -71,16 +72,16 @@ def _has_no_memory(tensor: Tensor) -> bool:
 class _Matmul(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, call: _LoadedCall, *inputs: Tensor) -> Tensor:
-        ctx.call, output = call, call.on(*inputs)
-        ctx.save_for_backward(
-            output if KEEPS_OUTPUT & set(call.kernel.problem.steps) else None, *inputs
-        )
+        ctx.call, output, steps = call, call.on(*inputs), call.kernel.problem.steps
+        ctx.activation = next((step for step in steps if step in ACTIVATION_BACKWARDS), None)
+        ctx.save_for_backward(output if keeps_output(ctx.activation, steps) else None, *inputs)
         return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
-        call, (output, a, b, *bias) = ctx.call, ctx.saved_tensors
-        problem, (_, wants_a, wants_b, *wants_bias) = call.kernel.problem, ctx.needs_input_grad
+        call, (output, a, b, *of_steps) = ctx.call, ctx.saved_tensors
+        problem, (_, wants_a, wants_b, *wants) = call.kernel.problem, ctx.needs_input_grad
+        names = [tensor.name for tensor in call.kernel.tensors[2:-1]]
         alpha = call.numbers.get("alpha", 1)
 
         def product(left: Tensor, right: Tensor) -> Tensor:
@@ -89,17 +90,20 @@ class _Matmul(torch.autograd.Function):  # type: ignore[misc]
 
         a_turned, b_turned = (letter == "t" for letter in problem.layout)
         left, right = a.mT if a_turned else a, b.mT if b_turned else b
-        activation = next((step for step in problem.steps if step in ACTIVATION_BACKWARDS), None)
-        gradient = activation_backward(
-            activation, gradient, output, lambda: sum(bias, product(left, right))
+        gradient, found = steps_backward(
+            gradient,
+            ctx.activation,
+            dict(zip(names, of_steps, strict=True)),
+            set(compress(names, wants)),
+            lambda: product(left, right),
+            None if output is None else lambda: output,
         )
         of_a = of_b = None
         if wants_a:
             of_a = product(right, gradient.mT) if a_turned else product(gradient, right.mT)
         if wants_b:
             of_b = product(gradient.mT, left) if b_turned else product(left.mT, gradient)
-        of_bias = (gradient.flatten(0, -2).sum(0) if wants else None for wants in wants_bias)
-        return None, of_a, of_b, *of_bias
+        return None, of_a, of_b, *map(found.get, names)
 
 
 class _Transpose(torch.autograd.Function):  # type: ignore[misc]

@@ -1,13 +1,13 @@
 """The custom operators `torch.ops.autotune.*`, which autograd and `torch.compile` can see."""
 
-from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from autotune.core.errors import AutotuneError
 from autotune.pytorch.gain import HOST_US, is_worthwhile
+from autotune.pytorch.gradients import STEP_TENSORS, keeps_output, steps_backward
 from autotune.pytorch.routes import OPERATOR
 from autotune.runtime import calls
 
@@ -24,7 +24,22 @@ def _linear(
     dtype: str | None,
     db: str | None,
 ) -> Tensor:
-    return calls.linear(x, weight, bias, activation, dtype, db)
+    return _fused_linear(x, weight, bias, None, None, None, activation, dtype, db)
+
+
+def _fused_linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    row_scale: Tensor | None,
+    column_scale: Tensor | None,
+    residual: Tensor | None,
+    activation: str | None,
+    dtype: str | None,
+    db: str | None,
+) -> Tensor:
+    arrays = (x, weight, bias, row_scale, column_scale, residual, None)
+    return calls.linear(arrays, activation, dtype, db)
 
 
 def _transpose(x: Tensor, db: str | None) -> Tensor:
@@ -33,6 +48,7 @@ def _transpose(x: Tensor, db: str | None) -> Tensor:
 
 matmul = torch.library.custom_op("autotune::matmul", _matmul, mutates_args=())
 linear = torch.library.custom_op("autotune::linear", _linear, mutates_args=())
+fused_linear = torch.library.custom_op("autotune::fused_linear", _fused_linear, mutates_args=())
 transpose = torch.library.custom_op("autotune::transpose", _transpose, mutates_args=())
 
 
@@ -63,24 +79,6 @@ def faster_product(a: Tensor, b: Tensor, dtype: str | None, db: str | None) -> T
     return a @ b
 
 
-# Each takes the gradient, the output, and a function that computes again what went into the
-# activation: the fused kernel did not keep that.
-ACTIVATION_BACKWARDS: dict[str, Callable[[Tensor, Tensor, Callable[[], Tensor]], Tensor]] = {
-    "relu": lambda gradient, output, _: torch.ops.aten.threshold_backward(gradient, output, 0),
-    "gelu": lambda gradient, _, x: torch.ops.aten.gelu_backward(gradient, x(), approximate="tanh"),
-}
-KEEPS_OUTPUT = {"relu"}
-"""The others are given None, so that the output can be freed."""
-
-
-def activation_backward(
-    activation: str | None, gradient: Tensor, output: Tensor, before: Callable[[], Tensor]
-) -> Tensor:
-    if activation and activation not in ACTIVATION_BACKWARDS:
-        raise AutotuneError(f"{activation} has no gradient: apply it outside the kernel")
-    return ACTIVATION_BACKWARDS[activation](gradient, output, before) if activation else gradient
-
-
 def _keep_matmul(ctx: Any, inputs: Any, output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:2])
     ctx.options = inputs[2:]
@@ -103,29 +101,44 @@ def _matmul_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     return of_a, of_b, None, None
 
 
-def _keep_linear(ctx: Any, inputs: Any, output: Tensor) -> None:
-    x, weight, bias, ctx.activation, *ctx.options = inputs
-    ctx.save_for_backward(x, weight, bias, output if ctx.activation in KEEPS_OUTPUT else None)
+def _keep_fused_linear(ctx: Any, inputs: Any, output: Tensor) -> None:
+    x, weight, *of_steps, ctx.activation, dtype, db = inputs
+    given = {n: t for n, t in zip(STEP_TENSORS, of_steps, strict=False) if t is not None}
+    kept = output if keeps_output(ctx.activation, given) else None
+    ctx.options, ctx.count = (dtype, db), len(of_steps)
+    ctx.save_for_backward(x, weight, kept, *(given.get(name) for name in STEP_TENSORS[:-1]))
 
 
-def _linear_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
-    x, weight, bias, output = ctx.saved_tensors
-    gradient = activation_backward(
-        ctx.activation, gradient, output, lambda: linear(x, weight, bias, None, *ctx.options)
+def _fused_linear_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+    x, weight, output, *saved = ctx.saved_tensors
+    names, (wants_x, wants_weight, *wants) = STEP_TENSORS[: ctx.count], ctx.needs_input_grad
+
+    def before_activation() -> Tensor:
+        if output is not None:
+            return output
+        return fused_linear(x, weight, *saved, None, None, *ctx.options)
+
+    gradient, found = steps_backward(
+        gradient,
+        ctx.activation,
+        {name: t for name, t in zip(names, saved, strict=False) if t is not None},
+        set(compress(names, wants)),
+        lambda: linear(x, weight, None, None, *ctx.options),
+        before_activation,
     )
     rows, inputs = gradient.reshape(-1, weight.shape[0]), x.reshape(-1, weight.shape[1])
-    wants_x, wants_weight = ctx.needs_input_grad[:2]
     return (
         faster_product(rows, weight, *ctx.options).reshape(x.shape) if wants_x else None,
         faster_product(rows.mT, inputs, *ctx.options) if wants_weight else None,
-        rows.sum(0) if bias is not None and ctx.needs_input_grad[2] else None,
+        *map(found.get, names),
         *(None, None, None),
     )
 
 
 matmul.register_fake(_fake_matmul)
 matmul.register_autograd(_matmul_backward, setup_context=_keep_matmul)
-linear.register_fake(_fake_linear)
-linear.register_autograd(_linear_backward, setup_context=_keep_linear)
+for operator in (linear, fused_linear):  # The first keeps the schema that saved programs name.
+    operator.register_fake(_fake_linear)
+    operator.register_autograd(_fused_linear_backward, setup_context=_keep_fused_linear)
 transpose.register_fake(lambda x, db: x.new_empty(x.mT.shape))
 transpose.register_autograd(lambda ctx, gradient: (gradient.mT, None))

@@ -26,6 +26,8 @@ class Operand:
     """Where the caller's array lies, if it is not dense but a kernel might use it there."""
     is_transposed: bool = False
     """Whether it lies with the other layout than its copy has."""
+    may_be: str = ""
+    """An output that may be the very same array."""
 
 
 @dataclass(frozen=True)

@@ -26,15 +26,10 @@ def matmul(a: Any, b: Any, out: Any, dtype: str | None, db: Db, stream: Any = No
 
 
 def linear(
-    x: Any,
-    weight: Any,
-    bias: Any,
-    activation: str | None,
-    dtype: str | None,
-    db: Db,
-    stream: Any = None,
+    arrays: Sequence[Any], activation: str | None, dtype: str | None, db: Db, stream: Any = None
 ) -> Any:
-    return invoke(_describe_linear, (activation, dtype, db), (x, weight, bias, None), stream)
+    """`arrays` are x, weight, bias, row_scale, column_scale, residual and out."""
+    return invoke(_describe_linear, (activation, dtype, db), arrays, stream)
 
 
 def transpose(x: Any, out: Any, db: Db, stream: Any = None) -> Any:
@@ -78,6 +73,9 @@ def _describe_linear(
     x: View | None,
     weight: View | None,
     bias: View | None,
+    row_scale: View | None,
+    column_scale: View | None,
+    residual: View | None,
     out: View | None,
     activation: str | None,
     dtype: str | None,
@@ -94,18 +92,36 @@ def _describe_linear(
             f"{activation} also needs {' and '.join(needed)}; `autotune.load` takes those"
         )
     n, k = weight.shape
-    if bias and bias.shape != (n,):
-        raise AutotuneError(f"the bias must have the shape {(n,)}, not {bias.shape}")
-    is_matrix = len(x.shape) == 2
+    result, is_matrix = (*x.shape[:-1], n), len(x.shape) == 2
     x_letter, of_x = _matrices(
         "a", x, () if is_matrix else None, "nt" if is_matrix else "n", x.shape
     )
     weight_letter, of_weight = _matrices("b", weight.swapped(), (), "tn", weight.shape, "t")
-    of_bias = Operand("bias", (n,), bias.dtype, is_copied=not bias.is_dense()) if bias else None
-    epilogue = "+".join(filter(None, ("bias" if bias else None, activation)))
+    of_steps = [
+        _step_tensor("bias", bias, (n,)),
+        _step_tensor("row_scale", row_scale, x.shape[:-1]),
+        _step_tensor("column_scale", column_scale, (n,)),
+        _step_tensor("residual", residual, result, is_like_output=True),
+    ]
+    epilogue = "+".join([*(o.name for o in of_steps if o), activation or ""])
     sizes, layout = (math.prod(x.shape[:-1]), n, k, 1), x_letter + weight_letter
-    operands, result = [of_x, of_weight, of_bias], (*x.shape[:-1], n)
-    return _product(operands, out, result, None, sizes, layout, epilogue, dtype, db)
+    of_c = out.as_matrices(None) if out and out.shape == result else None
+    operands = [of_x, of_weight, *of_steps]
+    return _product(operands, out, result, of_c, sizes, layout, epilogue, dtype, db)
+
+
+def _step_tensor(
+    name: str, view: View | None, shape: tuple[int, ...], *, is_like_output: bool = False
+) -> Operand | None:
+    if view is None:
+        return None
+    if view.shape != shape:
+        raise AutotuneError(f"the {name} must have the shape {shape}, not {view.shape}")
+    operand = Operand(name, shape, view.dtype, is_copied=not view.is_dense())
+    if not is_like_output:
+        return operand
+    strides = view.as_matrices(None) if operand.is_copied else None
+    return replace(operand, strides=strides, may_be="c")
 
 
 def _describe_transpose(x: View | None, out: View | None, db: Db) -> CallSpec:

@@ -73,7 +73,7 @@ class Kernels:
     def tensors(self, sizes: Sequence[int]) -> list[Tensor]:
         named = self.dispatcher.named(sizes)
         return [
-            Tensor(t.name, [evaluate(size, named) for size in t.shape], t.dtype, t.role)
+            replace(t, shape=[evaluate(size, named) for size in t.shape], strides=None)
             for t in self._stored_signatures.get(tuple(sizes), self.dispatcher.signature).tensors
         ]
 

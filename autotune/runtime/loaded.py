@@ -83,7 +83,8 @@ class LoadedKernel:
                 given = f"not {view.dtype} of {view.shape}" if view else "and is missing"
                 raise AutotuneError(f"{tensor.name} must be {dtype} of shape {shape}, {given}")
             own_shape = view.shape if view else shape
-            operand = Operand(tensor.name, own_shape, dtype, tensor.is_read, tensor.is_written)
+            access = tensor.is_read, tensor.is_written
+            operand = Operand(tensor.name, own_shape, dtype, *access, may_be=tensor.may_be)
             if view and not view.is_dense():
                 strides = view.as_matrices(shape[:-2]) if tensor.name in self._strided else None
                 operand = replace(operand, is_copied=True, strides=strides)

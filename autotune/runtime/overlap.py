@@ -50,12 +50,20 @@ class OverlapCheck:
             for other in spans
             if operands[written].is_written and other != written
         ]
+        self._may_coincide = {
+            (written, other)
+            for written, other, *_ in self._pairs
+            if operands[other].may_be == operands[written].name
+            and self._footprints[other] == self._footprints[written]
+        }
 
     def __call__(self, addresses: Sequence[int], copyable: Container[int] = ()) -> bool:
         """Whether one of the `copyable` inputs overlaps an output. Any other overlap is refused."""
         must_copy = False
         for written, other, before, after in self._pairs:
             apart = addresses[other] - addresses[written]
+            if not apart and (written, other) in self._may_coincide:
+                continue
             if before < apart < after and _share_memory(
                 self._footprints[written], self._footprints[other], apart
             ):

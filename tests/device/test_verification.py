@@ -218,7 +218,7 @@ def test_float8_must_move_its_sums_into_float32(session, run, status):
     ("dtype", "epilogue", "edit"),
     [
         ("float8_e4m3", "", ("*to.a_scale * *to.b_scale", "*to.a_scale")),
-        ("bfloat16", "bias", ("to.bias + col", "to.bias")),
+        ("bfloat16", "bias", ("to.bias + place.col", "to.bias")),
         ("float32", "alpha", ("Accumulator(to.alpha)", "int(to.alpha)")),
         ("int32", "alpha+beta", ("Accumulator(to.beta)", "Accumulator(1 - to.alpha)")),
         ("float32", "gelu", ("x = gelu(x)", "x = x * (1 + erff(x * 0.70710678f)) / 2")),

@@ -317,6 +317,7 @@ def test_users_words_become_distinct_harmless_names():
         ("4096x4096x1024", "bfloat16", "nn", 1, "alpha+beta", HOPPER),
         ("4096x11008x4096", "bfloat16", "nt", 1, "bias+gelu", HOPPER),
         ("512x512x512", "bfloat16", "nn", 64, "", HOPPER),
+        ("333x200x520", "bfloat16", "nt", 2, "row_scale+column_scale+silu+residual", HOPPER),
         ("64x64x65536", "float8_e4m3", "nt", 1, "", HOPPER),
         ("630x840x1001", "tf32", "nn", 1, "", HOPPER),
         ("512x512x512", "int32", "nn", 1, "", HOPPER),
@@ -330,6 +331,8 @@ def test_the_header_computes_what_python_does(shape, dtype, layout, batch, epilo
     torch = pytest.importorskip("torch")
     op = "matmul" if shape.count("x") == 2 else "transpose"
     manner = {"dtype": dtype, "layout": layout, "batch": batch, "epilogue": epilogue}
+    if "residual" in epilogue:  # No such winner ships.
+        autotune.tune(op, shape, **manner, family="wgmma", trials=1)
     header = autotune.export(op, shape, **manner, format="cuda")
     name = header.rpartition("static inline cudaError_t ")[2].partition("(")[0]
     Path("shim.cu").write_text(f"""{header}

@@ -12,6 +12,7 @@ from autotune.runtime.kernel_cache import KernelCache
 
 torch = pytest.importorskip("torch")
 F, nn = torch.nn.functional, torch.nn
+ACTIVATIONS = {"relu": F.relu, "gelu": nn.GELU("tanh"), "gelu_erf": F.gelu, "silu": F.silu}
 TILED = {"tile": 16, "pad": 0, "bounds_check": 1}
 
 
@@ -38,7 +39,7 @@ def test_matmul_has_gradients(random, left, right):
 
 @pytest.mark.parametrize(
     ("name", "activation"),
-    [(None, nn.Identity()), ("relu", nn.ReLU()), ("gelu", nn.GELU("tanh"))],
+    [(None, nn.Identity()), *ACTIVATIONS.items()],
 )
 def test_linear_has_gradients(random, name, activation):
     assert_same_with_gradients(
@@ -46,6 +47,26 @@ def test_linear_has_gradients(random, name, activation):
         lambda *inputs: activation(F.linear(*inputs)),
         *(random(2, 3, 8), random(4, 8), random(4)),
     )
+
+
+@pytest.mark.parametrize("way", ["linear", "compiled", "load"])
+@pytest.mark.parametrize("name", ["relu", "silu"])
+def test_the_scales_and_the_residual_have_gradients(random, device, way, name):
+    def linear(x, w, rows, columns, bias, residual):
+        steps = {"row_scale": rows, "column_scale": columns, "residual": residual}
+        return autotune.linear(x, w, bias, name, **steps)
+
+    def theirs(x, w, rows, columns, bias, residual):
+        return ACTIVATIONS[name](F.linear(x, w) * rows[:, None] * columns + bias) + residual
+
+    ours = torch.compile(linear, backend="aot_eager", fullgraph=True) if way != "linear" else linear
+    if way == "load":
+        steps = ["row_scale", "column_scale", "bias", name, "residual"]
+        manner = {"dtype": "float64", "layout": "nt", "epilogue": steps, "device": device}
+        ours = autotune.load("matmul", "5x4x8", **manner)
+    inputs = random(5, 8), random(4, 8), random(5), random(4), random(4), random(5, 4)
+    assert_same_with_gradients(ours, theirs, *inputs)
+    assert way == "compiled" or torch.autograd.gradgradcheck(ours, inputs, fast_mode=True)
 
 
 @pytest.mark.parametrize(
@@ -89,11 +110,11 @@ def test_a_weight_gets_its_gradient_through_loaded_kernels(random, device, compi
 
 
 def test_an_activation_without_a_gradient_is_refused(random):
-    from autotune.pytorch.operators import activation_backward
+    from autotune.pytorch.gradients import steps_backward
 
     x = random(2, 3)
     with pytest.raises(autotune.AutotuneError, match="half_relu has no gradient"):
-        activation_backward("half_relu", x, x, lambda: x)
+        steps_backward(x, "half_relu", {}, (), lambda: x, None)
 
 
 def test_a_loaded_kernel_refuses_what_would_lose_a_gradient(random, device):

@@ -162,7 +162,7 @@ READ_ONLY = np.broadcast_to(SQUARE.copy(), (4, 4))
         (lambda: autotune.matmul(SQUARE, SQUARE, READ_ONLY), "writable"),
         (lambda: autotune.matmul(SQUARE, SQUARE, stream=7), "no current stream"),
         (lambda: autotune.linear(SQUARE, SQUARE, integers(5)), "the bias must"),
-        (lambda: autotune.linear(SQUARE, SQUARE, None, "silu"), "unknown activation"),
+        (lambda: autotune.linear(SQUARE, SQUARE, None, "mish"), "unknown activation"),
         (lambda: autotune.transpose(integers(4)), "at least two"),
     ],
 )

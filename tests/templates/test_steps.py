@@ -17,7 +17,7 @@ from autotune import AutotuneError
 from autotune.codegen.catalog import built_in_operations
 from autotune.core.operation import PeerUnavailableError
 from autotune.core.problem import split_epilogue
-from autotune.core.step import Coefficient, Step
+from autotune.core.step import Coefficient, Step, StepTensor
 
 RECORDS = """
 SCALED_BIAS = Step(
@@ -25,7 +25,7 @@ SCALED_BIAS = Step(
     cuda="x += $weight * $shift;",
     numpy=lambda x, weight, shift: x + weight * shift,
     coefficients=[Coefficient("weight", for_floats=0.5)],
-    tensors=["shift"],
+    tensors=[StepTensor("shift")],
 )
 HALF_RELU = Step(
     name="half_relu",
@@ -108,7 +108,7 @@ def test_an_operation_may_give_its_steps_as_plain_names():
 def test_a_peer_declines_a_step_that_it_cannot_fuse(peer, dtype):
     _, problem = tunable_and_problem("matmul", "8x8x8", dtype)
     with pytest.raises(PeerUnavailableError, match="fuse"):
-        peer.prepare(replace(problem, epilogue="bias+half_relu"))
+        peer.prepare(replace(problem, epilogue="row_scale+beta"))
 
 
 @pytest.mark.parametrize(
@@ -116,8 +116,14 @@ def test_a_peer_declines_a_step_that_it_cannot_fuse(peer, dtype):
     [
         ({"cuda": "x *= $slop;"}, "the step leaky has no coefficient or tensor [$]slop"),
         ({"numpy": lambda x, slop: x}, "numpy of the step leaky must take x, slope"),
-        ({"tensors": ["bias"], "numpy": lambda x, **_: x}, "leaky needs another name than 'bias'"),
-        ({"tensors": ["n"], "numpy": lambda x, **_: x}, "leaky needs another name than 'n'"),
+        (
+            {"tensors": [StepTensor("bias")], "numpy": lambda x, **_: x},
+            "leaky needs another name than 'bias'",
+        ),
+        (
+            {"tensors": [StepTensor("n")], "numpy": lambda x, **_: x},
+            "leaky needs another name than 'n'",
+        ),
     ],
 )
 def test_a_mistake_in_a_step_is_named(changes, message):

@@ -3,7 +3,12 @@
 import numpy as np
 import pytest
 from autotune.templates.matmul.definition.cublaslt import WORKSPACE_BYTES
+from autotune.templates.matmul.definition.unfused import REST, divide_steps
 from helpers import tunable_and_problem
+
+from autotune.codegen.source import make_variant
+from autotune.device.gpu.nvrtc import Nvrtc
+from autotune.device.program import Program
 
 
 @pytest.mark.gpu
@@ -18,6 +23,9 @@ from helpers import tunable_and_problem
         ("int8", "nt", 2, ""),
         ("float64", "tn", 2, "alpha+beta"),
         ("int32", "nt", 1, ""),
+        ("bfloat16", "nt", 2, "bias+residual"),
+        ("bfloat16", "nt", 1, "bias+relu+residual"),
+        ("float32", "nn", 2, "alpha+row_scale+column_scale+bias+silu+residual"),
     ],
 )
 def test_the_vendor_computes_the_same_product(runner, dtype, layout, batch, epilogue):
@@ -35,11 +43,16 @@ def test_the_vendor_computes_the_same_product(runner, dtype, layout, batch, epil
         runner.upload(regions[name].address, values.astype(tensors[name].dtype.numpy).tobytes())
 
     first_choice, *_ = (enqueue for peer in operation.peers for enqueue in peer.prepare(problem))
-    first_choice({name: region.address for name, region in regions.items()}, runner.stream_handle)
+    addresses = {name: region.address for name, region in regions.items()}
+    first_choice(addresses, runner.stream_handle)
+    if divide_steps(problem)[1]:
+        rest = make_variant(REST, problem, {}, runner.device)
+        binary = Nvrtc.find(runner.device.arch).compile(rest.source, rest.plan.entries)
+        Program(runner, rest.plan, binary).bind(addresses, {})()
 
     c = tensors["c"]
     got = np.frombuffer(runner.download(regions["c"].address, c.nbytes), c.dtype.numpy)
     inputs = {name: x.astype(float) if c.dtype.is_float else x for name, x in inputs.items()}
     want = operation.reference(problem, **inputs)["c"].astype(c.dtype.numpy)
-    slack = 0.01 if "gelu" in epilogue else 0
+    slack = 0.01 if "gelu" in epilogue or "silu" in epilogue else 0
     np.testing.assert_allclose(got.astype(float), want.astype(float).ravel(), rtol=0, atol=slack)

@@ -1,6 +1,7 @@
 """Decides whether a variant is right."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -57,6 +58,24 @@ class Verifier:
     def verify_edge_cases(self, program: Program, buffers: Mapping[str, Buffer]) -> None:
         starts = {name: buffer.flush_with_start() for name, buffer in buffers.items()}
         self.datasets.for_each_edge_case(lambda data: self._run(program, buffers, starts, data, 0))
+        for tensor in (tensor for tensor in self.tensors if tensor.may_be):
+            self._verify_in_place(program, buffers, starts, tensor)
+
+    def _verify_in_place(
+        self, program: Program, buffers: Mapping[str, Buffer], addresses: Addresses, tensor: Tensor
+    ) -> None:
+        """With this input in the output's own memory."""
+        if tensor.strides != next(t.strides for t in self.tensors if t.name == tensor.may_be):
+            return
+        shared = {**addresses, tensor.name: addresses[tensor.may_be]}
+        action = program.bind(shared, {name: buffer.nbytes for name, buffer in buffers.items()})
+        for run, dataset in enumerate(self.datasets.ordinary):
+            self.stage(dataset, buffers, addresses, POISONS[0])
+            self.restore(dataset, tensor, shared[tensor.name])
+            self._runner.order_threads(backwards=bool(run % 2))
+            self._runner.time([action])
+            where = f"{dataset.case.description}, with {tensor.may_be} given as {tensor.name} too"
+            self.check(replace(dataset, case=replace(dataset.case, description=where)), addresses)
 
     def _run(
         self,

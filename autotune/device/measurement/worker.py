@@ -2,7 +2,7 @@
 
 import gc
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -159,21 +159,25 @@ class _PreparedProblem:
         self,
         finalists: Sequence[CompiledPlan],
         peers: Sequence[tuple[str, CompiledPlan]],
+        after_peers: Mapping[str, CompiledPlan],
         options: TimingOptions,
     ) -> InterleavedTimes:
+        """`after_peers` are the kernels that complete a library's work, by its name."""
         baselines = [(name, self._launchable(self._load(compiled))) for name, compiled in peers]
         alternatives, warnings = [], []
         libraries = [peer for peer in self._operation.peers if isinstance(peer, LibraryPeer)]
         for peer in [] if self._runner.device.is_cpu else libraries:
+            then = self._load(after_peers[peer.name]) if peer.name in after_peers else None
+            label = f"{peer.name}+{peer.then.name}" if then and peer.then else peer.name
             try:
                 choices = peer.prepare(self._problem)
-                baselines += [(peer.name, self._library_launchable(peer, c)) for c in choices[:1]]
+                baselines += [(label, self._library_launchable(peer, c, then)) for c in choices[:1]]
             except PeerUnavailableError as reason:
                 warnings.append(f"not compared with {peer.name}: {reason}")
                 continue
             for enqueue in choices[1:] if options.tune_peers else ():
                 with suppress(PeerUnavailableError):
-                    alternatives.append(self._library_launchable(peer, enqueue))
+                    alternatives.append(self._library_launchable(peer, enqueue, then))
 
         programs = [self._load(compiled) for compiled in finalists]
         warnings += sorted({caveat for program in programs for caveat in program.caveats})
@@ -223,9 +227,13 @@ class _PreparedProblem:
         sizes = {name: buffer.nbytes for name, buffer in buffers.items()}
         return Launchable(partial(program.bind, sizes=sizes), buffers)
 
-    def _library_launchable(self, peer: LibraryPeer, enqueue: Enqueue) -> Launchable:
+    def _library_launchable(
+        self, peer: LibraryPeer, enqueue: Enqueue, then: Program | None
+    ) -> Launchable:
         def bind(addresses: Addresses) -> Action:
-            return partial(enqueue, addresses, self._runner.stream_handle)
+            actions: list[Action] = [partial(enqueue, addresses, self._runner.stream_handle)]
+            actions += [self._launchable(then).bind(addresses)] if then else []
+            return lambda: [action() for action in actions]
 
         launchable = Launchable(bind, self._arena.buffers({"workspace": peer.workspace_bytes}))
         bind(launchable.addresses(0))()  # A library may refuse only now.

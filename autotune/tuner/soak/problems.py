@@ -67,6 +67,9 @@ def _with_strides(
         for tensor in operation.tensors(dense)
         if tensor.name in operation.strided and random.random() < _STRIDED_MATRICES
     }
+    for tensor in operation.tensors(dense):  # Only with the same strides can one be the other.
+        if tensor.may_be in strides and random.random() < 0.5:
+            strides[tensor.name] = strides[tensor.may_be]
     problem = replace(dense, strides=strides)
     return problem if sum(t.span for t in operation.tensors(problem)) <= most_bytes else dense
 

@@ -2,6 +2,7 @@
 
 import ctypes
 from ctypes import byref, c_double, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -10,7 +11,8 @@ from autotune.core.operation import Addresses, Enqueue, LibraryPeer, PeerUnavail
 
 from .epilogue import coefficients
 from .operands import matrices, tensors
-from .steps import ALPHA, BETA, BIAS, GELU, RELU
+from .steps import BETA, BIAS, GELU, RELU, RESIDUAL
+from .unfused import REST, divide_steps
 
 WORKSPACE_BYTES = 32 * 2**20
 CANDIDATES = 8
@@ -31,8 +33,8 @@ _LAYOUT_BATCH_COUNT, _LAYOUT_BATCH_STRIDE = 5, 6
 _DESC_TRANSA, _DESC_TRANSB, _DESC_EPILOGUE = 3, 4, 7
 _DESC_POINTERS = {"bias": 8, "b_scale": 17, "a_scale": 18}
 _EPILOGUE_DEFAULT = 1
-# The steps that it can fuse. It always takes an alpha and a beta, so those need no flag.
-_EPILOGUE_FLAGS = {ALPHA.name: 0, BETA.name: 0, RELU.name: 2, BIAS.name: 4, GELU.name: 32}
+# It always takes an alpha and a beta, so those need no flag.
+_EPILOGUE_FLAGS = {RELU.name: 2, BIAS.name: 4, GELU.name: 32}
 _PREF_MAX_WORKSPACE_BYTES = 1
 _NOT_SUPPORTED = 15
 # The choice of algorithm depends on which pointers are set, and on their alignment.
@@ -96,8 +98,10 @@ def _prepare(problem: Problem) -> list[Enqueue]:
     """float8 is added into float32 as it goes, because fast accumulation is off by default."""
     if problem.dtype.name == "int32":
         return []
-    if lacking := [step for step in problem.steps if step not in _EPILOGUE_FLAGS]:
-        raise PeerUnavailableError(f"it cannot fuse {' or '.join(lacking)}")
+    steps, rest = divide_steps(problem)
+    if BETA.name in rest:  # The product would have overwritten C by then.
+        raise PeerUnavailableError(f"it cannot fuse {rest[0]} before {BETA.name}")
+    problem, adds_residual = replace(problem, epilogue="+".join(steps)), RESIDUAL.name in steps
     # To a column-major library our matrices are their transposes, so it computes C' = B' A'.
     a, b, c = map(_column_major, matrices(problem))
     compute_type, scale_type, number = _ARITHMETIC.get(problem.dtype.name, _FLOAT32_ARITHMETIC)
@@ -105,7 +109,7 @@ def _prepare(problem: Problem) -> list[Enqueue]:
     describe = partial(_set, "MatmulDesc", product)
     describe(_DESC_TRANSA, c_int(problem.layout[1] == "t"))
     describe(_DESC_TRANSB, c_int(problem.layout[0] == "t"))
-    fused = sum(_EPILOGUE_FLAGS[step] for step in problem.steps)
+    fused = sum(_EPILOGUE_FLAGS.get(step, 0) for step in steps)
     describe(_DESC_EPILOGUE, c_int(fused or _EPILOGUE_DEFAULT))
     pointers = [tensor.name for tensor in tensors(problem) if tensor.name in _DESC_POINTERS]
     for name in pointers:
@@ -121,7 +125,7 @@ def _prepare(problem: Problem) -> list[Enqueue]:
     if not found.value:
         raise PeerUnavailableError("it has no algorithm for this shape")
     alpha = number(coefficients(problem).get("alpha", 1))
-    beta = number(coefficients(problem).get("beta", 0))
+    beta = number(coefficients(problem).get("beta", int(adds_residual)))
 
     def enqueue(choice: _Heuristic, addresses: Addresses, stream: int) -> None:
         at = {name: c_void_p(address) for name, address in addresses.items()}
@@ -130,10 +134,11 @@ def _prepare(problem: Problem) -> list[Enqueue]:
         _call(
             "Matmul",
             *(_handle(), product, byref(alpha), at["b"], b, at["a"], a, byref(beta)),
-            *(at["c"], c, at["c"], c, byref(choice), at["workspace"], limit, c_void_p(stream)),
+            *(at["residual" if adds_residual else "c"], c, at["c"], c),
+            *(byref(choice), at["workspace"], limit, c_void_p(stream)),
         )
 
     return [partial(enqueue, choice) for choice in choices[: found.value]]
 
 
-CUBLASLT = LibraryPeer("cublas", _prepare, WORKSPACE_BYTES)
+CUBLASLT = LibraryPeer("cublas", _prepare, WORKSPACE_BYTES, REST)

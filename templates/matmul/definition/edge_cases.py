@@ -48,7 +48,7 @@ def _mixed(problem: Problem) -> InputCase:
 def _scaled(problem: Problem, description: str, exponent: int) -> InputCase:
     """Powers of two scale the errors exactly, down to the result's smallest subnormal."""
     allowed, result = tolerance(problem), result_type(problem)
-    addends = ("c", *epilogue_of(problem).tensors)
+    addends = ("c", *epilogue_of(problem).addends)
     subnormal = math.ldexp(1, 3 - result.max_exponent - result.precision)
     return InputCase(
         description,

@@ -16,15 +16,23 @@ class Epilogue:
     def __init__(self, steps: Iterable[Step]) -> None:
         self.steps = tuple(steps)
         self.coefficients = [c for step in self.steps for c in step.coefficients]
-        self.tensors = [name for step in self.steps for name in step.tensors]
+        self.tensors = [tensor for step in self.steps for tensor in step.tensors]
+        self.factors = [t.name for t in self.tensors if t.is_factor]
+        self.addends = [t.name for t in self.tensors if not t.is_factor]
         self.reads_c_if = next((s.reads_output_if for s in self.steps if s.reads_output_if), "")
 
         numbers = {c.name: f"Accumulator(to.{c.name})" for c in self.coefficients}
-        elements = {name: f"Accumulator({name}.at[i])" for name in (*self.tensors, "old")}
+        elements = {"old": "Accumulator(old.at[i])"} | {
+            t.name: f"Accumulator({t.name}{'' if t.per == 'row' else '.at[i]'})"
+            for t in self.tensors
+        }
         functions = (dedent(step.functions).strip() for step in self.steps if step.functions)
         self.constants: Mapping[str, Scalar] = {
             "step_coefficients": " ".join(numbers),
-            "step_tensors": " ".join(self.tensors),
+            "step_tensors": " ".join(t.name for t in self.tensors),
+            "row_tensors": " ".join(t.name for t in self.tensors if t.per == "row"),
+            "element_tensors": " ".join(t.name for t in self.tensors if t.per == "element"),
+            "factor_tensors": " ".join(self.factors),
             "reads_c_if": self.reads_c_if,
             "step_functions": "\n\n".join(functions),
             "step_statements": statements((step.cuda for step in self.steps), numbers | elements),

@@ -1,5 +1,7 @@
 """How the matrices are stored, and what `operands.j2` needs to know about them."""
 
+from collections.abc import Container
+
 from autotune import DTYPES, Problem, Tensor, address, require
 from autotune.core.dtypes import DType
 from autotune.core.operation import strides_of
@@ -18,6 +20,7 @@ PTX_TYPES = {
 SCALES = ("a_scale", "b_scale")
 
 _RESULT_TYPES = {"float8_e4m3": DTYPES["bfloat16"], "int8": DTYPES["int32"]}
+_ANY = ("column", "row", "element")
 
 
 def result_type(problem: Problem) -> DType:
@@ -62,15 +65,38 @@ def matrices(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
     )
 
 
+def step_tensors(problem: Problem, per: Container[str] = _ANY) -> list[Tensor]:
+    if not problem.epilogue:  # Listing a space asks with every config.
+        return []
+    c, factor_type = matrices(problem)[2], DTYPES[f"float{8 * accumulator_bytes(problem)}"]
+    shapes = {"column": c.shape[-1:], "row": c.shape[:-1], "element": c.shape}
+    return [
+        Tensor(
+            t.name,
+            shapes[t.per],
+            factor_type if t.is_factor else c.dtype,
+            strides=problem.strides.get(t.name),
+            may_be="c" if t.per == "element" and not (t.is_factor or c.is_read) else "",
+        )
+        for t in epilogue_of(problem).tensors
+        if t.per in per
+    ]
+
+
 def like_c(problem: Problem) -> list[Tensor]:
-    """C, and the epilogue's tensors: kernels access them all in the same runs of columns."""
-    c, names = matrices(problem)[2], epilogue_of(problem).tensors
-    return [c, *(Tensor(name, c.shape[-1:], c.dtype) for name in names)]
+    """C, and the epilogue's tensors that kernels access in the same runs of columns."""
+    return [matrices(problem)[2], *step_tensors(problem, ("column", "element"))]
+
+
+def may_read_c(problem: Problem) -> bool:
+    """Then no element may be computed twice: the second time might start from the first result."""
+    epilogue = epilogue_of(problem)
+    return bool(epilogue.reads_c_if) or any(t.per == "element" for t in epilogue.tensors)
 
 
 def tensors(problem: Problem) -> list[Tensor]:
     scales = [Tensor(name, (1,), DTYPES["float32"]) for name in SCALES if is_scaled(problem)]
-    return [*matrices(problem)[:2], *like_c(problem), *scales]
+    return [*matrices(problem), *step_tensors(problem), *scales]
 
 
 def require_aligned(*tensors: Tensor, run: int = 0) -> None:
@@ -94,7 +120,9 @@ def output(problem: Problem) -> Argument:
         "c",
         *(SCALES if is_scaled(problem) else ()),
         *(coefficient.name for coefficient in epilogue.coefficients),
-        *epilogue.tensors,
+        *(tensor.name for tensor in epilogue.tensors),
+        *(stride for t in step_tensors(problem, ["element"]) for stride in strides_of(t)),
+        *(problem.shape[:1] if step_tensors(problem, ["row"]) else ()),
     )
 
 

@@ -13,10 +13,12 @@ from .cublaslt import CUBLASLT
 from .cupy_peer import CUPY
 from .edge_cases import edge_cases
 from .epilogue import coefficients, epilogue_of
-from .operands import is_k_major, is_scaled, result_type, tensors
+from .operands import is_k_major, is_scaled, result_type, step_tensors, tensors
 from .reference import REFERENCE
 from .steps import STEPS
 from .tolerance import tolerance
+
+_PER_ELEMENT = [t.name for ways in STEPS for s in ways for t in s.tensors if t.per == "element"]
 
 
 def reference(
@@ -31,6 +33,7 @@ def reference(
     if is_scaled(problem):
         c = c * (others["a_scale"] * others["b_scale"])
     inputs = {**coefficients(problem), **others, "old": others.get("c")}
+    inputs |= {t.name: others[t.name][..., None] for t in step_tensors(problem, ["row"])}
     for step in epilogue_of(problem).steps:
         c = step.numpy(c, **{name: inputs[name] for name in step.inputs})
     return {"c": c}
@@ -38,7 +41,12 @@ def reference(
 
 def scales(problem: Problem, random: Generator) -> dict[str, NDArray[Any]]:
     """Short fractions, so that sums of signs stay exact."""
-    return {"a_scale": np.array([0.625]), "b_scale": np.array([1.5])}
+    factors = {
+        tensor.name: random.choice([-1, -0.75, -0.5, 0.5, 0.75, 1], tensor.extents)
+        for tensor in step_tensors(problem)
+        if tensor.name in epilogue_of(problem).factors
+    }
+    return {"a_scale": np.array([0.625]), "b_scale": np.array([1.5]), **factors}
 
 
 def count_flops(problem: Problem) -> Size:
@@ -65,5 +73,5 @@ MATMUL = Operation(
     epilogue_steps=STEPS,
     coefficients=coefficients,
     own_edge_cases=edge_cases,
-    strided=("a", "b", "c"),
+    strided=("a", "b", "c", *_PER_ELEMENT),
 )

@@ -6,6 +6,8 @@ from ...launch_rules import count_tiles, template_beside
 from .epilogue import coefficients, epilogue_of, statements
 from .operands import SCALES, is_scaled, operand_constants
 
+_INDICES = {"column": "col", "row": "item * m + row", "element": "offset"}
+
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     m, n, k = problem.shape
@@ -14,13 +16,13 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
         *("a", "b", "c"),
         *(SCALES if is_scaled(problem) else ()),
         *map(float, numbers.values()),
-        *epilogue.tensors,
+        *(tensor.name for tensor in epilogue.tensors),
         *(["old_c"] if epilogue.reads_c_if else []),
         *(m, n, k),
     )
     inputs = {
         **{name: f"Accumulator(Signed({name}))" for name in numbers},
-        **{name: f"widen({name}[col])" for name in epilogue.tensors},
+        **{t.name: f"widen({t.name}[{_INDICES[t.per]}])" for t in epilogue.tensors},
         "old": "widen(old_c[offset])",
     }
     cuda = (step.reference_cuda or step.cuda for step in epilogue.steps)

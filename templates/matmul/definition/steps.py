@@ -3,9 +3,11 @@
 Every family, both references, the tolerance, the runtime and the C++ header then take it.
 """
 
+import math
+
 import numpy as np
 
-from autotune.core.step import Coefficient, Step
+from autotune.core.step import Coefficient, Step, StepTensor
 
 ALPHA = Step(
     name="alpha",
@@ -13,6 +15,22 @@ ALPHA = Step(
     numpy=lambda x, alpha: x * alpha,
     coefficients=[Coefficient("alpha", for_floats=1.5, for_integers=3)],
     gain=1.5,
+)
+
+ROW_SCALE = Step(
+    name="row_scale",
+    cuda="x *= $row_scale;",
+    numpy=lambda x, row_scale: x * row_scale,
+    tensors=[StepTensor("row_scale", per="row", is_factor=True)],
+    floats_only=True,
+)
+
+COLUMN_SCALE = Step(
+    name="column_scale",
+    cuda="x *= $column_scale;",
+    numpy=lambda x, column_scale: x * column_scale,
+    tensors=[StepTensor("column_scale", is_factor=True)],
+    floats_only=True,
 )
 
 BETA = Step(
@@ -23,7 +41,9 @@ BETA = Step(
     reads_output_if="beta",
 )
 
-BIAS = Step(name="bias", cuda="x += $bias;", numpy=lambda x, bias: x + bias, tensors=["bias"])
+BIAS = Step(
+    name="bias", cuda="x += $bias;", numpy=lambda x, bias: x + bias, tensors=[StepTensor("bias")]
+)
 
 RELU = Step(
     name="relu",
@@ -52,5 +72,50 @@ GELU = Step(
     slack_ulps=512,
 )
 
-STEPS = ((ALPHA,), (BETA,), (BIAS,), (RELU, GELU))
+GELU_ERF = Step(
+    name="gelu_erf",
+    cuda="x *= (1 + erf(x * Accumulator(0.7071067811865476))) / 2;",
+    numpy=lambda x: x * np.vectorize(math.erfc, [float])(-x / 2**0.5) / 2,
+    reference_cuda="x *= erfc(-x / sqrt(2.0)) / 2;",
+    floats_only=True,
+    is_activation=True,
+    gain=1.13,  # Its steepest slope.
+    slack_ulps=512,
+)
+
+SILU = Step(
+    name="silu",
+    cuda="x = silu(x);",
+    numpy=lambda x: x * np.exp(-np.logaddexp(0, -x)),
+    functions="""
+        template <typename T>
+        __device__ inline T silu(T x) {
+          if constexpr (sizeof(T) == 8)
+            return x / (1 + exp(-x));
+          else
+            return __fdividef(x, 1 + __expf(-x));
+        }""",
+    reference_cuda="x *= (1 + tanh(x / 2)) / 2;",
+    floats_only=True,
+    is_activation=True,
+    gain=1.1,  # Its steepest slope.
+    slack_ulps=512,
+)
+
+RESIDUAL = Step(
+    name="residual",
+    cuda="x += $residual;",
+    numpy=lambda x, residual: x + residual,
+    tensors=[StepTensor("residual", per="element")],
+)
+
+STEPS = (
+    (ALPHA,),
+    (ROW_SCALE,),
+    (COLUMN_SCALE,),
+    (BETA,),
+    (BIAS,),
+    (RELU, GELU, GELU_ERF, SILU),
+    (RESIDUAL,),
+)
 """In the order that they are applied. An epilogue has at most one from each group."""

@@ -18,7 +18,7 @@ def tolerance(problem: Problem) -> Tolerance:
                 f"{step.name} needs a floating-point dtype, not {problem.dtype.name}"
             )
     hides_negatives = any(step.is_activation for step in epilogue.steps)
-    mirrored = ("a", "c", *epilogue.tensors) if hides_negatives else ()
+    mirrored = ("a", "c", *epilogue.addends) if hides_negatives else ()
     return replace(_bounds(problem), mirrored=mirrored)
 
 

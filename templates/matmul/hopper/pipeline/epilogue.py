@@ -7,7 +7,7 @@ from autotune import cdiv, require
 from autotune.core.operation import strides_of
 from autotune.core.plan import Argument, Scalar
 
-from ...definition.operands import PTX_TYPES, matrices, output, result_type
+from ...definition.operands import PTX_TYPES, matrices, may_read_c, output, result_type
 from .boxes import box_map
 from .tile import ROW_BYTES, SLICE_ROWS, Tile
 
@@ -90,9 +90,8 @@ def store_c(tile: Tile, *, is_aligned: bool) -> StoreC:
 def store_c_once(tile: Tile, k_slices: int) -> StoreC:
     """For a block's only tile. It stores one of `k_slices` parts, as in `epilogue_cluster_k.j2`."""
     rows = cdiv(tile.right_rows, 8 * k_slices) * 8
-    # Where two parts overlap, one might take the other's result for C's old value.
-    is_safe = rows * k_slices == tile.right_rows or not matrices(tile.problem)[2].is_read
-    require(is_safe, "with beta, the blocks that share a tile must divide it evenly")
+    is_safe = rows * k_slices == tile.right_rows or not may_read_c(tile.problem)
+    require(is_safe, "to read C, the blocks that share a tile must divide it evenly")
     slabs, width, slab_bytes = _slabs(tile, rows, is_aligned=True)
     received = k_slices * rows * SLICE_ROWS * 4 if k_slices > 1 else 0
     reused_bytes = max(received, slabs * slab_bytes) * tile.left_rows // SLICE_ROWS

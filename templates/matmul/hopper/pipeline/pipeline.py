@@ -6,7 +6,7 @@ from autotune import Device, Launch, Plan, Tensor, require
 from autotune.core.plan import Scalar
 from autotune.core.symbolic import Size
 
-from ...definition.operands import like_c, matrices, require_aligned
+from ...definition.operands import like_c, matrices, may_read_c, require_aligned
 from .boxes import operand_arguments
 from .cluster import Cluster
 from .epilogue import StoreC, TileEpilogue
@@ -43,8 +43,7 @@ class Pipeline:
         self, entry: str, a: Tensor, b: Tensor, scheduler: Scheduler, starts_early: bool = True
     ) -> Launch:
         tile = self.tile
-        # Where two tiles overlap, one might take the other's result for C's old value.
-        moves_back = scheduler.tiles_may_overlap and not matrices(tile.problem)[2].is_read
+        moves_back = scheduler.tiles_may_overlap and not may_read_c(tile.problem)
         arguments = (
             *tile.problem.shape,
             tile.problem.batch,

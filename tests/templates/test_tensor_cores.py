@@ -4,7 +4,13 @@ import random
 from dataclasses import replace
 
 import pytest
-from helpers import assert_sample_passes, family_of, store_winner, tunable_and_problem
+from helpers import (
+    assert_all_pass,
+    assert_sample_passes,
+    family_of,
+    store_winner,
+    tunable_and_problem,
+)
 
 import autotune
 from autotune.codegen.space import narrow
@@ -106,6 +112,17 @@ def test_mma_takes_float64(session, layout):
 def test_planes(session, dtype, layout, epilogue):
     check(session, "wgmma_planes", "2320x2064x520", dtype, layout, count=2)
     check(session, "wgmma_planes", "131x67x1001", dtype, layout, 3, epilogue, count=2)
+
+
+@pytest.mark.parametrize("shape", ["700x904x72", "1400x448x72", "64x200x72"])
+def test_compact_bands_cover_every_tile(session, shape):
+    """Down and across with a narrower last band, and a single band."""
+    if session.device.arch != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+    tunable, problem = tunable_and_problem("matmul", shape, "bfloat16", "nt", 2)
+    family = family_of("matmul", "wgmma_one_tile")
+    config = {**family.starts[0], "block_m": 64, "block_n": 64, "consumers": 1, "compact": 1}
+    assert_all_pass(session, tunable, problem, family, [config])
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from autotune.core.symbolic import Size
 
 UNIT = 1024
 """Costs of an element or a byte are for this many, and shares are out of this many."""
+_DRIFTING_K_TILES = 256
 
 
 @dataclass(frozen=True)
@@ -72,10 +73,12 @@ class Costs:
     row_slice: int = 38_800
     narrow_product: int = 1320
     row: int = 739
-    own_row_per_block: int = 11_200
-    own_row_in_cluster: int = 1230
+    own_row_per_block: int = 13_900
+    own_row_in_cluster: int = 200
     own_row_in_large_cluster: int = 1830
     """More, as those crowd into fewer GPCs."""
+    drift: int = 2790
+    """More, for every 64 of the first k-tiles: blocks drift apart, and share fewer reads."""
     multicast: int = 18_000
     latency: int = 772_000
     slab_byte: int = 22_800
@@ -138,8 +141,13 @@ def _k_tile(work: Work, costs: Costs) -> Size:
     multiplying = _longer(each * work.products // UNIT, narrow)
 
     into_the_sm = work.rows * (costs.row * work.on_one_sm)
-    each_row = costs.own_row_per_block + (work.cluster > 1) * costs.own_row_in_cluster
-    each_row += (work.cluster > 2) * costs.own_row_in_large_cluster
+    drifting = select(work.k_tiles < _DRIFTING_K_TILES, work.k_tiles, _DRIFTING_K_TILES)
+    each_row = (
+        costs.own_row_per_block
+        + (work.cluster == 1) * drifting * costs.drift // 64
+        + (work.cluster > 1) * costs.own_row_in_cluster
+        + (work.cluster > 2) * costs.own_row_in_large_cluster
+    )
     from_l2 = work.own_rows * work.blocks * each_row // UNIT
     loading = _longer(into_the_sm, from_l2) + work.is_multicast * costs.multicast
     both = _overlapped(multiplying, loading, costs.unhidden_loading)

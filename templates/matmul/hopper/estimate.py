@@ -7,7 +7,7 @@ from autotune.core.symbolic import Size
 from ..definition.operands import accumulator_bytes, matrices, result_type
 from .costs import Work, picoseconds
 from .pipeline.pipeline import Pipeline
-from .pipeline.scheduler import Scheduler
+from .pipeline.scheduler import SHARING_BLOCKS, Scheduler
 from .pipeline.tile import ROW_BYTES, SLICE_ROWS, Tile
 
 # How many eighths a row counts for, by the bytes that it is aligned to.
@@ -85,15 +85,14 @@ def _loaded_rows(tile: Tile, is_repacked: bool) -> tuple[Size, Size]:
 
 
 def _own_rows(pipeline: Pipeline, scheduler: Scheduler, left: Size, right: Size) -> Size:
-    """Outside clusters, two neighbouring SMs get neighbouring tiles, and share their reads."""
+    """Outside clusters, consecutive blocks share their reads."""
     tile, cluster = pipeline.tile, pipeline.cluster
     if cluster.blocks > 1 or scheduler.name == "stream_k":  # Its blocks are far apart in K.
         return left // cluster.across + right // cluster.down
-    rows, cols = tile.sides()
-    above = select(rows > tile.left_rows, right, 0)
-    beside = select(cols > tile.right_rows, left, above)
-    height = select(rows > tile.left_rows, scheduler.arguments[0], 1)
-    return left + right - select(height > 1, above, beside) // 2
+    is_down, run = scheduler.order
+    sharing = minimum(SHARING_BLOCKS, cluster.patches(tile) // tile.problem.batch)
+    run = minimum(run, sharing)
+    return select(is_down, left, right) * run // sharing + select(is_down, right, left) // run
 
 
 def _operand_bytes(pipeline: Pipeline, scheduler: Scheduler, device: Device) -> Size:

@@ -20,7 +20,7 @@ def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, 
     mainloop, cluster = default_mainloop(tile), plan_cluster(config)
     epilogue, stages, resident = store_c_once(tile, cluster.k), config["stages"], config["resident"]
     pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, stages, resident)
-    return pipeline, one_tile(tile, cluster, pipeline.at_once)
+    return pipeline, one_tile(tile, cluster, pipeline.at_once, bool(config["compact"]))
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
@@ -44,6 +44,7 @@ SPACE = {
     "stages": [0],
     "resident": [1, 2],
     "early_start": [0, 1],
+    "compact": [0, 1],
 }
 _config = config_factory(
     SPACE,
@@ -54,6 +55,7 @@ _config = config_factory(
     stages=0,
     resident=1,
     early_start=0,
+    compact=0,
 )
 
 WGMMA_ONE_TILE = Family(
@@ -66,6 +68,7 @@ WGMMA_ONE_TILE = Family(
         _config(block_m=128, block_n=256, consumers=2),
         _config(block_m=128, block_n=128, consumers=2),
         _config(block_m=128, block_n=64),
+        _config(block_m=128, block_n=64, compact=1),
         _config(block_m=128, block_n=64, early_start=1),
         _config(block_m=64, block_n=64, cluster_k=2),
         _config(block_m=64, block_n=64, cluster_k=4),
@@ -78,4 +81,5 @@ WGMMA_ONE_TILE = Family(
     estimate=expected,
     candidates=candidates_of("wgmma_one_tile", _config),
     least_us=bound,
+    defaults={"compact": 0},
 )

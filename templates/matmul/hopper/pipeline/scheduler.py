@@ -1,7 +1,9 @@
 """The tile schedulers: how much work each hands out, and the kernel's arguments for it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from autotune import Device, cdiv, minimum, require, select
 from autotune.core.device import MAX_GRID
@@ -11,11 +13,21 @@ from ...common.split_k import ADD_THREADS, KSlices, cut_k
 from .cluster import Cluster
 from .tile import SLICE_ROWS, Tile
 
+SHARING_BLOCKS = 16
+"""About this many consecutive blocks, a GPC's worth, read a row from L2 only once between them."""
+
 _LEAST_SHARE = 4  # In k-tiles. Less would not repay adding the slices up.
 _TALL_GROUP = 16
 # Beyond this, only a persistent kernel can hide what each block takes to start and to end.
 _MOST_WAVES = 3
 _TOO_LARGE = "much of the tile or the cluster would lie outside C"
+
+
+class Order(NamedTuple):
+    """Consecutive blocks take `run` tiles down the left operand, or else across the right one."""
+
+    is_down: bool | Expr
+    run: Size
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,7 @@ class Scheduler:
     """How many pieces of work the busiest SM gets, one after another."""
     k_tiles: Size
     """Of all those pieces together."""
+    order: Order
     slices: Size = 0
     """How many slices of a tile are added up by way of global memory."""
     team: int = 1
@@ -43,10 +56,11 @@ def persistent(tile: Tile, cluster: Cluster, at_once: Size, group: int) -> Sched
     patches = cluster.patches(tile)
     grid, waves = (minimum(patches, at_once),), cdiv(patches, at_once)
     height = _group_height(tile, cluster, patches <= at_once, group)
-    return Scheduler("persistent", grid, (height,), waves, waves * tile.k_tiles())
+    order = _in_groups(tile, height)
+    return Scheduler("persistent", grid, (height,), waves, waves * tile.k_tiles(), order)
 
 
-def one_tile(tile: Tile, cluster: Cluster, at_once: Size) -> Scheduler:
+def one_tile(tile: Tile, cluster: Cluster, at_once: Size, is_compact: bool) -> Scheduler:
     rows, cols = tile.sides()
     waves = cdiv(cluster.patches(tile), at_once)
     most_waves = _MOST_WAVES if cluster.blocks == 1 else 1
@@ -62,7 +76,19 @@ def one_tile(tile: Tile, cluster: Cluster, at_once: Size) -> Scheduler:
     down_first = rows <= cols  # As in `_group_height`.
     grid = select(down_first, down, across), select(down_first, across, down), tile.problem.batch
     k_tiles = waves * cdiv(tile.k_tiles(), cluster.k)
-    return Scheduler("one_tile", grid, (select(down_first, _TALL_GROUP, 1),), waves, k_tiles)
+    group, run = select(down_first, _TALL_GROUP, 1), grid[0]
+    if is_compact:
+        require(cluster.blocks == 1, "clusters do not share their reads with their neighbours")
+        left, right = tile.left_rows, tile.right_rows
+        most = select(down_first, _widest_band(left, right), _widest_band(right, left))
+        run = cdiv(run, cdiv(run, most))
+    arguments = (group, run) if is_compact else (group,)
+    return Scheduler("one_tile", grid, arguments, waves, k_tiles, Order(down_first, run))
+
+
+def _widest_band(along: int, other: int) -> int:
+    """In tiles with these rows. One more than makes a square, since bands are then evened out."""
+    return round(math.sqrt(SHARING_BLOCKS * other / along)) + 1
 
 
 def stream_k(tile: Tile, cluster: Cluster, at_once: Size) -> Scheduler:
@@ -81,6 +107,7 @@ def stream_k(tile: Tile, cluster: Cluster, at_once: Size) -> Scheduler:
         (_group_height(tile, cluster, patches <= at_once, group=0), streamed, share),
         waves=cdiv(patches, at_once),
         k_tiles=share + (patches - streamed) // at_once * tile.k_tiles(),
+        order=Order(True, 1),
         slices=cdiv(tile.k_tiles(), share) + 1,
         workspaces={"partials": warps * (16 * tile.right_rows * 4), "flags": warps * 8},
         tiles_may_overlap=False,
@@ -96,7 +123,14 @@ def split_k(
     slices = cut_k(tile.problem, device, patches, at_once, tile.block_k, run=4, team=team)
     arguments = (_group_height(tile, cluster, True, group=0), slices.count, slices.slice_k)
     grid, k_tiles = (patches * slices.count,), slices.slice_k // tile.block_k
-    return Scheduler("split_k", grid, arguments, 1, k_tiles, slices.count, team), slices
+    order = _in_groups(tile, arguments[0])
+    return Scheduler("split_k", grid, arguments, 1, k_tiles, order, slices.count, team), slices
+
+
+def _in_groups(tile: Tile, height: Size) -> Order:
+    rows, cols = tile.sides()
+    down = minimum(height, cdiv(rows, tile.left_rows))
+    return Order(down > 1, select(down > 1, down, cdiv(cols, tile.right_rows)))
 
 
 def _group_height(tile: Tile, cluster: Cluster, is_one_wave: bool | Expr, group: int) -> Size:

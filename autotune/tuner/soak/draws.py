@@ -1,5 +1,6 @@
 """An endless, seeded series of legal kernels on random problems."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -77,7 +78,8 @@ class Draws:
             problem = draw_shape(tunable.operation, problem, self._device, self._random)
 
     def _draw(self, tunable: Tunable, problem: Problem, family: Family) -> Draw | None:
-        for _ in range(_CONFIG_TRIES):
+        # Of a large space, few combinations are legal.
+        for _ in range(max(_CONFIG_TRIES, math.isqrt(count_combinations(family)))):
             config = {name: self._random.choice(values) for name, values in family.space.items()}
             if self._is_legal(draw := Draw(tunable, problem, family, config)):
                 return draw

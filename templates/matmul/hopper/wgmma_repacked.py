@@ -11,7 +11,7 @@ from autotune.core.symbolic import Size
 
 from ...launch_rules import WORDS, config_factory, count_tiles, template_beside
 from ..common.lower_bounds import wgmma_bound
-from ..definition.operands import like_c, matrices, require_aligned
+from ..definition.operands import is_k_major, like_c, matrices, require_aligned
 from .estimate import estimate
 from .pipeline.cluster import plan_cluster
 from .pipeline.epilogue import store_c
@@ -110,6 +110,27 @@ _STARTS = [
     _tiling(block_m=64, block_n=64, consumers=1, stages=8),
 ]
 _FALLBACK = _tiling(block_m=128, block_n=128, consumers=2, stages=6, group=16)
+_CANDIDATES = [
+    _tiling(block_m=16, block_n=128, consumers=1, stages=8),
+    _tiling(block_m=64, block_n=64, consumers=1, stages=8),
+    _FALLBACK,
+    _tiling(block_m=128, block_n=256, consumers=2, stages=4, group=16),
+]
+
+
+def candidates(problem: Problem) -> list[Config]:
+    """Where two matrices' rows run along the same dimension, both are unaligned or neither is."""
+    if problem.dtype.size != 2:
+        return []
+    a_k_major, b_k_major = is_k_major(problem)
+    along = {"a": "k" if a_k_major else "m", "b": "k" if b_k_major else "n", "c": "n"}
+    return [
+        {**tiling, "unaligned": names}
+        for names in UNALIGNED
+        if not {along[name] for name in names} & {along[x] for x in along if x not in names}
+        for tiling in _CANDIDATES
+    ]
+
 
 WGMMA_REPACKED = Family(
     name="wgmma_repacked",
@@ -120,6 +141,7 @@ WGMMA_REPACKED = Family(
     starts=[{**tiling, "unaligned": unaligned} for unaligned in UNALIGNED for tiling in _STARTS],
     level=4,
     estimate=expected,
+    candidates=candidates,
     least_us=wgmma_bound,
     fallbacks=[{**_FALLBACK, "unaligned": unaligned} for unaligned in UNALIGNED],
 )

@@ -49,7 +49,7 @@ def source(
     if gpu:
         with Database(database_path(db), create=False) as database:
             devices = KNOWN_DEVICES | database.devices()
-        device = devices[match_device(gpu, devices)]
+        device = devices[match_device(gpu, devices, devices.keys() - KNOWN_DEVICES.keys())]
     # Parameters that were left open take the legal values nearest to the family's first start.
     space = legal_spaces(tunable.families, problem, device)[0]
     start = space.family.starts[0] if space.family.starts else {}

@@ -30,20 +30,27 @@ def steps_backward(
     activation: str | None,
     tensors: Mapping[str, Tensor],
     wanted: Container[str],
-    product: Callable[[], Tensor],
+    factors: tuple[float, Tensor, Tensor],
     before_activation: Callable[[], Tensor] | None,
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The gradient of the product, and those of the `wanted` tensors.
 
-    The fused kernel kept neither the product nor the activation's input, so the two functions
-    compute them again. Without the second, it is derived from the first.
+    The fused kernel kept neither the product nor the activation's input. The first is computed
+    again from alpha and the two matrices, and the second from that unless a function gives it.
     """
-    product, found = cache(product), {"residual": gradient}
+    found = {"residual": gradient}
     scales = {
         name: tensor[..., None] if name == "row_scale" else tensor
         for name, tensor in tensors.items()
         if name.endswith("_scale")
     }
+
+    @cache
+    def product() -> Tensor:
+        alpha, left, right = factors
+        if left.dtype is torch.float16 and (scales or alpha != 1):  # Unscaled, it may overflow.
+            left, right = left.float(), right.float()
+        return left @ right if alpha == 1 else alpha * (left @ right)
 
     def scaled(x: Tensor, but: str = "") -> Tensor:
         for name, scale in scales.items():

@@ -95,7 +95,7 @@ class _Matmul(torch.autograd.Function):  # type: ignore[misc]
             ctx.activation,
             dict(zip(names, of_steps, strict=True)),
             set(compress(names, wants)),
-            lambda: product(left, right),
+            (alpha, left, right),
             None if output is None else lambda: output,
         )
         of_a = of_b = None

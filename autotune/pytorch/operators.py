@@ -123,7 +123,7 @@ def _fused_linear_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
         ctx.activation,
         {name: t for name, t in zip(names, saved, strict=False) if t is not None},
         set(compress(names, wants)),
-        lambda: linear(x, weight, None, None, *ctx.options),
+        (1, x, weight.mT),
         before_activation,
     )
     rows, inputs = gradient.reshape(-1, weight.shape[0]), x.reshape(-1, weight.shape[1])

@@ -23,6 +23,13 @@ class _Footprint(NamedTuple):
     strides: tuple[int, ...]
     element: int
 
+    @staticmethod
+    def of(view: View, element: int) -> "_Footprint":
+        """The stride of an axis with one index means nothing, so it becomes 0."""
+        steps = zip(view.shape, view.strides, strict=True)
+        strides = tuple(round(step * element) * (size > 1) for size, step in steps)
+        return _Footprint(view.shape, strides, element)
+
     @property
     def span(self) -> int:
         steps = zip(self.shape, self.strides, strict=True)
@@ -39,9 +46,9 @@ class OverlapCheck:
         """An operand without a view is left out."""
         self._names = [operand.name for operand in operands]
         self._footprints = {
-            at: _Footprint(view.shape, tuple(round(step * size) for step in view.strides), size)
+            at: _Footprint.of(view, DTYPES[operand.dtype].size)
             for at, (operand, view) in enumerate(zip(operands, views, strict=True))
-            if view and (size := DTYPES[operand.dtype].size)
+            if view
         }
         spans = {at: footprint.span for at, footprint in self._footprints.items()}
         self._pairs = [

@@ -96,11 +96,12 @@ class Selection:
         return {column: value for column, value in vars(self).items() if value is not None}
 
 
-def match_device(text: str, names: Iterable[str]) -> str:
-    """The one stored device whose name is, or else contains, `text`."""
+def match_device(text: str, names: Iterable[str], own: Collection[str] = ()) -> str:
+    """The one device whose name is, or else contains, `text`. `own` ones and the H100 go first."""
     known = sorted(set(names))
-    exact = [name for name in known if name.lower() == text.lower()]
-    found = exact or [name for name in known if text.lower() in name.lower()]
+    found = [name for name in known if text.lower() in name.lower()]
+    exact = [name for name in found if name.lower() == text.lower()]
+    found = exact or [name for name in found if name in (*own, H100.name)] or found
     if not found:
         raise unknown("GPU", text, known)
     if len(found) > 1:
@@ -163,6 +164,9 @@ class Results:
         _, rows = self._database.select(f"SELECT DISTINCT {column} FROM problems")
         return {name for (name,) in rows} | set(self._shipped[column])
 
+    def own_devices(self) -> Collection[str]:
+        return self._database.devices().keys()
+
     def trials(self, selection: Selection) -> pd.DataFrame:
         """Every trial. A finalist has its time from the finals."""
         stored = self._with_staleness(self._read(_TRIALS, selection))
@@ -189,6 +193,8 @@ class Results:
 
         if self._objective == "energy":
             return self._best(read(_WITH_ENERGY, ids))
+        if among is None:  # Any card's shipped winner competes with what was tuned on that card.
+            among = {*ids, *self.shipped_problems(selection)}
         shipped = self.shipped(selection, among)
         finals = self._best(stack([read(_FINALISTS, ids), shipped]) if ids else shipped)
         unsettled = ids.keys() - set(_rows(finals[~finals["retired"]], PROBLEM_KEY))

@@ -109,12 +109,24 @@ def test_a_weight_gets_its_gradient_through_loaded_kernels(random, device, compi
     torch.testing.assert_close(w.grad, x.sum(0)[:, None].expand(8, 4))
 
 
+def test_gradients_stay_finite_where_only_the_scaled_product_fits_float16(device):
+    x, weight = (torch.full((rows, 8), 100.0, device=device).half() for rows in (1, 4))
+    scale = torch.full((1,), 2.0**-10, device=device, requires_grad=True)
+    manner = {"dtype": "float16", "layout": "nt", "epilogue": "row_scale+silu", "device": device}
+    for output in (
+        autotune.linear(x.requires_grad_(), weight, None, "silu", row_scale=scale),
+        autotune.load("matmul", "1x4x8", **manner)(x, weight, scale),
+    ):
+        of_x, of_scale = torch.autograd.grad(output.sum(), (x, scale))
+        assert (of_x.unique().item(), of_scale.item()) == (400 / 1024, 4 * 8 * 100 * 100)
+
+
 def test_an_activation_without_a_gradient_is_refused(random):
     from autotune.pytorch.gradients import steps_backward
 
     x = random(2, 3)
     with pytest.raises(autotune.AutotuneError, match="half_relu has no gradient"):
-        steps_backward(x, "half_relu", {}, (), lambda: x, None)
+        steps_backward(x, "half_relu", {}, (), (1, x, x.mT), None)
 
 
 def test_a_loaded_kernel_refuses_what_would_lose_a_gradient(random, device):

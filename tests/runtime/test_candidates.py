@@ -1,6 +1,5 @@
 """Candidates, which compete by their estimates for shapes that nobody tuned."""
 
-import itertools
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -119,11 +118,3 @@ def test_warmup_compiles_the_candidates(monkeypatch):
     monkeypatch.setattr(KernelCache, "compile", lambda _, device, choices: compiled.extend(choices))
     autotune.warmup("matmul", device="cpu", **MANNER)
     assert [choice.config for choice in compiled if choice.is_candidate] == [FIRST, SECOND]
-
-
-@pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
-def test_unaligned_rows_get_a_candidate_whose_tile_suits_a_small_shape(layout):
-    for shape in itertools.product((40, 41), repeat=3):
-        manner = {"dtype": "bfloat16", "layout": layout, "batch": 1, "epilogue": ""}
-        [answer] = autotune.query("matmul", shape, **manner).to_dict("records")
-        assert answer["config"]["block_m"] * answer["config"]["block_n"] <= 64 * 64, shape

@@ -41,6 +41,13 @@ def test_the_residual_may_be_the_output(random, columns):
     torch.testing.assert_close(whole, wanted)
 
 
+def test_two_views_of_one_row_are_the_same_array(random):
+    x, weight, rows = random(1, 24), random(16, 24), random(3, 32)
+    wanted = (rows[:1, :16] + F.linear(x.double(), weight.double())).float()
+    autotune.linear(x, weight, residual=rows[0, :16][None], out=rows[:1, :16])
+    torch.testing.assert_close(rows[:1, :16], wanted)
+
+
 def test_a_residual_may_be_a_slice_a_broadcast_or_transposed(random):
     x, weight = random(2, 5, 24), random(16, 24)
     product = F.linear(x.double(), weight.double())

@@ -196,3 +196,11 @@ assert len(autotune.query("matmul", "100x200x300")) > 5
 print(*{"jinja2", "ml_dtypes", "optuna", "pycuda", "plotly", "torch"} & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+@pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
+def test_unaligned_rows_get_a_candidate_whose_tile_suits_a_small_shape(layout):
+    for shape in itertools.product((40, 41), repeat=3):
+        manner = {"dtype": "bfloat16", "layout": layout, "batch": 1, "epilogue": ""}
+        [answer] = autotune.query("matmul", shape, **manner).to_dict("records")
+        assert answer["config"]["block_m"] * answer["config"]["block_n"] <= 64 * 64, shape

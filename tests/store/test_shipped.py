@@ -25,9 +25,10 @@ def test_query_answers_on_a_fresh_install_and_creates_nothing(tmp_path):
     assert autotune.query(**HEADLINE, db="other.db").empty
 
 
-def test_shipped_winners_are_what_todays_families_generate():
+@pytest.mark.parametrize("gpu", KNOWN_DEVICES)
+def test_shipped_winners_are_what_todays_families_generate(gpu):
     """If a template or plan has changed, docs/benchmarks.md says how to refresh them."""
-    for record in json.loads(autotune.export()):
+    for record in json.loads(autotune.export(gpu=gpu)):
         keys = ("op", "shape", "family", "config", "dtype", "layout", "batch", "epilogue")
         problem = {key: record[key] for key in keys}
         assert (
@@ -54,9 +55,10 @@ def test_what_was_measured_here_overrides_a_shipped_winner(status):
         assert record["config"] != shipped["config"]
 
 
-def test_no_shipped_winner_beats_its_familys_bound():
+@pytest.mark.parametrize("gpu", KNOWN_DEVICES)
+def test_no_shipped_winner_beats_its_familys_bound(gpu):
     """Or the search would put such configs last."""
-    for record in autotune.query("matmul").to_dict("records"):
+    for record in autotune.query("matmul", gpu=gpu).to_dict("records"):
         manner = (record[key] for key in ("shape", "dtype", "layout", "batch", "epilogue"))
         _, problem = tunable_and_problem("matmul", *manner)
         device = KNOWN_DEVICES[record["device"]]

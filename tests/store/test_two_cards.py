@@ -51,6 +51,18 @@ def test_a_card_with_results_of_your_own_is_answered_from_its_shipped_winners_to
     assert tiles(answers) == [(H100.name, 8), (H200.name, 4)]
 
 
+def test_your_own_result_competes_with_its_cards_shipped_winner():
+    store_winner("matmul", "64x64x64", "linear", {"block": 64}, H200, peer_us=5.0)
+    assert tiles(autotune.query("matmul", "64x64x64").to_dict("records"))[1] == (H200.name, 4)
+
+
+def test_a_part_of_a_name_means_your_own_card_or_the_h100_first():
+    assert set(autotune.query(gpu="nvidia")["device"]) == {H100.name}
+    store_winner("matmul", "8x8x8", "linear", {"block": 64}, replace(H200, name="NVIDIA H200 NVL"))
+    assert set(autotune.query(gpu="h200")["device"]) == {"NVIDIA H200 NVL"}
+    assert set(autotune.query(gpu=H200.name)["device"]) == {H200.name}
+
+
 def test_a_call_prefers_its_own_cards_winner_and_borrows_the_h100s():
     def tile(device, size):
         kernels = KernelCache("matmul", None).kernels(

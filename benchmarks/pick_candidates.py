@@ -1,7 +1,7 @@
 """Picks the few Hopper configs that serve random shapes best, for `candidates.py`.
 
 python benchmarks/pick_candidates.py              # a long list, by the cost model
-python benchmarks/pick_candidates.py TIMES.csv    # the part of today's list that measured best
+python benchmarks/pick_candidates.py TIMES.csv    # the part of those that measured best
 
 TIMES.csv is from `record_configs.py --candidates`. This needs no GPU.
 """
@@ -118,10 +118,10 @@ def short_list(dtype, count, layouts, measured):
     def kernel(name, config):
         return name, tuple(config[column] for column in COLUMNS[name])
 
-    problem = MATMUL.operation.problem((1, 1, 1), dtype, "nt")
-    kernels = [kernel(n, c) for n, family in FAMILIES.items() for c in family.candidates(problem)]
     measured = measured[measured["dtype"] == dtype]
-    places = [kernels.index(kernel(row.family, config_of(row))) for row in measured.itertuples()]
+    of_rows = [kernel(row.family, config_of(row)) for row in measured.itertuples()]
+    kernels = sorted(set(of_rows))
+    places = list(map(kernels.index, of_rows))
     measured = measured.assign(place=places, predicted=predict(measured, COSTS))
     predicted, losses = (
         measured.pivot_table(column, "place", "problem")

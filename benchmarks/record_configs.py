@@ -1,10 +1,11 @@
 """Times the Hopper families' likeliest configs on random shapes, for `fit_costs.py`.
 
-python benchmarks/record_configs.py SEED SHAPES [--candidates] > times.csv
+python benchmarks/record_configs.py SEED SHAPES [--candidates] [--long-k] > times.csv
 
 Each shape gets the configs that the cost model ranks best, and some from further down: of the whole
 spaces, or only of the candidates. They are timed apart, in turns with PyTorch's matmul, and checked
-against it. It needs PyTorch.
+against it. It needs PyTorch. `--long-k` draws about one wave of tiles and a long K: there L2 sets
+the pace, and few random shapes are like that.
 """
 
 import csv
@@ -43,7 +44,8 @@ VALUES = {
 }
 FAMILIES = {family.name: family for family in narrow(MATMUL.families, NAMES, VALUES)}
 MANNERS = [("bfloat16", "nt")] * 4 + [("bfloat16", "nn"), ("float8_e4m3", "nt")]
-BEST, OTHERS, POOL_PER_SHAPE = 12, 4, 3
+LONG_K = {"m": (200, 2500), "n": (384, 3072), "k": (3000, 16384)}
+BEST, OTHERS, POOL_PER_SHAPE = 12, 7, 3
 ROUNDS, BURST_US = 3, 250
 
 
@@ -172,8 +174,9 @@ class Timer:
 
 def main(seed, count):
     random, table = Random(seed), csv.writer(sys.stdout, lineterminator="\n")
+    ranges = LONG_K if "--long-k" in sys.argv else {}
     problems = [
-        MATMUL.operation.problem(random_shape(random), *MANNERS[index % len(MANNERS)])
+        MATMUL.operation.problem(random_shape(random, **ranges), *MANNERS[index % len(MANNERS)])
         for index in range(count)
     ]
     table.writerow(["gpu", "shape", "dtype", "layout", "family", "config", "time_us", "peer_us"])

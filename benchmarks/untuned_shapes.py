@@ -20,13 +20,13 @@ from autotune.device.session import DeviceSession
 COUNT, MANNER = 80, {"dtype": "bfloat16", "layout": "nt"}
 
 
-def random_shape(random):
-    """Log-uniform: any M up to 8192, and an N and a K from 256 to 16384 in steps of 128."""
+def random_shape(random, m=(1, 8192), n=(256, 16384), k=(256, 16384)):
+    """Log-uniform, with N and K in steps of 128."""
 
     def size(least, most, step):
         return step * round(least * math.pow(most / least, random.random()) / step)
 
-    return size(1, 8192, 1), size(256, 16384, 128), size(256, 16384, 128)
+    return size(*m, 1), size(*n, 128), size(*k, 128)
 
 
 def chosen(tunable, shape, device):

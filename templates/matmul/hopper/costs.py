@@ -62,45 +62,47 @@ class Work:
 class Costs:
     """In picoseconds."""
 
-    product: int = 16_800
-    product_per_block: int = 16
+    product: int = 16_500
+    product_per_block: int = 17
     """The clock falls as more SMs multiply."""
-    promotion: int = 1570
-    lone_promotion: int = 13_700
+    promotion: int = 1440
+    lone_promotion: int = 22_100
     """More, where no other consumer multiplies meanwhile."""
-    loop: int = 40_300
-    promoted_loop: int = 53_900
-    row_slice: int = 38_800
-    narrow_product: int = 1320
-    row: int = 739
-    own_row_per_block: int = 13_900
-    own_row_in_cluster: int = 200
-    own_row_in_large_cluster: int = 1830
+    loop: int = 50_200
+    promoted_loop: int = 49_100
+    row_slice: int = 26_900
+    narrow_product: int = 3570
+    row: int = 122
+    row_per_block: int = 6110
+    """Even a row that neighbours share costs more as more SMs load."""
+    own_row_per_block: int = 5970
+    own_row_in_cluster: int = 4050
+    own_row_in_large_cluster: int = 692
     """More, as those crowd into fewer GPCs."""
-    drift: int = 2790
+    drift: int = 1910
     """More, for every 64 of the first k-tiles: blocks drift apart, and share fewer reads."""
     multicast: int = 18_000
-    latency: int = 772_000
-    slab_byte: int = 22_800
-    direct_byte: int = 18_800
-    exchanged_byte: int = 55_300
+    latency: int = 1_050_000
+    slab_byte: int = 22_700
+    direct_byte: int = 28_100
+    exchanged_byte: int = 57_400
     streamed_byte: int = 18_800
-    restart: int = 2_090_000
-    launch: int = 2_200_000
-    persistence: int = 271_000
+    restart: int = 3_470_000
+    launch: int = 2_170_000
+    persistence: int = 251_000
     streaming: int = 1_550_000
     early_start: int = 240_000
-    second_kernel: int = 717_000
-    adding_round: int = 362_000
-    adding_thread: int = 1790
-    partial_byte: int = 492
+    second_kernel: int = 258_000
+    adding_round: int = 514_000
+    adding_thread: int = 3910
+    partial_byte: int = 423
     # Shares of the time that the card's bandwidth allows a byte.
-    read: int = 1040
-    write: int = 1510
+    read: int = 1020
+    write: int = 1240
     # Shares of the shorter of two times that the longer does not hide, where they are equal.
-    unhidden_loading: int = 182
-    unhidden_latency: int = 107
-    unhidden_memory: int = 228
+    unhidden_loading: int = 90
+    unhidden_latency: int = 58
+    unhidden_memory: int = 196
 
 
 COSTS = Costs()
@@ -148,7 +150,7 @@ def _k_tile(work: Work, costs: Costs) -> Size:
         + (work.cluster > 1) * costs.own_row_in_cluster
         + (work.cluster > 2) * costs.own_row_in_large_cluster
     )
-    from_l2 = work.own_rows * work.blocks * each_row // UNIT
+    from_l2 = (work.rows * costs.row_per_block + work.own_rows * each_row) * work.blocks // UNIT
     loading = _longer(into_the_sm, from_l2) + work.is_multicast * costs.multicast
     both = _overlapped(multiplying, loading, costs.unhidden_loading)
     return _overlapped(both, costs.latency // (work.stages - 1), costs.unhidden_latency)

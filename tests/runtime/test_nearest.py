@@ -201,6 +201,10 @@ print(*{"jinja2", "ml_dtypes", "optuna", "pycuda", "plotly", "torch"} & sys.modu
 @pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
 def test_unaligned_rows_get_a_candidate_whose_tile_suits_a_small_shape(layout):
     for shape in itertools.product((40, 41), repeat=3):
+        m, n, k = shape
+        if {k if layout[0] == "n" else m, n if layout[1] == "n" else k, n} == {40}:
+            continue  # The rows of A, B and C are all aligned.
         manner = {"dtype": "bfloat16", "layout": layout, "batch": 1, "epilogue": ""}
         [answer] = autotune.query("matmul", shape, **manner).to_dict("records")
+        assert answer["family"] == "wgmma_repacked", shape
         assert answer["config"]["block_m"] * answer["config"]["block_n"] <= 64 * 64, shape

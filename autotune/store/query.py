@@ -39,9 +39,9 @@ class Query:
         op = (
             load_tunable(self.op).operation.name if self.op and is_family_file(self.op) else self.op
         )
-        cards = results.names("device")
+        device = self.gpu and match_device(self.gpu, results.names("device"), results.own_devices())
         return Selection(
-            device=self.gpu and match_device(self.gpu, cards, results.own_devices()),
+            device=device,
             op=_match("operation", op, {*built_in, *results.names("op")}),
             shape=None if self.shape is None else format_shape(parse_shape(self.shape)),
             dtype=self.dtype and parse_dtype(self.dtype).name,

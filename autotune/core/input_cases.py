@@ -46,12 +46,18 @@ def ordinary_cases(tolerance: Tolerance) -> list[InputCase]:
     elif tolerance.exact_on_signs:
         cases.insert(0, InputCase("inputs of +1 and -1", Pattern.SIGNS, tolerance))
     negations = [(), tolerance.mirrored] if tolerance.mirrored else [()]
-    return [replace(case, negated=negated) for case in cases for negated in negations]
+    return [
+        replace(case, negated=negated, exponents=tolerance.exponents)
+        for case in cases
+        for negated in negations
+    ]
 
 
 def zeros_case(tolerance: Tolerance) -> InputCase:
     pattern = Pattern.BITS if tolerance.is_bitwise else Pattern.NORMAL
-    return InputCase("inputs with many zeros", pattern, tolerance, has_zeros=True)
+    return InputCase(
+        "inputs with many zeros", pattern, tolerance, has_zeros=True, exponents=tolerance.exponents
+    )
 
 
 def one_sign_cases(tolerance: Tolerance, inputs: Sequence[str]) -> list[InputCase]:
@@ -59,10 +65,8 @@ def one_sign_cases(tolerance: Tolerance, inputs: Sequence[str]) -> list[InputCas
     if not tolerance.is_bitwise and tolerance.terms > _MAX_TERMS_OF_ONE_SIGN:
         return []
     wider = replace(tolerance, absolute=tolerance.absolute * math.sqrt(tolerance.terms))
-    return [
-        InputCase("positive inputs", Pattern.ONE_SIGN, wider),
-        InputCase("negative inputs", Pattern.ONE_SIGN, wider, negated=inputs),
-    ]
+    positive = InputCase("positive inputs", Pattern.ONE_SIGN, wider, exponents=tolerance.exponents)
+    return [positive, replace(positive, description="negative inputs", negated=inputs)]
 
 
 def usable_exponent(dtype: DType) -> int:

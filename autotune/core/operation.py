@@ -5,14 +5,21 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from autotune.core.dtypes import DTYPES, DType, parse_dtype
 from autotune.core.errors import AutotuneError, unknown
 from autotune.core.family import Family
 from autotune.core.input_cases import InputCase, cases_of_a_sum
-from autotune.core.problem import Problem, check_batch, format_shape, parse_shape, split_epilogue
+from autotune.core.problem import (
+    Problem,
+    check_batch,
+    format_shape,
+    name_and_numbers,
+    parse_shape,
+    split_epilogue,
+)
 from autotune.core.step import Step
 from autotune.core.strides import ALL_DENSE, Strides, dense_strides, open_strides
 from autotune.core.symbolic import Expr, Size, evaluate
@@ -183,6 +190,14 @@ class Operation:
     """For the built-in operations. Those of any other follow from its tolerance."""
     strided: Sequence[str] = ()
     """For the built-in operations: the matrices that `tensors` gives `problem.strides`."""
+    numbered_steps: Mapping[str, Callable[[Sequence[int]], Sequence[int]]] = field(
+        default_factory=dict
+    )
+    """For the built-in operations: the steps whose names go on with numbers. Each one's function
+    checks those, and gives the ones that results are stored under."""
+    multiples: Callable[[Problem], Mapping[str, int]] = lambda problem: {}
+    """For the built-in operations: the dimensions that tensors take fractions of, each with the
+    number of equal units that it must divide into."""
 
     def __post_init__(self) -> None:
         groups = [[it] if isinstance(it, str | Step) else it for it in self.epilogue_steps]
@@ -232,22 +247,35 @@ class Operation:
             raise unknown(f"{self.name} layout", layout, self.layouts)
         if check_batch(batch) > 1 and not self.takes_batches:
             raise AutotuneError(f"{self.name} takes no batch")
-        problem = Problem(self.name, sizes, element, layout, int(batch), self._epilogue(epilogue))
+        steps = self.spell_epilogue(epilogue)
+        problem = Problem(self.name, sizes, element, layout, int(batch), steps)
         self.tolerance(problem)  # It refuses what cannot be verified.
+        for dim, units in self.multiples(problem).items():
+            if (size := sizes[self.dims.index(dim)]) % units:
+                raise AutotuneError(
+                    f"for {problem.epilogue}, {dim} must be a multiple of {units}, not {size}"
+                )
         return problem
 
-    def _epilogue(self, text: str | Sequence[str]) -> str:
-        known = self.step_names
-        asked = split_epilogue(text, known)
-        for step in asked:
+    def spell_epilogue(self, text: str | Sequence[str]) -> str:
+        """Checks the steps, and gives the text that results are stored under."""
+        known, asked = self.step_names, dict[str, str]()
+        for step in split_epilogue(text, known):
+            name, numbers = name_and_numbers(step)
             if not known:
                 raise AutotuneError(f"{self.name} takes no epilogue")
-            if step not in known:
+            if name in self.numbered_steps:
+                spelled = "_".join(map(str, [name, *self.numbered_steps[name](numbers)]))
+            elif step in known:
+                name = spelled = step
+            else:
                 raise unknown("epilogue step", step, known)
+            if asked.setdefault(name, spelled) != spelled:
+                raise AutotuneError(f"an epilogue has only one of {asked[name]} and {spelled}")
         for alternatives in self.step_groups:
             if len(both := [step for step in alternatives if step in asked]) > 1:
                 raise AutotuneError(f"an epilogue has only one of {' and '.join(both)}")
-        return "+".join(step for step in known if step in asked)
+        return "+".join(asked[name] for name in known if name in asked)
 
     def sizes(self, problem: Problem) -> dict[str, int]:
         """Each dimension's size, by its name. A batch counts as one."""

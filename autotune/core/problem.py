@@ -79,11 +79,18 @@ def split_epilogue(steps: str | Sequence[str], known: Collection[str]) -> list[s
     """Reads `bias+relu`, `Bias, ReLU`, `bias_relu` or a list of steps alike.
 
     An underscore separates steps unless it is part of a `known` name: `bias_leaky_relu` is two.
+    Numbers stay with the name before them, as in `weights_4_1_1`.
     """
     text = (steps if isinstance(steps, str) else "+".join(steps)).lower().replace("-", "_")
     longest_first = map(re.escape, sorted(known, key=len, reverse=True))
-    step = "|".join([*(rf"{name}(?![^\s+,_])" for name in longest_first), r"[^\s+,_]+"])
+    step = "|".join([*(rf"{name}(?:_[0-9]+)*(?![^\s+,_])" for name in longest_first), r"[^\s+,_]+"])
     return [name for name in re.findall(step, text) if name != "none"]
+
+
+def name_and_numbers(step: str) -> tuple[str, list[int]]:
+    """Of a step such as `weights_4_1_1`."""
+    name = re.sub(r"(_[0-9]{1,30})+$", "", step)
+    return name, [int(number) for number in step[len(name) :].split("_")[1:]]
 
 
 def check_batch(batch: int) -> int:

@@ -21,7 +21,7 @@ class Coefficient(NamedTuple):
 
 
 class StepTensor(NamedTuple):
-    """A further input."""
+    """A further input, or output."""
 
     name: str
     per: Literal["column", "row", "element"] = "column"
@@ -29,6 +29,8 @@ class StepTensor(NamedTuple):
     is_factor: bool = False
     """A factor has the accumulator's type, and is tested with values from 1/2 to 1, of either sign.
     Any other has the output's type, and tests scale and negate it along with `x`."""
+    is_output: bool = False
+    """It receives `x` as the step finds it, so it is `per` element."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Step:
     floats_only: bool = False
     is_activation: bool = False
     """It may hide mistakes in negative values, so every test also runs with its inputs negated."""
+    is_gated: bool = False
+    """It halves the columns: `x` is from the first half of them, and `up` from the second."""
     gain: float = 1.0
     """The most that it multiplies an error in `x` by, with the coefficients that are tested."""
     slack_ulps: int = 0
@@ -82,5 +86,6 @@ class Step:
     @property
     def inputs(self) -> list[str]:
         """The names that `cuda` and `numpy` are given, beside `x`."""
-        old = ["old"] if self.reads_output_if else []
-        return [*(c.name for c in self.coefficients), *(t.name for t in self.tensors), *old]
+        read = [tensor.name for tensor in self.tensors if not tensor.is_output]
+        implied = ["old"] * bool(self.reads_output_if) + ["up"] * self.is_gated
+        return [*(c.name for c in self.coefficients), *read, *implied]

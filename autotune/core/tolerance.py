@@ -1,7 +1,7 @@
 """How far an output may be from the reference."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from autotune.core.dtypes import DType
@@ -26,6 +26,8 @@ class Tolerance:
     """If a function such as ReLU hides negative sums: the inputs to negate for a second pass."""
     terms: int = field(default=0, compare=False, repr=False)
     """Set by `of_sum`. Knowing that outputs are sums, the verifier can try more kinds of data."""
+    exponents: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
+    """For the built-in operations: the bounds are for these inputs times 2 to this power."""
 
     @property
     def is_bitwise(self) -> bool:

@@ -1,8 +1,10 @@
 """Computes the outputs that test inputs must give, and checks the device's reference."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from autotune.core.errors import AutotuneError
 from autotune.core.input_cases import InputCase, Pattern
 from autotune.core.operation import Operation, Tensor
 from autotune.core.problem import Problem
-from autotune.core.symbolic import Expr
+from autotune.core.symbolic import Expr, symbols_in
 from autotune.device.measurement.inspector import Comparison, Inspector
 from autotune.device.program import Program
 from autotune.device.protocols import Region
@@ -97,7 +99,7 @@ class Reference:
     def check_against_numpy(self, random: np.random.Generator) -> None:
         """Recomputes the outputs where a few indices of each dimension cross; all, if few."""
         picks = self._pick_indices(random)
-        sample = self.operation.resized(self.problem, {dim: len(i) for dim, i in picks.items()})
+        sample = self._sample({dim: len(indices) for dim, indices in picks.items()})
         arrays = {t.name: self._gather(self.dataset.inputs, t, picks) for t in self.inputs}
         results = self._numpy(sample, arrays)
         for tensor in self.outputs:
@@ -156,19 +158,37 @@ class Reference:
         if not all(np.all(np.abs(results[name]) <= limit) for name, limit in limits.items()):
             raise OutOfRangeError
 
+    @cached_property
+    def _units(self) -> Mapping[str, int]:
+        """A sample takes the same indices from each of a dimension's equal units."""
+        return defaultdict(lambda: 1, self.operation.multiples(self.problem))
+
+    @cached_property
+    def _unit_sizes(self) -> dict[str, int]:
+        return {d: size // self._units[d] for d, size in self.operation.sizes(self.problem).items()}
+
+    def _sample(self, counts: Mapping[str, int]) -> Problem:
+        sizes = {dim: count * self._units[dim] for dim, count in counts.items()}
+        return self.operation.resized(self.problem, sizes)
+
     def _axes(self, tensor: Tensor) -> list[str | None]:
-        """The dimension that each axis of a tensor runs along."""
+        """The dimension that each axis of a tensor runs along, or along some units of."""
         symbolic = self.operation.tensors(self.operation.symbolic(self.problem))
         shape = next(twin.shape for twin in symbolic if twin.name == tensor.name)
-        return [size.op if isinstance(size, Expr) and not size.operands else None for size in shape]
+        divided = self.operation.multiples(self.problem).keys()
+        return [
+            size.op
+            if isinstance(size, Expr) and not size.operands
+            else next(iter(symbols_in(size) & divided), None)
+            for size in shape
+        ]
 
     def _pick_indices(self, random: np.random.Generator) -> dict[str, NDArray[np.int64]]:
         free = {dim for tensor in self.outputs for dim in self._axes(tensor)}
-        sizes = self.operation.sizes(self.problem)
+        sizes = self._unit_sizes
         for side in _SAMPLE_SIDES:
             counts = {dim: min(size, side) if dim in free else size for dim, size in sizes.items()}
-            sample = self.operation.resized(self.problem, counts)
-            if self.operation.work(sample)[1] <= _SAMPLE_BYTES:
+            if self.operation.work(self._sample(counts))[1] <= _SAMPLE_BYTES:
                 break
         picks = {}
         for dim, size in sizes.items():
@@ -182,7 +202,11 @@ class Reference:
     def _gather(
         self, regions: Mapping[str, Region], tensor: Tensor, picks: Mapping[str, NDArray[np.int64]]
     ) -> NDArray[Any]:
-        axes = zip(self._axes(tensor), tensor.extents, strict=True)
-        grid = np.ix_(*(picks[dim] if dim else np.arange(extent) for dim, extent in axes))
+        def along(dim: str | None, extent: int) -> NDArray[np.int64]:
+            if dim is None:
+                return np.arange(extent)
+            return np.add.outer(np.arange(0, extent, self._unit_sizes[dim]), picks[dim]).ravel()
+
+        grid = np.ix_(*map(along, self._axes(tensor), tensor.extents))
         indices = np.asarray(np.ravel_multi_index(grid, tensor.extents), np.int64)
         return self.inspector.gather(regions[tensor.name].address, tensor.dtype, indices)

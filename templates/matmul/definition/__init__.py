@@ -2,7 +2,9 @@
 
 operation              The `Operation`, which names all the rest.
 operands               The matrices' types and layouts. Every kernel includes `operands.j2`.
-steps                  What may be fused after the product: one record for each step.
+input_steps            What may come before the product: a norm, and several or constant weights.
+steps                  What may be fused after it: one record for each step.
+combinations           Which of those go together.
 epilogue               Applies a problem's steps, and stores C.
 reference              The float64 kernel that results are compared with.
 tolerance, edge_cases  How close they must be, and on what data.

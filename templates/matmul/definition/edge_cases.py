@@ -13,15 +13,26 @@ from autotune.core.input_cases import (
 )
 
 from .epilogue import epilogue_of
-from .operands import is_k_major, result_type
+from .input_steps import has_norm
+from .operands import is_gated, is_k_major, result_type, weights
 from .tolerance import tolerance
+
+# The squares of such values still fit float32, and so does their sum.
+_LARGEST_NORMED = 40
 
 
 def edge_cases(problem: Problem) -> list[InputCase]:
     allowed = tolerance(problem)
-    cases = [zeros_case(allowed), *one_sign_cases(allowed, ("a", "b"))]
+    # A gate multiplies the error of one such sum by another.
+    growth = allowed.terms**0.5 if is_gated(problem) else 1
+    wider = replace(allowed, absolute=allowed.absolute * growth)
+    cases = [zeros_case(allowed), *one_sign_cases(wider, ("a", *_weight_names(problem)))]
     if not problem.dtype.is_float:
         return cases
+    if has_norm(problem):
+        return [*cases, *_of_a_norm(problem)]
+    if is_gated(problem):
+        return [*cases, _large_gates(problem)]
     # The result needs room for its sum, and for what the epilogue adds.
     room = usable_exponent(result_type(problem)) - 2 - allowed.terms.bit_length() // 2
     exponent = min(usable_exponent(problem.dtype), max(0, room // 2))
@@ -33,26 +44,60 @@ def edge_cases(problem: Problem) -> list[InputCase]:
     ]
 
 
+def _weight_names(problem: Problem) -> list[str]:
+    return [weight.name for weight in weights(problem)]
+
+
 def _mixed(problem: Problem) -> InputCase:
     """Along K, B shrinks where A grows. The products keep their size, and so does the bound."""
     exponent, (a_k_major, b_k_major) = usable_exponent(problem.dtype), is_k_major(problem)
+    of_b = _weight_names(problem)
     return InputCase(
         "inputs from very small to very large",
         Pattern.NORMAL,
         tolerance(problem),
-        exponents={"a": exponent, "b": -exponent},
-        varies_along={"a": -1 if a_k_major else -2, "b": -1 if b_k_major else -2},
+        exponents={"a": exponent, **dict.fromkeys(of_b, -exponent)},
+        varies_along={"a": -1 if a_k_major else -2, **dict.fromkeys(of_b, -1 if b_k_major else -2)},
     )
 
 
 def _scaled(problem: Problem, description: str, exponent: int) -> InputCase:
     """Powers of two scale the errors exactly, down to the result's smallest subnormal."""
     allowed, result = tolerance(problem), result_type(problem)
-    addends = ("c", *epilogue_of(problem).addends)
+    operands, addends = ("a", *_weight_names(problem)), ("c", *epilogue_of(problem).addends)
     subnormal = math.ldexp(1, 3 - result.max_exponent - result.precision)
     return InputCase(
         description,
         Pattern.NORMAL,
         replace(allowed, absolute=math.ldexp(allowed.absolute, 2 * exponent) + subnormal),
-        exponents={"a": exponent, "b": exponent, **dict.fromkeys(addends, 2 * exponent)},
+        exponents={**dict.fromkeys(operands, exponent), **dict.fromkeys(addends, 2 * exponent)},
     )
+
+
+def _large_gates(problem: Problem) -> InputCase:
+    """An exponential of these overflows, if C has the range for their products."""
+    exponent = min(8, usable_exponent(problem.dtype), usable_exponent(result_type(problem)) // 4)
+    allowed = tolerance(problem, a_size=2.0**exponent)
+    exponents = {"a": exponent, **allowed.exponents}
+    return InputCase("very large gates", Pattern.NORMAL, allowed, exponents=exponents)
+
+
+def _of_a_norm(problem: Problem) -> list[InputCase]:
+    """Ordinary rows have nearly the same factor, so another row's or half a row's would pass."""
+    exponent = min(_LARGEST_NORMED, usable_exponent(problem.dtype))
+    along_m, along_k = (-2, -1) if is_k_major(problem)[0] else (-1, -2)
+    cases = (
+        ("rows from very small to very large", along_m, tolerance(problem, a_size=1)),
+        # A few terms then make up the sum, and its errors have long tails.
+        ("a few channels far larger than the rest", along_k, tolerance(problem, a_size=2)),
+    )
+    return [
+        InputCase(
+            description,
+            Pattern.NORMAL,
+            allowed,
+            exponents={"a": exponent, **allowed.exponents},
+            varies_along={"a": axis},
+        )
+        for description, axis, allowed in cases
+    ]

@@ -1,62 +1,100 @@
 """A problem's epilogue: its steps taken together, and what `epilogue.j2` needs to know of them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from itertools import takewhile
 from string import Template
 from textwrap import dedent
 
 from autotune import Problem
 from autotune.core.plan import Scalar
-from autotune.core.step import Step
+from autotune.core.step import Step, StepTensor
 
+from .input_steps import EPS, TESTED_EPS, has_norm, part_names, shares_of
 from .steps import STEPS
 
 
 class Epilogue:
-    def __init__(self, steps: Iterable[Step]) -> None:
-        self.steps = tuple(steps)
+    def __init__(self, steps: Iterable[Step], weights: int) -> None:
+        self.steps, self._weights = tuple(steps), weights
+        self.gate = next((step for step in self.steps if step.is_gated), None)
+        self.of_product = tuple(takewhile(lambda step: not step.is_gated, self.steps))
+        """The steps that see all of the product's columns. A gate leaves the others half."""
         self.coefficients = [c for step in self.steps for c in step.coefficients]
-        self.tensors = [tensor for step in self.steps for tensor in step.tensors]
-        self.factors = [t.name for t in self.tensors if t.is_factor]
-        self.addends = [t.name for t in self.tensors if not t.is_factor]
+        self.tensors = _tensors(self.steps)
+        self.product_tensors = _tensors(self.of_product)
+        self.factors = [name for t in self.tensors if t.is_factor for name in self.parts(t)]
+        self.outputs = [t.name for t in self.tensors if t.is_output]
+        addends = (t for t in self.tensors if not (t.is_factor or t.is_output))
+        self.addends = [name for t in addends for name in self.parts(t)]
         self.reads_c_if = next((s.reads_output_if for s in self.steps if s.reads_output_if), "")
+        self.constants = self._constants()
 
+    def parts(self, tensor: StepTensor) -> list[str]:
+        """Their names. A vector along the product's columns has a part for each weight."""
+        is_divided = tensor.per == "column" and tensor in self.product_tensors
+        return part_names(tensor.name, self._weights if is_divided else 1)
+
+    def _constants(self) -> Mapping[str, Scalar]:
         numbers = {c.name: f"Accumulator(to.{c.name})" for c in self.coefficients}
-        elements = {"old": "Accumulator(old.at[i])"} | {
+        inputs = numbers | {"old": "Accumulator(old.at[i])", "up": "up.at[i]"}
+        inputs |= {
             t.name: f"Accumulator({t.name}{'' if t.per == 'row' else '.at[i]'})"
             for t in self.tensors
         }
+
+        def cuda(steps: Sequence[Step]) -> str:
+            return statements(steps, inputs, "{}.at[i] = Result(x);")
+
         functions = (dedent(step.functions).strip() for step in self.steps if step.functions)
-        self.constants: Mapping[str, Scalar] = {
+        return {
             "step_coefficients": " ".join(numbers),
             "step_tensors": " ".join(t.name for t in self.tensors),
             "row_tensors": " ".join(t.name for t in self.tensors if t.per == "row"),
             "element_tensors": " ".join(t.name for t in self.tensors if t.per == "element"),
-            "factor_tensors": " ".join(self.factors),
+            "factor_tensors": " ".join(t.name for t in self.tensors if t.is_factor),
             "reads_c_if": self.reads_c_if,
             "step_functions": "\n\n".join(functions),
-            "step_statements": statements((step.cuda for step in self.steps), numbers | elements),
+            "step_statements": cuda(self.of_product),
+            "output_tensors": " ".join(self.outputs),
+            "divided_tensors": " ".join(t.name for t in self.tensors if self.parts(t)[1:]),
+            "weights": self._weights,
+            "gated": self.gate is not None,
+            "product_tensors": " ".join(t.name for t in self.product_tensors),
+            "gate_statements": cuda(self.steps[len(self.of_product) :]),
         }
 
 
+def _tensors(steps: Iterable[Step]) -> list[StepTensor]:
+    return [tensor for step in steps for tensor in step.tensors]
+
+
 def epilogue_of(problem: Problem) -> Epilogue:
-    return _epilogue(*problem.steps)
+    return _epilogue(len(shares_of(problem)), *problem.steps)
 
 
 @cache  # Listing a space asks for it with every config.
-def _epilogue(*names: str) -> Epilogue:
+def _epilogue(weights: int, *names: str) -> Epilogue:
     groups = ([group] if isinstance(group, Step) else group for group in STEPS)
-    return Epilogue(step for group in groups for step in group if step.name in names)
+    return Epilogue((step for group in groups for step in group if step.name in names), weights)
 
 
 def coefficients(problem: Problem) -> dict[str, float]:
     """The values that they are tested with."""
-    return {
+    of_steps = {
         c.name: float(c.for_floats) if problem.dtype.is_float else c.for_integers
         for c in epilogue_of(problem).coefficients
     }
+    return {EPS: TESTED_EPS, **of_steps} if has_norm(problem) else of_steps
 
 
-def statements(of_steps: Iterable[str], inputs: Mapping[str, str]) -> str:
-    """The steps' CUDA, with a C++ expression in place of each `$NAME`."""
-    return "\n".join(Template(dedent(cuda).strip()).substitute(inputs) for cuda in of_steps)
+def statements(
+    steps: Iterable[Step], inputs: Mapping[str, str], store: str, *, is_reference: bool = False
+) -> str:
+    """The steps' CUDA, with a C++ expression for each `$NAME`. `store` puts `x` in an output."""
+    lines = []
+    for step in steps:
+        lines += [store.format(tensor.name) for tensor in step.tensors if tensor.is_output]
+        cuda = (is_reference and step.reference_cuda) or step.cuda
+        lines += Template(dedent(cuda).strip()).substitute(inputs).splitlines()
+    return "\n".join(lines)

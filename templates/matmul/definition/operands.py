@@ -1,6 +1,8 @@
 """How the matrices are stored, and what `operands.j2` needs to know about them."""
 
+import math
 from collections.abc import Container
+from dataclasses import replace
 
 from autotune import DTYPES, Problem, Tensor, address, require
 from autotune.core.dtypes import DType
@@ -8,6 +10,8 @@ from autotune.core.operation import strides_of
 from autotune.core.plan import Argument, Scalar
 
 from .epilogue import epilogue_of
+from .input_steps import NORM_WEIGHT, has_norm, part_names, shares_of, starts_of, widths_of
+from .steps import FLOAT32_OUTPUT
 
 PTX_TYPES = {
     "bfloat16": "bf16",
@@ -24,6 +28,8 @@ _ANY = ("column", "row", "element")
 
 
 def result_type(problem: Problem) -> DType:
+    if FLOAT32_OUTPUT.name in problem.steps:
+        return DTYPES["float32"]
     return _RESULT_TYPES.get(problem.dtype.name, problem.dtype)
 
 
@@ -47,40 +53,74 @@ def is_k_major(problem: Problem) -> tuple[bool, bool]:
     return problem.layout[0] == "n", problem.layout[1] == "t"
 
 
+def is_gated(problem: Problem) -> bool:
+    return epilogue_of(problem).gate is not None
+
+
+def units_of_n(problem: Problem) -> int:
+    """Gates and ups, and several weights, each take whole units."""
+    return math.lcm(sum(shares_of(problem)), 1 + is_gated(problem))
+
+
+def require_whole_units(problem: Problem) -> None:
+    if (units := units_of_n(problem)) > 1:
+        require(problem.shape[1] % units == 0, f"n must be a multiple of {units}")
+
+
 def matrices(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
-    """A `t` in the layout means that the operand is stored transposed: A as [K,M], B as [N,K]."""
+    """A `t` in the layout means that the operand is stored transposed: A as [K,M], B as [N,K].
+
+    B has all N columns here, even if it is several `weights`.
+    """
     (m, n, k), batch = problem.shape, problem.batch_axis
     a_k_major, b_k_major = is_k_major(problem)
-    dtype, strides = problem.dtype, problem.strides.get
+    dtype, strides, epilogue = problem.dtype, problem.strides.get, epilogue_of(problem)
     return (
         Tensor("a", (*batch, m, k) if a_k_major else (*batch, k, m), dtype, "in", strides("a")),
         Tensor("b", (*batch, n, k) if b_k_major else (*batch, k, n), dtype, "in", strides("b")),
         Tensor(
             "c",
-            (*batch, m, n),
+            (*batch, m, n // 2 if epilogue.gate else n),
             result_type(problem),
-            "inout" if epilogue_of(problem).reads_c_if else "out",
+            "inout" if epilogue.reads_c_if else "out",
             strides("c"),
         ),
     )
+
+
+def weights(problem: Problem) -> list[Tensor]:
+    """The matrices that B is stored as: `b`, and perhaps `b2` and more."""
+    b, widths, k = matrices(problem)[1], widths_of(problem), problem.shape[2]
+    if len(widths) == 1:
+        return [b]
+    shapes = ((width, k) if is_k_major(problem)[1] else (k, width) for width in widths)
+    return [
+        replace(b, name=name, shape=(*b.shape[:-2], *shape), strides=problem.strides.get(name))
+        for name, shape in zip(part_names("b", len(widths)), shapes, strict=True)
+    ]
+
+
+def norm_weight(problem: Problem) -> Tensor:
+    return Tensor(NORM_WEIGHT, problem.shape[2:], problem.dtype)
 
 
 def step_tensors(problem: Problem, per: Container[str] = _ANY) -> list[Tensor]:
     if not problem.epilogue:  # Listing a space asks with every config.
         return []
     c, factor_type = matrices(problem)[2], DTYPES[f"float{8 * accumulator_bytes(problem)}"]
-    shapes = {"column": c.shape[-1:], "row": c.shape[:-1], "element": c.shape}
-    return [
-        Tensor(
-            t.name,
-            shapes[t.per],
-            factor_type if t.is_factor else c.dtype,
-            strides=problem.strides.get(t.name),
-            may_be="c" if t.per == "element" and not (t.is_factor or c.is_read) else "",
-        )
-        for t in epilogue_of(problem).tensors
-        if t.per in per
-    ]
+    epilogue, found = epilogue_of(problem), []
+    for t in (t for t in epilogue.tensors if t.per in per):
+        names, whole = epilogue.parts(t), t in epilogue.product_tensors
+        widths = widths_of(problem) if names[1:] else [problem.shape[1] if whole else c.shape[-1]]
+        is_like_c = t.per == "element" and not (whole and epilogue.gate)
+        may_be = "c" if is_like_c and not (t.is_factor or t.is_output or c.is_read) else ""
+        for name, width in zip(names, widths, strict=True):
+            shape = {"column": (width,), "row": c.shape[:-1], "element": (*c.shape[:-1], width)}
+            dtype, strides = factor_type if t.is_factor else c.dtype, problem.strides.get(name)
+            found.append(
+                Tensor(name, shape[t.per], dtype, "out" if t.is_output else "in", strides, may_be)
+            )
+    return found
 
 
 def like_c(problem: Problem) -> list[Tensor]:
@@ -91,12 +131,14 @@ def like_c(problem: Problem) -> list[Tensor]:
 def may_read_c(problem: Problem) -> bool:
     """Then no element may be computed twice: the second time might start from the first result."""
     epilogue = epilogue_of(problem)
-    return bool(epilogue.reads_c_if) or any(t.per == "element" for t in epilogue.tensors)
+    inputs = (tensor for tensor in epilogue.tensors if not tensor.is_output)
+    return bool(epilogue.reads_c_if) or any(tensor.per == "element" for tensor in inputs)
 
 
 def tensors(problem: Problem) -> list[Tensor]:
     scales = [Tensor(name, (1,), DTYPES["float32"]) for name in SCALES if is_scaled(problem)]
-    return [*matrices(problem), *step_tensors(problem), *scales]
+    (a, _, c), norm = matrices(problem), [norm_weight(problem)] if has_norm(problem) else []
+    return [a, *weights(problem), c, *norm, *step_tensors(problem), *scales]
 
 
 def require_aligned(*tensors: Tensor, run: int = 0) -> None:
@@ -116,13 +158,16 @@ def require_aligned(*tensors: Tensor, run: int = 0) -> None:
 def output(problem: Problem) -> Argument:
     """The members of `Output` in `epilogue.j2`."""
     epilogue = epilogue_of(problem)
+    require_whole_units(problem)
     return (
         "c",
         *(SCALES if is_scaled(problem) else ()),
         *(coefficient.name for coefficient in epilogue.coefficients),
-        *(tensor.name for tensor in epilogue.tensors),
+        *(name for tensor in epilogue.tensors for name in epilogue.parts(tensor)),
         *(stride for t in step_tensors(problem, ["element"]) for stride in strides_of(t)),
         *(problem.shape[:1] if step_tensors(problem, ["row"]) else ()),
+        *(starts_of(problem) if epilogue.constants["divided_tensors"] else ()),
+        *([problem.shape[1] // 2] if epilogue.gate else ()),
     )
 
 
@@ -144,6 +189,6 @@ def operand_constants(problem: Problem) -> dict[str, Scalar]:
         "scaled": is_scaled(problem),
         "signed": accumulator_type(problem) if element.is_float else "int",
         "coefficient": "double" if element.is_float else "long long",
-        "epilogue": problem.epilogue,
+        "epilogue": "+".join(step.name for step in epilogue_of(problem).steps),
         **epilogue_of(problem).constants,
     }

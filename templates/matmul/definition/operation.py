@@ -1,5 +1,6 @@
 """What a matmul kernel must compute."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,17 @@ from .cublaslt import CUBLASLT
 from .cupy_peer import CUPY
 from .edge_cases import edge_cases
 from .epilogue import coefficients, epilogue_of
-from .operands import is_k_major, is_scaled, result_type, step_tensors, tensors
+from .input_steps import (
+    EPS,
+    INPUT_STEPS,
+    MOST_WEIGHTS,
+    NORM_WEIGHT,
+    WEIGHTS,
+    has_norm,
+    in_lowest_terms,
+    part_names,
+)
+from .operands import is_k_major, is_scaled, result_type, tensors, units_of_n, weights
 from .reference import REFERENCE
 from .steps import STEPS
 from .tolerance import tolerance
@@ -21,30 +32,40 @@ from .tolerance import tolerance
 _PER_ELEMENT = [t.name for ways in STEPS for s in ways for t in s.tensors if t.per == "element"]
 
 
-def reference(
-    problem: Problem, a: NDArray[Any], b: NDArray[Any], **others: NDArray[Any]
-) -> dict[str, NDArray[Any]]:
+def reference(problem: Problem, **given: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    epilogue, c, outputs = epilogue_of(problem), _product(problem, given), dict[str, Any]()
+    inputs = {**coefficients(problem), "old": given.get("c")}
+    for tensor in (tensor for tensor in epilogue.tensors if not tensor.is_output):
+        whole = np.concatenate([given[name] for name in epilogue.parts(tensor)], axis=-1)
+        inputs[tensor.name] = whole[..., None] if tensor.per == "row" else whole
+    for step in epilogue.steps:
+        outputs |= {tensor.name: c for tensor in step.tensors if tensor.is_output}
+        if step.is_gated:
+            c, inputs["up"] = np.split(c, 2, axis=-1)
+        c = step.numpy(c, **{name: inputs[name] for name in step.inputs})
+    return {"c": c, **outputs}
+
+
+def _product(problem: Problem, given: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
     a_k_major, b_k_major = is_k_major(problem)
-    a, b = a if a_k_major else a.mT, b.mT if b_k_major else b
+    a, parts = given["a"] if a_k_major else given["a"].mT, (given[t.name] for t in weights(problem))
+    b = np.concatenate([part.mT if b_k_major else part for part in parts], axis=-1)
+    if has_norm(problem):
+        mean_square = np.mean(a * a, axis=-1, keepdims=True)
+        a = a / np.sqrt(mean_square + coefficients(problem)[EPS]) * given[NORM_WEIGHT]
     if problem.dtype.is_float:
         c = a @ b
     else:  # Integer products wrap around, as the kernels' do; float64 would not be exact for them.
         c = np.einsum("...mk,...kn->...mn", a, b, dtype=result_type(problem).numpy)
-    if is_scaled(problem):
-        c = c * (others["a_scale"] * others["b_scale"])
-    inputs = {**coefficients(problem), **others, "old": others.get("c")}
-    inputs |= {t.name: others[t.name][..., None] for t in step_tensors(problem, ["row"])}
-    for step in epilogue_of(problem).steps:
-        c = step.numpy(c, **{name: inputs[name] for name in step.inputs})
-    return {"c": c}
+    return np.asarray(c * (given["a_scale"] * given["b_scale"]) if is_scaled(problem) else c)
 
 
 def scales(problem: Problem, random: Generator) -> dict[str, NDArray[Any]]:
     """Short fractions, so that sums of signs stay exact."""
     factors = {
         tensor.name: random.choice([-1, -0.75, -0.5, 0.5, 0.75, 1], tensor.extents)
-        for tensor in step_tensors(problem)
-        if tensor.name in epilogue_of(problem).factors
+        for tensor in tensors(problem)
+        if tensor.name in (NORM_WEIGHT, *epilogue_of(problem).factors)
     }
     return {"a_scale": np.array([0.625]), "b_scale": np.array([1.5]), **factors}
 
@@ -70,8 +91,10 @@ MATMUL = Operation(
     flops=count_flops,
     peers=(CUBLASLT, CUPY),
     takes_batches=True,
-    epilogue_steps=STEPS,
+    epilogue_steps=(*INPUT_STEPS, *STEPS),
     coefficients=coefficients,
     own_edge_cases=edge_cases,
-    strided=("a", "b", "c", *_PER_ELEMENT),
+    strided=("a", *part_names("b", MOST_WEIGHTS), "c", *_PER_ELEMENT),
+    numbered_steps={WEIGHTS: in_lowest_terms},
+    multiples=lambda problem: {"n": units_of_n(problem)},
 )

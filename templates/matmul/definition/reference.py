@@ -1,38 +1,55 @@
 """The float64 product that variants are compared with on the GPU."""
 
+from collections.abc import Sequence
+
 from autotune import Config, Device, Family, Launch, Plan, Problem
+from autotune.core.step import Step, StepTensor
 
 from ...launch_rules import count_tiles, template_beside
 from .epilogue import coefficients, epilogue_of, statements
-from .operands import SCALES, is_scaled, operand_constants
+from .input_steps import NORM_WEIGHT, has_norm, widths_of
+from .operands import SCALES, is_scaled, matrices, operand_constants, weights
 
-_INDICES = {"column": "col", "row": "item * m + row", "element": "offset"}
+_OFFSET = "(item * m + row) * width + col"
+_INDICES = {"column": "col", "row": "item * m + row", "element": _OFFSET}
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     m, n, k = problem.shape
     epilogue, numbers = epilogue_of(problem), coefficients(problem)
     arguments = (
-        *("a", "b", "c"),
+        *("a", [weight.name for weight in weights(problem)], widths_of(problem), "c"),
+        *([NORM_WEIGHT] if has_norm(problem) else ()),
         *(SCALES if is_scaled(problem) else ()),
         *map(float, numbers.values()),
-        *(tensor.name for tensor in epilogue.tensors),
+        *(epilogue.parts(tensor) for tensor in epilogue.tensors),
         *(["old_c"] if epilogue.reads_c_if else []),
         *(m, n, k),
     )
+
+    def element(tensor: StepTensor) -> str:
+        if epilogue.parts(tensor)[1:]:
+            return f"widen({tensor.name}.at[widths.locate(col).part][widths.locate(col).col])"
+        return f"widen({tensor.name}[{_INDICES[tensor.per]}])"
+
+    def cuda(steps: Sequence[Step]) -> str:
+        return statements(steps, inputs, f"{{}}[{_OFFSET}] = x;", is_reference=True)
+
     inputs = {
         **{name: f"Accumulator(Signed({name}))" for name in numbers},
-        **{t.name: f"widen({t.name}[{_INDICES[t.per]}])" for t in epilogue.tensors},
-        "old": "widen(old_c[offset])",
+        **{tensor.name: element(tensor) for tensor in epilogue.tensors},
+        **{"old": f"widen(old_c[{_OFFSET}])", "up": "up"},
     }
-    cuda = (step.reference_cuda or step.cuda for step in epilogue.steps)
     constants = {
         **operand_constants(problem),
         "exact": "double" if problem.dtype.is_float else "unsigned",
         "signed": "double" if problem.dtype.is_float else "int",
-        "step_statements": statements(cuda, inputs),
+        "normed": has_norm(problem),
+        "step_coefficients": " ".join(numbers),
+        "step_statements": cuda(epilogue.of_product),
+        "gate_statements": cuda(epilogue.steps[len(epilogue.of_product) :]),
     }
-    grid = (count_tiles(m, n, 64, 64, problem.batch),)
+    grid = (count_tiles(m, matrices(problem)[2].shape[-1], 64, 64, problem.batch),)
     return Plan([Launch("matmul_reference", grid, (16, 16), arguments)], constants)
 
 

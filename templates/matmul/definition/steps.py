@@ -4,6 +4,7 @@ Every family, both references, the tolerance, the runtime and the C++ header the
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -43,6 +44,13 @@ BETA = Step(
 
 BIAS = Step(
     name="bias", cuda="x += $bias;", numpy=lambda x, bias: x + bias, tensors=[StepTensor("bias")]
+)
+
+PRE_ACTIVATION = Step(
+    name="pre_activation",
+    cuda="",
+    numpy=lambda x: x,
+    tensors=[StepTensor("pre_activation", per="element", is_output=True)],
 )
 
 RELU = Step(
@@ -102,6 +110,20 @@ SILU = Step(
     slack_ulps=512,
 )
 
+
+def _gated(name: str, activation: Step) -> Step:
+    return replace(
+        activation,
+        name=name,
+        cuda=f"{activation.cuda}\nx *= $up;",
+        numpy=lambda x, up: activation.numpy(x) * up,
+        reference_cuda=f"{activation.reference_cuda}\nx *= $up;",
+        is_gated=True,
+    )
+
+
+SWIGLU, GEGLU = _gated("swiglu", SILU), _gated("geglu", GELU)
+
 RESIDUAL = Step(
     name="residual",
     cuda="x += $residual;",
@@ -109,13 +131,18 @@ RESIDUAL = Step(
     tensors=[StepTensor("residual", per="element")],
 )
 
+FLOAT32_OUTPUT = Step(name="float32_output", cuda="", numpy=lambda x: x, floats_only=True)
+"""It only leaves out the rounding to 16 bits: see `result_type`."""
+
 STEPS = (
     (ALPHA,),
     (ROW_SCALE,),
     (COLUMN_SCALE,),
     (BETA,),
     (BIAS,),
-    (RELU, GELU, GELU_ERF, SILU),
+    (PRE_ACTIVATION,),
+    (RELU, GELU, GELU_ERF, SILU, SWIGLU, GEGLU),
     (RESIDUAL,),
+    (FLOAT32_OUTPUT,),
 )
 """In the order that they are applied. An epilogue has at most one from each group."""

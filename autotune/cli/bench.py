@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Option
 
 from autotune.cli import display, options
-from autotune.core.trial import APART
 from autotune.tuner.settings import COMPILERS, Settings
 
 
@@ -27,7 +26,7 @@ def bench(
     memory: Annotated[
         str | None, Option(help="For --transfers: pinned (default) or managed.")
     ] = None,
-    timing: options.Timing = APART,
+    timing: options.Timing = None,
     compiler: options.Compiler = COMPILERS[0],
     gpu: options.Gpu = None,
     device: options.Device = "auto",
@@ -50,7 +49,7 @@ def bench(
         check_output(output)
     asked = Query(operation, shape, dtype, layout, batch, epilogue, None, gpu, db)
     kind = (memory or "pinned").lower() if transfers or memory else None
-    settings = Settings(compiler=compiler.lower(), timing=timing.lower())
+    settings = Settings(compiler=compiler.lower(), timing=timing and timing.lower())
     with ProgressBar(visible=True) as bar:
         benched = list(bench_winners(asked, device, settings, bar, families=families, memory=kind))
     records = benchmark_records(benched)

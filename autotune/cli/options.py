@@ -24,8 +24,9 @@ Batch = Annotated[int, Option(help="How many such problems one call solves.")]
 Epilogue = Annotated[
     str,
     Option(
-        help="Steps to fuse, as bias+relu. The order is alpha, row_scale, column_scale, beta, "
-        "bias, one activation, then residual."
+        help="Steps to fuse, as bias+relu. The order is constant_weight, weights_4_1_1, rms_norm, "
+        "alpha, row_scale, column_scale, beta, bias, pre_activation, one activation or gate, "
+        "residual, then float32_output."
     ),
 ]
 Families = Annotated[list[str] | None, Option("--family", help="Only these families. Repeatable.")]
@@ -50,7 +51,11 @@ AnyFamily = Annotated[str | None, Option("--family", help="Only this family.")]
 Gpu = Annotated[str | None, Option(metavar="NAME", help="A stored device, by part of its name.")]
 Objective = Annotated[str, Option(help="Whose winners: time or energy.")]
 Timing = Annotated[
-    str, Option(help="apart, with another kernel between calls as in a model, or chained.")
+    str | None,
+    Option(
+        help="apart, with another kernel between calls as in a model, or chained. "
+        "Default: apart, or chained with constant_weight."
+    ),
 ]
 AnyTiming = Annotated[str | None, Option("--timing", help="Only results timed apart, or chained.")]
 EveryTrial = Annotated[bool, Option("--all", help="Every trial, not just the winners.")]

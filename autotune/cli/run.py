@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from autotune.cli import display, options
 from autotune.core.errors import notify
-from autotune.core.trial import APART, OBJECTIVES, Status
+from autotune.core.trial import OBJECTIVES, Status
 from autotune.device.prestart import start_worker
 from autotune.tuner.cluster.placement import DEFAULT_WAIT_SECONDS, Placement
 from autotune.tuner.settings import COMPILERS, SAMPLERS, Settings
@@ -61,7 +61,7 @@ def run(
     objective: Annotated[
         str, Option(help="What ranks the finalists: time or energy.")
     ] = OBJECTIVES[0],
-    timing: options.Timing = APART,
+    timing: options.Timing = None,
     device: Annotated[str, Option(help="auto, cpu, cuda:N, or several: cuda:0,cuda:1.")] = "auto",
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Tune on this Dask scheduler's workers.")
@@ -81,7 +81,7 @@ def run(
     from autotune.tuner.jobs import describe_job, list_jobs
     from autotune.tuner.request import Request
 
-    ways = (retry, sanitize, compiler.lower(), objective.lower(), timing.lower())
+    ways = (retry, sanitize, compiler.lower(), objective.lower(), timing and timing.lower())
     settings = Settings(trials, seconds, timeout, sampler.lower(), seed, *ways)
     chosen, fixed = options.parse_families(families), options.parse_values(values)
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs or ())

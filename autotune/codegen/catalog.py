@@ -16,7 +16,7 @@ from autotune.core.errors import AutotuneError, unknown
 from autotune.core.family import Family
 from autotune.core.operation import LibraryPeer, Operation
 from autotune.core.plan import Config
-from autotune.core.trial import Recipe
+from autotune.core.trial import APART, Recipe
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,13 @@ def _built_in_families() -> dict[tuple[str, str], Family]:
 
 def built_in_operations() -> dict[str, Operation]:
     return _collect(_built_in_modules())[0]
+
+
+@cache
+def default_timing(op: str, epilogue: str) -> str:
+    """For a stored problem, whose operation need not be at hand."""
+    operation = built_in_operations().get(op) if epilogue else None
+    return operation.default_timing(epilogue) if operation else APART
 
 
 @cache

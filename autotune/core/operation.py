@@ -24,6 +24,7 @@ from autotune.core.step import Step
 from autotune.core.strides import ALL_DENSE, Strides, dense_strides, open_strides
 from autotune.core.symbolic import Expr, Size, evaluate
 from autotune.core.tolerance import Tolerance
+from autotune.core.trial import APART, CHAINED
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -198,6 +199,8 @@ class Operation:
     multiples: Callable[[Problem], Mapping[str, int]] = lambda problem: {}
     """For the built-in operations: the dimensions that tensors take fractions of, each with the
     number of equal units that it must divide into."""
+    chained_steps: Sequence[str] = ()
+    """For the built-in operations: the steps whose gain shows only when calls run back to back."""
 
     def __post_init__(self) -> None:
         groups = [[it] if isinstance(it, str | Step) else it for it in self.epilogue_steps]
@@ -276,6 +279,10 @@ class Operation:
             if len(both := [step for step in alternatives if step in asked]) > 1:
                 raise AutotuneError(f"an epilogue has only one of {' and '.join(both)}")
         return "+".join(asked[name] for name in known if name in asked)
+
+    def default_timing(self, epilogue: str) -> str:
+        """How a problem is timed unless the user says, and so which of its winners serves."""
+        return APART if set(epilogue.split("+")).isdisjoint(self.chained_steps) else CHAINED
 
     def sizes(self, problem: Problem) -> dict[str, int]:
         """Each dimension's size, by its name. A batch counts as one."""

@@ -6,8 +6,14 @@ from dataclasses import dataclass
 
 from autotune.codegen.catalog import built_in_operations, is_family_file, load_tunable
 from autotune.core.dtypes import parse_dtype
-from autotune.core.errors import NoResultError, unknown
-from autotune.core.problem import check_batch, format_shape, parse_shape, split_epilogue
+from autotune.core.errors import AutotuneError, NoResultError, unknown
+from autotune.core.problem import (
+    check_batch,
+    format_shape,
+    name_and_numbers,
+    parse_shape,
+    split_epilogue,
+)
 from autotune.core.trial import OBJECTIVES, TIMINGS
 from autotune.store.database import Database, database_path
 from autotune.store.results import Results, Selection, match_device
@@ -57,6 +63,8 @@ class Query:
         return self.op if self.op and is_family_file(self.op) else selection.op or ""
 
     def no_match(self) -> NoResultError:
+        if refusal := self._refusal():
+            return NoResultError(f"no stored result matches: {refusal}")
         path = database_path(self.db)
         absent = "" if path.exists() else f" (there is no database at {path})"
         op = self.op or ""
@@ -66,6 +74,19 @@ class Query:
             f"no stored result matches{absent}; `autotune run` tunes a problem"
             + (hint if is_foreign and self.shape else "")
         )
+
+    def _refusal(self) -> AutotuneError | None:
+        """Why `run` would not take this epilogue on this shape, whatever was left open."""
+        operation, refusal = built_in_operations().get((self.op or "").lower()), None
+        if operation and self.shape and self.epilogue:
+            for dtype in [self.dtype] if self.dtype else reversed(operation.dtypes):
+                try:
+                    operation.problem(self.shape, dtype, epilogue=self.epilogue)
+                except AutotuneError as error:
+                    refusal = error
+                else:
+                    return None
+        return refusal
 
 
 def _match(kind: str, text: str | None, names: set[str]) -> str | None:
@@ -82,9 +103,15 @@ def _match_epilogue(text: str | Sequence[str] | None, names: set[str]) -> str | 
     if text is None:
         return None
     stored = {name: set(name.split("+")) - {""} for name in names}
-    built_in = (operation.step_names for operation in built_in_operations().values())
-    known = set[str]().union(*built_in, *stored.values())
-    steps = set(split_epilogue(text, known))
-    for step in steps - known:
-        raise unknown("epilogue step", step, sorted(known))
+    built_in = built_in_operations().values()
+    numbered = {name: operation for operation in built_in for name in operation.numbered_steps}
+    known = set[str]().union(*(operation.step_names for operation in built_in), *stored.values())
+    steps = set()
+    for step in split_epilogue(text, known):
+        if operation := numbered.get(name_and_numbers(step)[0]):
+            steps.add(operation.spell_epilogue(step))
+        elif step in known:
+            steps.add(step)
+        else:
+            raise unknown("epilogue step", step, sorted(known))
     return next((name for name in names if stored[name] == steps), "+".join(steps))

@@ -2,14 +2,15 @@
 
 import pandas as pd
 
-from autotune.core.trial import APART, TIE
+from autotune.codegen.catalog import default_timing
+from autotune.core.trial import TIE
 
 PROBLEM_KEY = ["device", "op", "shape", "dtype", "layout", "batch", "epilogue"]
 _COSTS = {"time": ("time_us", "peer_us"), "energy": ("joules", "peer_joules")}
 
 
 def best(candidates: pd.DataFrame, objective: str = "time") -> pd.DataFrame:
-    """Serving beats retired, then final beats provisional, then apart beats chained.
+    """Serving beats retired, then final beats provisional, then the default timing the other.
 
     Only then does the cost count. Ties go to the first family and config in alphabetical order.
     Where energy was not measured, time decides.
@@ -21,7 +22,8 @@ def best(candidates: pd.DataFrame, objective: str = "time") -> pd.DataFrame:
     problem = frame.groupby(PROBLEM_KEY, sort=False).ngroup()
 
     tier = 2 * frame["retired"] + (frame["provisional"] & (objective == "time"))
-    tier = 2 * tier + (frame["timing"] != APART)
+    defaults = list(map(default_timing, frame["op"].tolist(), frame["epilogue"].tolist()))
+    tier = 2 * tier + (frame["timing"] != pd.Series(defaults, dtype=frame["timing"].dtype))
     is_top_tier = tier == tier.groupby(problem).transform("min")
     cost = _comparable(frame[own].where(is_top_tier), frame[peer], [problem, frame["peer"]])
     tied = cost <= (1 + TIE) * cost.groupby(problem).transform("min")

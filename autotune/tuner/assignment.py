@@ -29,7 +29,7 @@ class History:
     """Configs that won elsewhere."""
     priors: Sequence[Prior] = ()
     retimed_winners: Sequence[Variant] = ()
-    """Those that serve but must be timed anew: stale ones, and one that was timed chained."""
+    """Those that serve but must be timed anew: stale ones, and one of the other timing."""
 
 
 @dataclass(frozen=True)

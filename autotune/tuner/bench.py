@@ -74,7 +74,8 @@ def bench_winners(
         with Database(database_path(query.db), create=True) as database:
             for entry in entries:
                 bar.show(str(entry.problem))
-                for benched in _bench(entry, session, database, families, settings.timing):
+                timing = settings.timing_of(entry.tunable.operation, entry.problem)
+                for benched in _bench(entry, session, database, families, timing):
                     yield _with_transfers(benched, session, memory)
 
 
@@ -97,7 +98,8 @@ def _bench(
     stored = StoredTrials(database, results, problem, session.device, timing)
     if families:
         variants = best_of_each_family(entry, stored, session.device)
-    if (rival := stored.chained_winner()) and not any(runs_alike(rival, v) for v in variants):
+    rival = stored.other_timings_winner()
+    if rival and not any(runs_alike(rival, v) for v in variants):
         variants.append(rival)
     # A winner on another card, or in the other timing, has not beaten these finalists.
     won_here = (entry.device, entry.timing) == (session.device.name, timing)

@@ -26,7 +26,7 @@ def read_history(
 ) -> History:
     stored = StoredTrials(database, results, job.problem, device, timing)
     winner, renewed = stored.own_winner()
-    retimed = [variant for variant in (renewed, stored.chained_winner()) if variant]
+    retimed = [variant for variant in (renewed, stored.other_timings_winner()) if variant]
     shipped = results.shipped(replace(Selection.of(job.problem, device, timing), timing=None))
     # A stale one's config may have left the space, and it would go on winning with its old time.
     for row in shipped.to_dict("records"):

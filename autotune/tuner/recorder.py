@@ -37,27 +37,20 @@ class Outcome:
 
 class RunRecorder:
     def __init__(self, database: Database, settings: Settings, *, with_shipped: bool) -> None:
-        objective, self._timing = settings.objective, settings.timing
+        objective, self._settings = settings.objective, settings
         self._database, self._with_shipped = database, with_shipped
         self._results = Results(database, with_shipped=with_shipped, objective=objective)
         self._objective, self._stored_winners = objective, dict[ProblemKey, Record]()
 
     def open(self, job: Job, device: Device, bar: ProgressBar) -> "ProblemRecorder":
-        return ProblemRecorder(self._database, self._results, job, device, self._timing, bar)
+        return ProblemRecorder(self._database, self._results, job, device, self._timing(job), bar)
 
     def priorities(self, jobs: Sequence[Job], device: Device) -> list[Priority]:
-        known = self._fresh_winners(device, "time", with_shipped=self._with_shipped)
-        self._stored_winners |= self._fresh_winners(device, self._objective, with_shipped=False)
-        trials = self._results.count_trials(Selection(device=device.name, timing=self._timing))
-        priorities = []
-        for job in jobs:
-            key = ProblemKey(**problem_key(job.problem, device))
-            best_us, peer_us = (known.get(key, {}).get(column) for column in ("time_us", "peer_us"))
-            gain = expected_gain(
-                job.tunable.operation, job.problem, device, best_us, peer_us, trials.get(key, 0)
-            )
-            priorities.append(Priority(gain, is_new=key not in self._stored_winners))
-        return priorities
+        priorities: dict[Problem, Priority] = {}
+        for timing in set(map(self._timing, jobs)):
+            timed_so = [job for job in jobs if self._timing(job) == timing]
+            priorities |= self._priorities(timed_so, device, timing)
+        return [priorities[job.problem] for job in jobs]
 
     def stored_outcome(self, job: Job, device: Device) -> Outcome | None:
         """For a problem that gets no time: the winner that `priorities` read, if that will do."""
@@ -69,11 +62,33 @@ class RunRecorder:
             return None
         return Outcome(job.problem, conform(pd.DataFrame([winner])), (), 0, None)
 
+    def _timing(self, job: Job) -> str:
+        return self._settings.timing_of(job.tunable.operation, job.problem)
+
+    def _priorities(
+        self, jobs: Sequence[Job], device: Device, timing: str
+    ) -> dict[Problem, Priority]:
+        selection = Selection(device=device.name, timing=timing)
+        known = self._fresh_winners(selection, "time", with_shipped=self._with_shipped)
+        stored = self._fresh_winners(selection, self._objective, with_shipped=False)
+        trials = self._results.count_trials(selection)
+        priorities = {}
+        for job in jobs:
+            key = ProblemKey(**problem_key(job.problem, device))
+            best_us, peer_us = (known.get(key, {}).get(column) for column in ("time_us", "peer_us"))
+            gain = expected_gain(
+                job.tunable.operation, job.problem, device, best_us, peer_us, trials.get(key, 0)
+            )
+            priorities[job.problem] = Priority(gain, is_new=key not in stored)
+            if key in stored:
+                self._stored_winners[key] = stored[key]
+        return priorities
+
     def _fresh_winners(
-        self, device: Device, objective: str, *, with_shipped: bool
+        self, selection: Selection, objective: str, *, with_shipped: bool
     ) -> dict[ProblemKey, Record]:
         results = Results(self._database, with_shipped=with_shipped, objective=objective)
-        winners = results.winners(Selection(device=device.name, timing=self._timing))
+        winners = results.winners(selection)
         return {ProblemKey.of(row): row for row in to_dicts(winners[~winners["stale"]])}
 
 

@@ -16,7 +16,7 @@ from autotune.tuner.recorder import Outcome, RunRecorder
 from autotune.tuner.request import Job, check_job
 from autotune.tuner.schedule import Schedule
 from autotune.tuner.settings import Settings
-from autotune.tuner.tuner import Tuner, check_session
+from autotune.tuner.tuner import Tuner, begin_job, check_session
 
 
 def tune_jobs(
@@ -49,7 +49,7 @@ def tune_jobs(
                 priorities = run.priorities(jobs, session.device)
                 schedule = Schedule(workload_began + settings.seconds, priorities)
                 # Compiling what verifies every problem must not use up the first one's share.
-                session.begin(jobs[0].tunable, jobs[0].problem, settings.seed, settings.timing)
+                begin_job(session, jobs[0], settings)
                 session.make_ready()
             for job in jobs:
                 share = schedule.next_share() if schedule else None

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from autotune.codegen.catalog import built_in_family
+from autotune.codegen.catalog import built_in_family, default_timing
 from autotune.codegen.source import make_variant
 from autotune.core.device import Device
 from autotune.core.plan import Config
@@ -39,13 +39,15 @@ class StoredTrials:
             return (None, self._renewed(winner.variant)) if row.stale else (winner, None)
         return None, None
 
-    def chained_winner(self) -> Variant | None:
-        """The one that serves now, if finals that are timed apart would replace it."""
-        if self._selection.timing != APART or not self.timed_otherwise:
+    def other_timings_winner(self) -> Variant | None:
+        """The one that serves now, if finals in this timing would replace it."""
+        timing = self._selection.timing
+        is_default = timing == default_timing(self._problem.op, self._problem.epilogue)
+        if not (is_default and self.timed_otherwise):
             return None
         variants = {t.variant.identity: t.variant for t in (*self.finalists, *self.timed_otherwise)}
         best = self._results.winner_among(replace(self._selection, timing=None), variants.values())
-        for row in best[~best["retired"] & (best["timing"] == CHAINED)].itertuples():
+        for row in best[~best["retired"] & (best["timing"] != timing)].itertuples():
             winner = variants[str(row.variant_hash)]
             return self._renewed(winner) if row.stale else winner
         return None

@@ -63,6 +63,11 @@ class SearchResult:
     """What went to setting up, to the first variant and to the finals."""
 
 
+def begin_job(session: DeviceSession, job: Job, settings: Settings) -> None:
+    timing = settings.timing_of(job.tunable.operation, job.problem)
+    session.begin(job.tunable, job.problem, settings.seed, timing)
+
+
 def check_session(session: DeviceSession, settings: Settings) -> None:
     """Raises if the device cannot do what the settings ask."""
     if settings.sanitize:
@@ -92,7 +97,7 @@ class Tuner:
     def run(self) -> SearchResult:
         """Ctrl-C ends the search, and a second one the finals."""
         settings, interrupted = self._settings, False
-        self._session.begin(self._job.tunable, self._job.problem, settings.seed, settings.timing)
+        begin_job(self._session, self._job, settings)
         spaces, is_sample = self._list_configs()
         self._budget.discount_long_listing()
         self._search = Search(spaces, settings.sampler, settings.seed, self._history.priors)

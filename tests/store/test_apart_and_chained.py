@@ -36,17 +36,18 @@ def cli():
     return Cli(Path("t.db"))
 
 
-def store(timing, tile, time_us, *, is_final=True, day=1, db="t.db", device=H100, joules=None):
+def store(
+    timing, tile, time_us, *, is_final=True, day=1, db="t.db", device=H100, joules=None, epilogue=""
+):
     """Without a time, the kernel was wrong."""
-    variant = built_in_variant(
-        "matmul", SHAPE, "tiled", {"tile": tile, "pad": 0, "bounds_check": 1}, device=device
-    )
+    config = {"tile": tile, "pad": 0, "bounds_check": 1}
+    variant = built_in_variant("matmul", SHAPE, "tiled", config, device=device, epilogue=epilogue)
     trial = Trial(variant, "nvcc", Status.OK if time_us else Status.WRONG_RESULT, "", time_us)
     with (
         patch("autotune.store.database._now", lambda: f"2026-01-{day:02}T10:00:00+00:00"),
         Database(Path(db), create=True) as database,
     ):
-        problem = database.add_problem(device, TUNABLE, PROBLEM, timing)
+        problem = database.add_problem(device, TUNABLE, replace(PROBLEM, epilogue=epilogue), timing)
         database.add_trial(problem, trial)
         if time_us and is_final:
             finalist = Finalist(trial, time_us, 0.0, "cublas", 10.0, joules=joules)
@@ -69,8 +70,8 @@ def found(db="t.db", **filters):
     return [(record["timing"], record["config"]["tile"], record["time_us"]) for record in records]
 
 
-def served_tile():
-    kernels = KernelCache("matmul", "t.db").kernels(H100, PROBLEM.kind)
+def served_tile(epilogue=""):
+    kernels = KernelCache("matmul", "t.db").kernels(H100, PROBLEM.kind._replace(epilogue=epilogue))
     return kernels.decide((*PROBLEM.shape, 1), {}).choice.config["tile"]
 
 
@@ -81,6 +82,28 @@ def test_a_chained_winner_serves_until_one_has_been_timed_apart():
     store("apart", 16, 5.0)
     assert (found(), served_tile()) == ([("apart", 16, 5.0)], 16)
     assert found(timing="Chained") == [("chained", 8, 1.0)]
+
+
+def test_with_a_constant_weight_the_chained_winner_serves():
+    store("apart", 16, 1.0, epilogue="constant_weight")
+    assert found() == [("apart", 16, 1.0)]
+    store("chained", 8, 5.0, epilogue="constant_weight")
+    assert found() == [("chained", 8, 5.0)]
+    assert served_tile("constant_weight") == 8
+    [shipped] = csv.DictReader(io.StringIO(autotune.export(format="csv", db="t.db")))
+    assert (shipped["timing"], shipped["time_us"]) == ("chained", "5.0")
+
+
+def test_a_constant_weight_is_timed_chained_unless_the_user_says_otherwise(cli, device):
+    def timings(records):
+        return {record["epilogue"]: record["timing"] for record in records}
+
+    Path("w.csv").write_text("m,n,k,epilogue\n16,16,16,none\n16,16,16,constant_weight\n")
+    run = ("run", "--workload=w.csv", "--family=naive", "--trials=1", "--seconds=100")
+    defaults = {"": "apart", "constant_weight": "chained"}
+    assert timings(cli.json(*run, "--device", device)) == defaults
+    assert set(timings(cli.json(*run, "--device", device, "--timing=apart")).values()) == {"apart"}
+    assert timings(cli.json("bench", "--device", device)) == defaults
 
 
 def test_one_kernel_keeps_both_of_its_times():

@@ -22,7 +22,7 @@ from autotune.tuner.cluster import messages
 from autotune.tuner.cluster.device_lock import lock_device
 from autotune.tuner.cluster.file_copies import FileCopies
 from autotune.tuner.request import Job
-from autotune.tuner.tuner import Tuner, check_session
+from autotune.tuner.tuner import Tuner, begin_job, check_session
 
 
 class DeviceTuner:
@@ -64,7 +64,7 @@ class DeviceTuner:
                 return None
             if assignment.share and not self._is_warm:
                 # Compiling what verifies every problem must not use up the first one's share.
-                session.begin(job.tunable, job.problem, self._settings.seed, self._settings.timing)
+                begin_job(session, job, self._settings)
                 session.make_ready()
                 self._is_warm, left = True, max(0.0, deadline - time.monotonic())
                 assignment = replace(assignment, share=min(assignment.share, left))

@@ -15,6 +15,7 @@ from .cupy_peer import CUPY
 from .edge_cases import edge_cases
 from .epilogue import coefficients, epilogue_of
 from .input_steps import (
+    CONSTANT_WEIGHT,
     EPS,
     INPUT_STEPS,
     MOST_WEIGHTS,
@@ -97,4 +98,5 @@ MATMUL = Operation(
     strided=("a", *part_names("b", MOST_WEIGHTS), "c", *_PER_ELEMENT),
     numbered_steps={WEIGHTS: in_lowest_terms},
     multiples=lambda problem: {"n": units_of_n(problem)},
+    chained_steps=(CONSTANT_WEIGHT,),
 )

@@ -29,33 +29,27 @@ def cut_k(
 ) -> KSlices:
     """As many slices as bring `tiles` up to `room` blocks, and none of them empty.
 
-    The kernel writes `partials`, one dense C for each slice. `run` divides C's rows and strides.
-    Each run is added up by `team` threads; by default, by as many as keep the GPU busy.
+    The kernel writes `partials`, one dense product for each slice: with a gate, that has all N
+    columns. `run` divides C's rows and strides. Each run is added up by `team` threads; by default,
+    by as many as keep the GPU busy.
     """
     m, n, k = problem.shape
     require(2 * tiles <= room, "C has enough tiles without slices")
     require(k > block_k, "K is too short to slice")
     k_tiles = cdiv(k, block_k)
     per_slice = cdiv(k_tiles, minimum(k_tiles, room // tiles))
-    count, elements = cdiv(k_tiles, per_slice), problem.batch * m * n
+    c = matrices(problem)[2]
+    count, elements = cdiv(k_tiles, per_slice), problem.batch * m * c.shape[-1]
 
     runs, busy = elements // run, device.sm_count * ADD_THREADS
     sharing = team or select(runs >= busy, 1, select(4 * runs >= busy, 4, 16))
     grid, block = (cdiv(runs, ADD_THREADS // sharing),), (ADD_THREADS // sharing, sharing)
-    arguments = (
-        "partials",
-        output(problem),
-        strides_of(matrices(problem)[2]),
-        m,
-        n,
-        elements,
-        count,
-    )
+    arguments = ("partials", output(problem), strides_of(c), m, c.shape[-1], elements, count)
     return KSlices(
         count,
         per_slice * block_k,
         Launch("add_slices", grid, block, arguments, starts_early=can_start_early(device)),
-        {"partials": count * elements * accumulator_bytes(problem)},
+        {"partials": count * (problem.batch * m * n) * accumulator_bytes(problem)},
         {"add_threads": ADD_THREADS, "add_run": run},
     )
 

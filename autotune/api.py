@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from autotune.core.errors import AutotuneError
 from autotune.pytorch.routes import is_watched_by_torch
+from autotune.runtime.linear_arguments import name_arguments
 from autotune.tuner.cluster.placement import Placement
 from autotune.tuner.settings import SAMPLERS, Settings
 from autotune.tuner.user_kernel.options import KernelOptions
@@ -47,7 +48,7 @@ def tune(
     sanitize: bool = False,
     compiler: str = "auto",
     objective: str = "time",
-    timing: str = "apart",
+    timing: str | None = None,
     kernel: str | os.PathLike[str] | None = None,
     args: str | None = None,
     block: str | None = None,
@@ -171,7 +172,7 @@ def matmul(
     db: str | os.PathLike[str] | None = None,
 ) -> Any:
     """`a @ b`. For float32 arrays, `dtype` may allow `tf32` or `float32x3`."""
-    if is_watched_by_torch(a, b, out):
+    if is_watched_by_torch((a, b, out)):
         from autotune.pytorch import operators
 
         _refuse(out, stream)
@@ -185,33 +186,57 @@ def linear(
     bias: Any = None,
     activation: str | None = None,
     *,
+    norm_weight: Any = None,
+    eps: float | None = None,
     row_scale: Any = None,
     column_scale: Any = None,
     residual: Any = None,
     out: Any = None,
+    out_dtype: Any = None,
+    pre_activation: bool = False,
+    constant_weight: bool = False,
     dtype: str | None = None,
     stream: Any = None,
     db: str | os.PathLike[str] | None = None,
 ) -> Any:
-    """`activation(x @ weight.T * scales + bias) + residual`, in one kernel.
+    """`activation(rms_norm(x) @ weight.T * scales + bias) + residual`, in one kernel.
 
-    The activation may be `relu`, `gelu` (the tanh form), `gelu_erf` or `silu`. `out` may be the
-    residual.
+    `weight` may be a sequence of up to four, which act as if concatenated. The activation may be
+    `relu`, `gelu` (the tanh form), `gelu_erf` or `silu`; or `swiglu` or `geglu`, which take the
+    first half of the columns as gates for the second. The norm needs `norm_weight` and `eps`.
+
+    `out` may be the residual, and `out_dtype` float32 for 16-bit inputs. With `pre_activation` it
+    returns the output and the activation's input. `constant_weight` promises that no work which
+    may still be running writes `weight` or `norm_weight`, so the kernel may read them early.
     """
-    arrays = (x, weight, bias, row_scale, column_scale, residual, out)
-    if is_watched_by_torch(*arrays):
+    arrays, names, steps, numbers = name_arguments(
+        x,
+        weight,
+        bias,
+        norm_weight,
+        eps,
+        row_scale,
+        column_scale,
+        residual,
+        out,
+        pre_activation,
+        constant_weight,
+    )
+    if is_watched_by_torch(arrays):
         from autotune.pytorch import operators
 
         _refuse(out, stream)
-        return operators.fused_linear(*arrays[:-1], activation, _text(dtype), _text(db))
-    return _calls().linear(arrays, activation, dtype, db, stream)
+        return operators.run_linear(
+            arrays, names, steps, numbers, activation, out_dtype, dtype, _text(db)
+        )
+    return _calls().linear(arrays, names, steps, numbers, activation, out_dtype, dtype, db, stream)
 
 
 def transpose(
     x: Any, out: Any = None, *, stream: Any = None, db: str | os.PathLike[str] | None = None
 ) -> Any:
     """A row-major copy of `x` with its last two axes exchanged."""
-    if is_watched_by_torch(x, out):
+    if is_watched_by_torch((x, out)):
         from autotune.pytorch import operators
 
         _refuse(out, stream)
@@ -285,7 +310,7 @@ class _Loaded:
     def __call__(self, /, *arrays: Any, stream: Any = None, **named: Any) -> Any:
         """Takes the tensors that are read and then, if given, those that are only written."""
         ordered, numbers = self._kernel.arguments(arrays, named)
-        if is_watched_by_torch(*ordered):
+        if is_watched_by_torch(ordered):
             from autotune.pytorch import loaded
 
             return loaded.run(self._kernel, ordered, stream, numbers)

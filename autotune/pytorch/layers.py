@@ -11,7 +11,6 @@ from autotune.core.problem import parse_shape
 from autotune.pytorch import operators
 from autotune.pytorch.gain import HOST_US, is_worthwhile
 from autotune.pytorch.routes import DIRECT, OPERATOR, TRANSFORMED, route_of
-from autotune.runtime import calls
 from autotune.runtime.kernel_cache import shared_cache
 from autotune.runtime.targets import gpu_at
 
@@ -49,9 +48,8 @@ class TunedLinear(nn.Linear):  # type: ignore[misc]
             (n, k), host_us = weight.shape, 0.0 if self.graphs else HOST_US[route]
             problem = ("nt", "" if bias is None else "bias", x.numel() // k, n, k)
             if dtype := _winning_dtype(x.device, x.dtype, *problem, host_us, self.db):
-                if route == OPERATOR:
-                    return operators.linear(x, weight, bias, None, dtype, self.db)
-                return calls.linear((x, weight, bias, *[None] * 4), None, dtype, self.db)
+                linear = operators.linear if route == OPERATOR else operators.launch_linear
+                return linear(x, weight, bias, None, dtype, self.db)
             if route == DIRECT:
                 self.hopeless.add(x.numel())
         return nn.functional.linear(x, weight, bias)

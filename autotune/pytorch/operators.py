@@ -1,22 +1,31 @@
 """The custom operators `torch.ops.autotune.*`, which autograd and `torch.compile` can see."""
 
-from itertools import compress
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from autotune.core.errors import AutotuneError
 from autotune.pytorch.gain import HOST_US, is_worthwhile
-from autotune.pytorch.gradients import STEP_TENSORS, keeps_output, steps_backward
-from autotune.pytorch.routes import OPERATOR
+from autotune.pytorch.gradients import Differentiated, FusedMatmul, needs_pre_activation
+from autotune.pytorch.routes import OPERATOR, route_of
 from autotune.runtime import calls
+from autotune.runtime.linear_arguments import (
+    CONSTANT_TENSORS,
+    CONSTANT_WEIGHT,
+    PRE_ACTIVATION,
+    argument_of,
+)
+from autotune.runtime.linear_problem import linear_problem
 
 
 def _matmul(a: Tensor, b: Tensor, dtype: str | None, db: str | None) -> Tensor:
     return calls.matmul(a, b, None, dtype, db)
 
 
-def _linear(
+def launch_linear(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
@@ -24,22 +33,32 @@ def _linear(
     dtype: str | None,
     db: str | None,
 ) -> Tensor:
-    return _fused_linear(x, weight, bias, None, None, None, activation, dtype, db)
+    return calls.linear(*_plain_linear(x, weight, bias), {}, activation, None, dtype, db)
+
+
+def _plain_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[list[Tensor], str, str]:
+    return ([x, weight], "a b", "") if bias is None else ([x, weight, bias], "a b bias", "+bias")
 
 
 def _fused_linear(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    row_scale: Tensor | None,
-    column_scale: Tensor | None,
-    residual: Tensor | None,
+    tensors: Sequence[Tensor],
+    names: str,
+    steps: str,
+    coefficients: str,
+    values: Sequence[float],
     activation: str | None,
+    out_dtype: str | None,
     dtype: str | None,
     db: str | None,
-) -> Tensor:
-    arrays = (x, weight, bias, row_scale, column_scale, residual, None)
-    return calls.linear(arrays, activation, dtype, db)
+) -> list[Tensor]:
+    """As `calls.linear`. A schema has no dicts, so the coefficients' names come as words too."""
+    numbers = _numbers(coefficients, values)
+    outputs = calls.linear(tensors, names, steps, numbers, activation, out_dtype, dtype, db)
+    return list(outputs) if isinstance(outputs, tuple) else [outputs]
+
+
+def _numbers(coefficients: str, values: Sequence[float]) -> dict[str, float]:
+    return dict(zip(coefficients.split(), values, strict=True))
 
 
 def _transpose(x: Tensor, db: str | None) -> Tensor:
@@ -47,22 +66,105 @@ def _transpose(x: Tensor, db: str | None) -> Tensor:
 
 
 matmul = torch.library.custom_op("autotune::matmul", _matmul, mutates_args=())
-linear = torch.library.custom_op("autotune::linear", _linear, mutates_args=())
+linear = torch.library.custom_op("autotune::linear", launch_linear, mutates_args=())
 fused_linear = torch.library.custom_op("autotune::fused_linear", _fused_linear, mutates_args=())
 transpose = torch.library.custom_op("autotune::transpose", _transpose, mutates_args=())
 
 
-def _empty_product(like: Tensor, shape: tuple[Any, ...]) -> Tensor:
-    return like.new_empty(shape, dtype=torch.int32 if like.dtype == torch.int8 else like.dtype)
+def run_linear(
+    tensors: Sequence[Any],
+    names: str,
+    steps: str,
+    numbers: Mapping[str, float],
+    activation: Any,
+    out_dtype: Any,
+    dtype: Any,
+    db: str | None,
+) -> Any:
+    """`autotune.linear` where PyTorch watches, with the steps that suit any gradients."""
+    words, is_trained = names.split(), False
+    for name, tensor in zip(words, tensors, strict=True):
+        if not isinstance(tensor, Tensor):
+            argument = argument_of(name, words)
+            raise AutotuneError(f"{argument} must be a tensor, not a {type(tensor).__name__}")
+        if tensor.requires_grad and torch.is_grad_enabled():
+            is_trained = True
+            if name in CONSTANT_TENSORS:  # The kernel before this one may be the optimiser's.
+                steps = steps.replace("+" + CONSTANT_WEIGHT, "")
+    is_only_saved = (
+        is_trained and needs_pre_activation(activation, words) and PRE_ACTIVATION not in steps
+    )
+    if is_only_saved:
+        steps += "+" + PRE_ACTIVATION
+    activation, dtype = None if activation is None else str(activation), _dtype_name(dtype)
+    options = (activation, _dtype_name(out_dtype), dtype, db)
+    if torch.compiler.is_compiling() or route_of(torch, tensors) != OPERATOR:
+        coefficients, values = " ".join(numbers), [*numbers.values()]
+        outputs = tuple(fused_linear(tensors, names, steps, coefficients, values, *options))
+    else:  # Under autograd, an operator that takes a list costs the host some 50 µs more.
+        outputs = Differentiated.apply(
+            _remembered(names, steps, numbers, activation, dtype, db),
+            lambda inputs: calls.linear(inputs, names, steps, numbers, *options),
+            *tensors,
+        )
+    if not isinstance(outputs, tuple):
+        return outputs
+    if is_only_saved:
+        outputs = (outputs[0], *outputs[2:])
+    return outputs if len(outputs) > 1 else outputs[0]
+
+
+def _dtype_name(dtype: Any) -> str | None:
+    return None if dtype is None else dtype.__name__ if isinstance(dtype, type) else str(dtype)
 
 
 def _fake_matmul(a: Tensor, b: Tensor, *_: Any) -> Tensor:
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return _empty_product(a, (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.dim() > 1 else ())))
+    shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.dim() > 1 else ()))
+    return a.new_empty(shape, dtype=torch.int32 if a.dtype == torch.int8 else a.dtype)
 
 
-def _fake_linear(x: Tensor, weight: Tensor, *_: Any) -> Tensor:
-    return _empty_product(x, (*x.shape[:-1], weight.shape[0]))
+def _fake_linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    activation: str | None,
+    dtype: str | None,
+    *_: Any,
+) -> Tensor:
+    given = _plain_linear(x, weight, bias)
+    return _fake_fused_linear(*given, "", [], activation, None, dtype, None)[0]
+
+
+def _fake_fused_linear(
+    tensors: Sequence[Tensor],
+    names: str,
+    steps: str,
+    coefficients: str,
+    values: Sequence[float],
+    activation: str | None,
+    out_dtype: str | None,
+    dtype: str | None,
+    db: str | None,
+) -> list[Tensor]:
+    x, shapes = tensors[0], {n: t.shape for n, t in zip(names.split(), tensors, strict=True)}
+    problem = linear_problem(
+        shapes, steps, coefficients.split(), activation, out_dtype, dtype or str(x.dtype)
+    )
+    outputs = (tensor for tensor in problem.tensors.values() if tensor.is_written)
+    return [x.new_empty(t.shape, dtype=getattr(torch, t.dtype.array_name)) for t in outputs]
+
+
+def _map_fused_linear(
+    info: Any, axes: Sequence[Any], tensors: Sequence[Tensor], *options: Any
+) -> tuple[list[Tensor], list[int]]:
+    """Item by item, as `vmap` does by itself for an operator that takes no list."""
+    pairs = list(zip(tensors, axes[0], strict=True))
+    items = [
+        fused_linear([t if axis is None else t.select(axis, item) for t, axis in pairs], *options)
+        for item in range(info.batch_size)
+    ]
+    return [torch.stack(outputs) for outputs in zip(*items, strict=True)], [0] * len(items[0])
 
 
 def faster_product(a: Tensor, b: Tensor, dtype: str | None, db: str | None) -> Tensor:
@@ -101,44 +203,48 @@ def _matmul_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     return of_a, of_b, None, None
 
 
-def _keep_fused_linear(ctx: Any, inputs: Any, output: Tensor) -> None:
-    x, weight, *of_steps, ctx.activation, dtype, db = inputs
-    given = {n: t for n, t in zip(STEP_TENSORS, of_steps, strict=False) if t is not None}
-    kept = output if keeps_output(ctx.activation, given) else None
-    ctx.options, ctx.count = (dtype, db), len(of_steps)
-    ctx.save_for_backward(x, weight, kept, *(given.get(name) for name in STEP_TENSORS[:-1]))
+def _remembered(
+    names: str,
+    steps: str,
+    numbers: Mapping[str, float],
+    activation: str | None,
+    dtype: str | None,
+    db: str | None,
+) -> FusedMatmul:
+    listed = [step for step in (*steps.split("+"), activation) if step]
+    multiply = partial(faster_product, dtype=dtype, db=db)
+    return FusedMatmul(names.split(), listed, "nt", numbers, multiply)
 
 
-def _fused_linear_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
-    x, weight, output, *saved = ctx.saved_tensors
-    names, (wants_x, wants_weight, *wants) = STEP_TENSORS[: ctx.count], ctx.needs_input_grad
+def _keep_linear(ctx: Any, inputs: Any, output: Tensor) -> None:
+    tensors, names, steps = _plain_linear(*inputs[:3])
+    _remembered(names, steps, {}, *inputs[3:]).save(ctx, tensors, [output])
 
-    def before_activation() -> Tensor:
-        if output is not None:
-            return output
-        return fused_linear(x, weight, *saved, None, None, *ctx.options)
 
-    gradient, found = steps_backward(
-        gradient,
-        ctx.activation,
-        {name: t for name, t in zip(names, saved, strict=False) if t is not None},
-        set(compress(names, wants)),
-        (1, x, weight.mT),
-        before_activation,
-    )
-    rows, inputs = gradient.reshape(-1, weight.shape[0]), x.reshape(-1, weight.shape[1])
-    return (
-        faster_product(rows, weight, *ctx.options).reshape(x.shape) if wants_x else None,
-        faster_product(rows.mT, inputs, *ctx.options) if wants_weight else None,
-        *map(found.get, names),
-        *(None, None, None),
-    )
+def _linear_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+    found = ctx.call.backward(ctx, [gradient], ctx.needs_input_grad)
+    return *found, *[None] * (len(ctx.needs_input_grad) - len(found))
+
+
+def _keep_fused_linear(ctx: Any, inputs: Any, output: Sequence[Tensor]) -> None:
+    tensors, names, steps, coefficients, values, activation, _, dtype, db = inputs
+    call = _remembered(names, steps, _numbers(coefficients, values), activation, dtype, db)
+    call.save(ctx, tensors, output)
+
+
+def _fused_linear_backward(ctx: Any, gradients: Sequence[Tensor | None]) -> tuple[Any, ...]:
+    wants, *of_options = ctx.needs_input_grad
+    # PyTorch takes an empty list of values for one of tensors, and wants a list back.
+    others: list[Any] = [[] if option == [] else None for option in of_options]
+    return ctx.call.backward(ctx, gradients, wants), *others
 
 
 matmul.register_fake(_fake_matmul)
 matmul.register_autograd(_matmul_backward, setup_context=_keep_matmul)
-for operator in (linear, fused_linear):  # The first keeps the schema that saved programs name.
-    operator.register_fake(_fake_linear)
-    operator.register_autograd(_fused_linear_backward, setup_context=_keep_fused_linear)
+linear.register_fake(_fake_linear)  # Saved programs name it, so its schema cannot grow.
+linear.register_autograd(_linear_backward, setup_context=_keep_linear)
+fused_linear.register_fake(_fake_fused_linear)
+fused_linear.register_autograd(_fused_linear_backward, setup_context=_keep_fused_linear)
+fused_linear.register_vmap(_map_fused_linear)
 transpose.register_fake(lambda x, db: x.new_empty(x.mT.shape))
 transpose.register_autograd(lambda ctx, gradient: (gradient.mT, None))

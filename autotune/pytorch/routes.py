@@ -10,7 +10,7 @@ DIRECT, OPERATOR, TRANSFORMED = "direct", "operator", "transformed"
 """Nothing watches; autograd or the compiler does; a tracer, a transform or a subclass does."""
 
 
-def is_watched_by_torch(*arrays: Any) -> bool:
+def is_watched_by_torch(arrays: Sequence[Any]) -> bool:
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(arrays[0], torch.Tensor):
         return False

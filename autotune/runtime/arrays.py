@@ -317,7 +317,7 @@ class _Torch(Arrays):
         self._core._cuda_cudaCachingAllocator_raw_delete(address)
 
     def mark_written(self, array: Any) -> None:
-        self._torch.autograd.graph.increment_version(array)
+        self._core._increment_version((array,))  # The public way adds a third of a microsecond.
 
 
 def library_of(array: Any) -> Arrays:

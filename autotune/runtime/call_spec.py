@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from autotune.core.problem import Kind
 from autotune.core.strides import Strides
 from autotune.runtime.kernel_cache import KernelCache
+from autotune.runtime.linear_arguments import CONSTANT_TENSORS, CONSTANT_WEIGHT
 
 _OTHER_LETTER = {"n": "t", "t": "n"}
 
@@ -24,10 +25,12 @@ class Operand:
     """The kernel gets a dense temporary in place of the caller's array."""
     strides: Strides | None = None
     """Where the caller's array lies, if it is not dense but a kernel might use it there."""
-    is_transposed: bool = False
-    """Whether it lies with the other layout than its copy has."""
+    transposes: int | None = None
+    """If it lies with the other layout than its copy has, the index of its letter in the layout."""
     may_be: str = ""
     """An output that may be the very same array."""
+    argument: str = ""
+    """What errors call it, if the caller does not know it by its name."""
 
 
 @dataclass(frozen=True)
@@ -36,23 +39,30 @@ class CallSpec:
     kind: Kind
     sizes: tuple[int, ...]
     """The dimensions, and then the batch."""
-    operands: Sequence[Operand | None]
-    """For each argument. One that is written but not given is allocated."""
+    operands: Sequence[Operand]
+    """For each argument, and then for any further outputs. An absent output is allocated."""
 
     @property
     def strides(self) -> dict[str, Strides]:
         """Of the operands that are neither dense nor copied."""
-        return {o.name: o.strides for o in self.operands if o and o.strides and not o.is_copied}
+        return {o.name: o.strides for o in self.operands if o.strides and not o.is_copied}
 
     def in_place(self, names: Collection[str]) -> "CallSpec":
-        """With these operands left where they lie. The layout has a letter for the first few."""
-        operands, letters = list(self.operands), list(self.kind.layout)
-        for at, operand in enumerate(self.operands):
-            if operand and operand.name in names:
-                operands[at] = replace(operand, is_copied=False)
-                if operand.is_transposed:
-                    letters[at] = _OTHER_LETTER[letters[at]]
+        """With these operands left where they lie."""
+        operands = [replace(o, is_copied=False) if o.name in names else o for o in self.operands]
+        changed = {o.transposes for o in self.operands if o.name in names}
+        letters = (
+            _OTHER_LETTER[x] if at in changed else x for at, x in enumerate(self.kind.layout)
+        )
         return replace(self, kind=self.kind._replace(layout="".join(letters)), operands=operands)
+
+    def kind_to_launch(self, *, copies_all: bool) -> Kind:
+        """A weight's copy is written just before the kernel, so it is not constant."""
+        constants = (o for o in self.operands if o.name in CONSTANT_TENSORS)
+        if self.kind.op != "matmul" or not (copies_all or any(o.is_copied for o in constants)):
+            return self.kind
+        steps = (step for step in self.kind.epilogue.split("+") if step != CONSTANT_WEIGHT)
+        return self.kind._replace(epilogue="+".join(steps))
 
 
 Describe = Callable[..., CallSpec]

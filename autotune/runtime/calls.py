@@ -2,18 +2,22 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from autotune.codegen.catalog import built_in_operations
-from autotune.core.errors import AutotuneError, unknown
+from autotune.core.errors import AutotuneError
+from autotune.core.operation import Tensor
+from autotune.core.problem import Kind
 from autotune.core.strides import Strides
 from autotune.runtime.arrays import View
 from autotune.runtime.call_spec import CallSpec, Operand
 from autotune.runtime.kernel_cache import shared_cache
+from autotune.runtime.linear_arguments import argument_of, part_names
+from autotune.runtime.linear_problem import linear_problem, require_inputs, stored_dtype
 from autotune.runtime.prepared_call import invoke
 
 _SAME_BITS = {"bool": "int8", **{f"uint{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}}
@@ -26,10 +30,19 @@ def matmul(a: Any, b: Any, out: Any, dtype: str | None, db: Db, stream: Any = No
 
 
 def linear(
-    arrays: Sequence[Any], activation: str | None, dtype: str | None, db: Db, stream: Any = None
+    arrays: Sequence[Any],
+    names: str,
+    steps: str,
+    numbers: Mapping[str, float],
+    activation: str | None,
+    out_dtype: Any,
+    dtype: str | None,
+    db: Db,
+    stream: Any = None,
 ) -> Any:
-    """`arrays` are x, weight, bias, row_scale, column_scale, residual and out."""
-    return invoke(_describe_linear, (activation, dtype, db), arrays, stream)
+    """It begins with what `name_arguments` gives. The weights and the types imply further steps."""
+    options = (names, steps, tuple(numbers) if numbers else (), activation, out_dtype, dtype, db)
+    return invoke(_describe_linear, options, arrays, stream, numbers)
 
 
 def transpose(x: Any, out: Any, db: Db, stream: Any = None) -> Any:
@@ -66,62 +79,83 @@ def _describe_matmul(
         matrices = out if len(b.shape) > 1 else _as_column(out)
         of_c = (matrices if len(a.shape) > 1 else _as_row(matrices)).as_matrices(stacked)
     sizes = (items * m, n, k, 1) if stacks else (m, n, k, items)
-    return _product([of_a, of_b], out, result, of_c, sizes, a_letter + b_letter, "", dtype, db)
+    operation, (*shape, items) = built_in_operations()["matmul"], (max(1, size) for size in sizes)
+    problem = operation.problem(shape, dtype or a.dtype, a_letter + b_letter, items)
+    tensors = {tensor.name: tensor for tensor in operation.tensors(problem)}
+    require_inputs(problem, operation.signature(problem), ("a", "b"))
+    for name, view in (("a", a), ("b", b), ("c", out)):
+        _check_dtype(name, view, tensors[name], problem.kind)
+    output = _output("c", result, stored_dtype(tensors["c"]), out, of_c)
+    return CallSpec(shared_cache("matmul", db), problem.kind, sizes, [of_a, of_b, output])
 
 
-def _describe_linear(
-    x: View | None,
-    weight: View | None,
-    bias: View | None,
-    row_scale: View | None,
-    column_scale: View | None,
-    residual: View | None,
-    out: View | None,
-    activation: str | None,
-    dtype: str | None,
-    db: Db,
-) -> CallSpec:
-    if not (x and weight) or len(weight.shape) != 2 or x.shape[-1:] != weight.shape[1:]:
-        shapes = " and ".join(str(view and view.shape) for view in (x, weight))
-        raise AutotuneError(f"linear takes x as [..., in] and weight as [out, in], not {shapes}")
-    activations = built_in_operations()["matmul"].activations
-    if activation is not None and activation not in activations:
-        raise unknown("activation", str(activation), activations)
-    if activation and (needed := activations[activation].inputs):
-        raise AutotuneError(
-            f"{activation} also needs {' and '.join(needed)}; `autotune.load` takes those"
-        )
-    n, k = weight.shape
-    result, is_matrix = (*x.shape[:-1], n), len(x.shape) == 2
+def _describe_linear(*arguments: Any) -> CallSpec:
+    *given, text, steps, coefficients, activation, out_dtype, dtype, db = arguments
+    names = text.split()
+    views: dict[str, View] = dict(zip(names, given, strict=True))
+    if absent := [name for name, view in views.items() if view is None]:
+        raise AutotuneError(f"{argument_of(absent[0], names)} must be an array, not None")
+    x, out = views["a"], views.get("c")
+    if out_dtype is None and out and out.dtype == "float32" and x.dtype in ("float16", "bfloat16"):
+        out_dtype = out.dtype
+    shapes = {name: view.shape for name, view in views.items()}
+    kind, sizes, tensors = linear_problem(
+        shapes, steps, coefficients, activation, out_dtype, dtype or x.dtype
+    )
+
+    is_matrix = len(x.shape) == 2
     x_letter, of_x = _matrices(
         "a", x, () if is_matrix else None, "nt" if is_matrix else "n", x.shape
     )
-    weight_letter, of_weight = _matrices("b", weight.swapped(), (), "tn", weight.shape, "t")
-    of_steps = [
-        _step_tensor("bias", bias, (n,)),
-        _step_tensor("row_scale", row_scale, x.shape[:-1]),
-        _step_tensor("column_scale", column_scale, (n,)),
-        _step_tensor("residual", residual, result, is_like_output=True),
-    ]
-    epilogue = "+".join([*(o.name for o in of_steps if o), activation or ""])
-    sizes, layout = (math.prod(x.shape[:-1]), n, k, 1), x_letter + weight_letter
-    of_c = out.as_matrices(None) if out and out.shape == result else None
-    operands = [of_x, of_weight, *of_steps]
-    return _product(operands, out, result, of_c, sizes, layout, epilogue, dtype, db)
+    letter, of_weights = _weights({name: views[name] for name in part_names("b") if name in views})
+    matrices, operands = {o.name: o for o in (of_x, *of_weights)}, []
+    for name in (*views, *(name for name in tensors if name not in views)):
+        view, tensor, argument = views.get(name), tensors[name], argument_of(name, names)
+        if view and tensor.is_read and view.shape != tensor.shape:
+            raise AutotuneError(
+                f"the {argument} must have the shape {tensor.shape}, not {view.shape}"
+            )
+        _check_dtype(argument, view, tensor, kind)
+        operands.append(replace(matrices.get(name) or _operand(tensor, view), argument=argument))
+    kind = kind._replace(layout=x_letter + letter)
+    return CallSpec(shared_cache("matmul", db), kind, sizes, operands)
 
 
-def _step_tensor(
-    name: str, view: View | None, shape: tuple[int, ...], *, is_like_output: bool = False
-) -> Operand | None:
-    if view is None:
-        return None
-    if view.shape != shape:
-        raise AutotuneError(f"the {name} must have the shape {shape}, not {view.shape}")
-    operand = Operand(name, shape, view.dtype, is_copied=not view.is_dense())
-    if not is_like_output:
+def _weights(weights: Mapping[str, View]) -> tuple[str, list[Operand]]:
+    """Their letter in the layout. All must lie alike, or be copied until they do."""
+    if all(weight.is_dense() for weight in weights.values()):
+        return "t", [Operand(name, w.shape, w.dtype) for name, w in weights.items()]
+    if all(weight.swapped().is_dense() for weight in weights.values()):
+        return "n", [Operand(name, w.shape, w.dtype) for name, w in weights.items()]
+    as_n = all(w.swapped().as_matrices(()) for w in weights.values())
+    as_n = as_n and not all(w.as_matrices(()) for w in weights.values())
+    operands = []
+    for name, weight in weights.items():
+        operand = Operand(name, weight.shape, weight.dtype)
+        if as_n or not weight.is_dense():
+            strides = (weight.swapped() if as_n else weight).as_matrices(())
+            operand = replace(
+                operand, is_copied=True, strides=strides, transposes=1 if as_n else None
+            )
+        operands.append(operand)
+    return "t", operands
+
+
+def _operand(tensor: Tensor, view: View | None) -> Operand:
+    """For an output or a step's input. Its leading axes are the rows of one matrix."""
+    access = tensor.is_read, tensor.is_written
+    operand = Operand(
+        tensor.name, tensor.extents, stored_dtype(tensor), *access, may_be=tensor.may_be
+    )
+    if view is None or view.is_dense():
         return operand
-    strides = view.as_matrices(None) if operand.is_copied else None
-    return replace(operand, strides=strides, may_be="c")
+    has_strides = tensor.name in built_in_operations()["matmul"].strided
+    return replace(operand, is_copied=True, strides=view.as_matrices(None) if has_strides else None)
+
+
+def _check_dtype(argument: str, view: View | None, tensor: Tensor, kind: Kind) -> None:
+    if view and view.dtype != (wanted := stored_dtype(tensor)):
+        raise AutotuneError(f"{argument} must be {wanted} for {kind}, not {view.dtype}")
 
 
 def _describe_transpose(x: View | None, out: View | None, db: Db) -> CallSpec:
@@ -148,23 +182,18 @@ def _as_column(vectors: View) -> View:
 
 
 def _matrices(
-    name: str,
-    view: View,
-    batch: tuple[int, ...] | None,
-    preferred: str,
-    copy: tuple[int, ...],
-    copy_letter: str = "n",
+    name: str, view: View, batch: tuple[int, ...] | None, preferred: str, copy: tuple[int, ...]
 ) -> tuple[str, Operand]:
-    """An input and its letter in the layout. `batch` is as for `View.as_matrices`."""
+    """`a` or `b`, and its letter in the layout. `batch` is as for `View.as_matrices`."""
     forms = {letter: view if letter == "n" else view.swapped() for letter in preferred}
     is_broadcast = batch is not None and math.prod(view.shape[:-2]) != math.prod(batch)
     for letter, form in forms.items():
         if form.is_dense() and not is_broadcast:
             return letter, Operand(name, view.shape, view.dtype)
     found = {letter: at for letter, form in forms.items() if (at := form.as_matrices(batch))}
-    letter = copy_letter if copy_letter in found else next(iter(found), copy_letter)
+    letter = "n" if "n" in found else next(iter(found), "n")
     copied = Operand(name, copy, view.dtype, is_copied=True, strides=found.get(letter))
-    return copy_letter, replace(copied, is_transposed=letter != copy_letter)
+    return "n", copied if letter == "n" else replace(copied, transposes="ab".index(name))
 
 
 def _output(
@@ -174,29 +203,3 @@ def _output(
     if out is None or out.is_dense():
         return operand
     return replace(operand, is_copied=True, strides=strides)
-
-
-def _product(
-    inputs: Sequence[Operand | None],
-    out: View | None,
-    result: tuple[int, ...],
-    out_strides: Strides | None,
-    sizes: tuple[int, int, int, int],
-    layout: str,
-    epilogue: str,
-    dtype: str | None,
-    db: Db,
-) -> CallSpec:
-    given = {operand.name: operand.dtype for operand in inputs if operand}
-    operation, (*shape, batch) = built_in_operations()["matmul"], (max(1, size) for size in sizes)
-    problem = operation.problem(shape, dtype or given["a"], layout, batch, epilogue)
-    wanted = {t.name: t.dtype.stored_as or t.dtype.name for t in operation.tensors(problem)}
-    if missing := sorted(wanted.keys() - given.keys() - {"c"}):
-        raise AutotuneError(
-            f"{problem.dtype.name} also needs {' and '.join(missing)}; `autotune.load` takes those"
-        )
-    for name, found in (given | ({"c": out.dtype} if out else {})).items():
-        if found != wanted[name]:
-            raise AutotuneError(f"{name} must be {wanted[name]} for {problem.kind}, not {found}")
-    output = _output("c", result, wanted["c"], out, out_strides)
-    return CallSpec(shared_cache("matmul", db), problem.kind, sizes, [*inputs, output])

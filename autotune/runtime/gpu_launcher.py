@@ -20,7 +20,7 @@ _Step = Callable[[Sequence[int], int, Mapping[str, float]], None]
 
 
 class Gpu:
-    takes_strides = True
+    copies_arrays = False
 
     def __init__(self, ordinal: int, context_id: int) -> None:
         self.context = Context(ordinal, primary=not context_id)
@@ -96,7 +96,7 @@ class _GpuLauncher:
 class GpuForHostArrays:
     """For arrays on the host: they go to the GPU and back."""
 
-    takes_strides = False  # Their gaps would travel too.
+    copies_arrays = True
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu, self.device = gpu, gpu.device

@@ -1,10 +1,10 @@
 """Which of a call's strided arrays are used where they lie, and which are copied."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from autotune.core.device import Device
 from autotune.core.symbolic import evaluate
-from autotune.runtime.call_spec import CallSpec
+from autotune.runtime.call_spec import CallSpec, Operand
 
 
 def with_fewest_copies(copying: CallSpec, device: Device, addresses: Mapping[str, int]) -> CallSpec:
@@ -13,14 +13,22 @@ def with_fewest_copies(copying: CallSpec, device: Device, addresses: Mapping[str
     One that lies transposed changes the layout, so that layout must have kernels that are as good.
     """
     best, kept = copying, list[str]()
-    for name in (operand.name for operand in copying.operands if operand and operand.strides):
-        spec = copying.in_place([*kept, name])
-        own = {o.name: addresses[o.name] for o in spec.operands if o and not o.is_copied}
+    for names in _groups(copying.operands):
+        spec = copying.in_place([*kept, *names])
+        own = {o.name: addresses[o.name] for o in spec.operands if not o.is_copied}
         if spec.kind != copying.kind and _rank(spec, device) < _rank(copying, device):
             continue
         if spec.cache.kernels(device, spec.kind).as_if_dense(spec.sizes, own, spec.strides):
-            best, kept = spec, [*kept, name]
+            best, kept = spec, [*kept, *names]
     return best
+
+
+def _groups(operands: Sequence[Operand]) -> Iterable[list[str]]:
+    """Of those that might stay. Transposed weights share a letter, so they stay or go together."""
+    groups: dict[int | str, list[str]] = {}
+    for o in (operand for operand in operands if operand.strides):
+        groups.setdefault(o.name if o.transposes is None else o.transposes, []).append(o.name)
+    return groups.values()
 
 
 def _rank(spec: CallSpec, device: Device) -> tuple[int, int]:

@@ -44,7 +44,7 @@ class _Footprint(NamedTuple):
 class OverlapCheck:
     def __init__(self, operands: Sequence[Operand], views: Sequence[View | None]) -> None:
         """An operand without a view is left out."""
-        self._names = [operand.name for operand in operands]
+        self._operands = operands
         self._footprints = {
             at: _Footprint.of(view, DTYPES[operand.dtype].size)
             for at, (operand, view) in enumerate(zip(operands, views, strict=True))
@@ -75,10 +75,14 @@ class OverlapCheck:
                 self._footprints[written], self._footprints[other], apart
             ):
                 if other not in copyable:
-                    names = self._names[written], self._names[other]
-                    raise AutotuneError("the output {} overlaps {}".format(*names))
+                    raise _overlap(self._operands[written], self._operands[other])
                 must_copy = True
         return must_copy
+
+
+def _overlap(written: Operand, other: Operand) -> AutotuneError:
+    output = written.argument or f"the output {written.name}"
+    return AutotuneError(f"{output} overlaps {other.argument or other.name}")
 
 
 @lru_cache(maxsize=4096)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import reduce
-from itertools import compress
 from operator import itemgetter, or_
 from typing import Any
 
@@ -30,23 +29,22 @@ class _PreparedCall:
         self._spec, self._library = spec, library
         self._first, first = next((i, view) for i, view in enumerate(views) if view)
         self._place = first.place
-        used = [(i, operand) for i, operand in enumerate(spec.operands) if operand]
-        self._is_used = [operand is not None for operand in spec.operands]
-        self._operands = [operand for _, operand in used]
+        self._operands = operands = spec.operands
+        self._further_outputs = [None] * (len(operands) - len(arrays))
         self._copied = [
-            (at, o.shape) for at, o in enumerate(self._operands) if o.is_copied and not o.is_written
+            (at, o.shape) for at, o in enumerate(operands) if o.is_copied and not o.is_written
         ]
         self._check_apart = OverlapCheck(
-            self._operands, [None if o.is_copied else views[i] for i, o in used]
+            operands, [None if o.is_copied else views[at] for at, o in enumerate(operands)]
         )
-        self._results = itemgetter(*(at for at, o in enumerate(self._operands) if o.is_written))
-        self._given = [at for at, (i, o) in enumerate(used) if o.is_written and views[i]]
+        self._results = itemgetter(*(at for at, o in enumerate(operands) if o.is_written))
+        self._given = [at for at, o in enumerate(operands) if o.is_written and views[at]]
         # Only a caller's own dtype can stand for one that we merely move, such as uint8.
-        like, array = spec.operands[self._first], arrays[self._first]
+        like, array = operands[self._first], arrays[self._first]
         self._allocated = [
-            (at, library.maker(array, o.shape, None if like and o.dtype == like.dtype else o.dtype))
-            for at, (i, o) in enumerate(used)
-            if not views[i]
+            (at, library.maker(array, o.shape, None if o.dtype == like.dtype else o.dtype))
+            for at, o in enumerate(operands)
+            if not views[at]
         ]
         self._is_empty = not all(math.prod(o.shape) for o in self._operands if o.is_written)
         self._launchers: dict[Hashable, Launcher] = {}
@@ -56,7 +54,7 @@ class _PreparedCall:
 
     def run(self, given: Sequence[Any], stream: Any, numbers: Mapping[str, float]) -> Any:
         library, like = self._library, given[self._first]
-        arrays = [*compress(given, self._is_used)]
+        arrays = [*given, *self._further_outputs]
         for at, shape in self._copied:
             arrays[at] = library.dense(arrays[at], shape)
         for at, make in self._allocated:
@@ -101,7 +99,8 @@ class _PreparedCall:
             if known[operand.name] % DTYPES[operand.dtype].size:
                 raise AutotuneError(f"{operand.name} does not start on a whole element")
         spec, target = self._spec, target_at(self._place)
-        launcher = spec.cache.launcher(target, spec.kind, spec.sizes, known, spec.strides)
+        kind = spec.kind_to_launch(copies_all=target.copies_arrays)
+        launcher = spec.cache.launcher(target, kind, spec.sizes, known, spec.strides)
         self._launchers[offsets] = launcher
         return launcher
 
@@ -114,9 +113,9 @@ class _StridedCall:
     ) -> None:
         self._spec, self._library, self._views = spec, library, views
         self._place = next(view.place for view in views if view)
-        self._is_used = [operand is not None for operand in spec.operands]
-        used = [(o, view) for o, view in zip(spec.operands, views, strict=True) if o]
-        self._operands = [operand for operand, _ in used]
+        self._operands = spec.operands
+        self._further_outputs = [None] * (len(spec.operands) - len(arrays))
+        used = zip(spec.operands, views, strict=True)
         # Whether a call is refused must not depend on which kernel it gets.
         self._check_apart = OverlapCheck(
             self._operands,
@@ -131,7 +130,9 @@ class _StridedCall:
 
     def run(self, given: Sequence[Any], stream: Any, numbers: Mapping[str, float]) -> Any:
         library = self._library
-        addresses = [0 if x is None else library.address(x) for x in compress(given, self._is_used)]
+        addresses = [
+            0 if x is None else library.address(x) for x in (*given, *self._further_outputs)
+        ]
         must_copy = self._check_apart(addresses, self._copyable)
         offsets = None if must_copy else tuple([address % ALIGNMENT for address in addresses])
         call, copied_outputs = self._calls.get(offsets) or self._prepare(given, offsets)
@@ -158,12 +159,10 @@ class _StridedCall:
         spec, target = self._spec, target_at(self._place)
         if not self._library.can_copy:
             spec = spec.in_place([operand.name for operand in self._operands if operand.strides])
-        elif offsets and target.takes_strides:
+        elif offsets and not target.copies_arrays:
             known = _known_offsets(self._place, self._operands, offsets)
             spec = with_fewest_copies(spec, target.device, known)
-        outputs = {
-            at: o for at, o in enumerate(spec.operands) if o and o.is_copied and o.is_written
-        }
+        outputs = {at: o for at, o in enumerate(spec.operands) if o.is_copied and o.is_written}
         call = _PreparedCall(spec, self._library, given, self._views)
         return self._calls.setdefault(offsets, (call, outputs))
 
@@ -213,8 +212,9 @@ def _remember(
     if len({view.place for view in views if view}) > 1:
         raise AutotuneError("the arrays are on different devices")
     spec = describe(*views, *options)
+    views += [None] * (len(spec.operands) - len(views))
     for view, operand in zip(views, spec.operands, strict=True):
-        if view and operand and operand.is_written:
+        if view and operand.is_written:
             _check_output(view, operand)
     if len(_calls) >= _MOST_REMEMBERED:
         _calls.clear()
@@ -225,9 +225,9 @@ def _remember(
     return _calls.setdefault(key, prepare(spec, library, arrays, views))
 
 
-def _is_strided(operand: Operand | None) -> bool:
+def _is_strided(operand: Operand) -> bool:
     """Not for an input that is copied whatever the kernel."""
-    return bool(operand and operand.is_copied and (operand.strides or operand.is_written))
+    return bool(operand.is_copied and (operand.strides or operand.is_written))
 
 
 def _check_output(view: View, operand: Operand) -> None:

@@ -37,8 +37,8 @@ class Target(Protocol):
     """A device, as a program reaches it."""
 
     device: Device
-    takes_strides: bool
-    """Whether its launchers take tensors that are not dense."""
+    copies_arrays: bool
+    """Whether its launchers copy every array to a GPU first. Then they take only dense ones."""
 
     def launcher(
         self, plan: Plan, binary: bytes, tensors: Sequence[Tensor], numbers: Mapping[str, float]
@@ -69,7 +69,7 @@ def gpu_at(place: tuple[int, int]) -> "Gpu":
 
 
 class _Cpu:
-    takes_strides = True
+    copies_arrays = False
 
     def __init__(self) -> None:
         self._runner = CpuRunner()

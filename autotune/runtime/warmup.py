@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from autotune.codegen.catalog import built_in_operations, load_tunable
 from autotune.core.dtypes import parse_dtype
+from autotune.core.errors import AutotuneError
+from autotune.core.operation import Operation
 from autotune.core.problem import Kind
 from autotune.runtime.kernel_cache import shared_cache
 from autotune.runtime.targets import default_place, target_at
@@ -35,17 +37,30 @@ def warm_up(
         keys = cache.stored_problems(card)
         stored = {key.kind for key in keys if wanted_dtype in (None, key.dtype)}
         plain = Kind(operation.name, wanted_dtype or "float32", operation.layouts[0], False, "")
-        kinds = {
-            operation.problem(
-                [1] * len(operation.dims),
-                kind.dtype,
-                layout or kind.layout,
-                1 + (kind.batched if batched is None else batched),
-                kind.epilogue if epilogue is None else epilogue,
-            ).kind
-            for kind in stored or {plain}
-        }
+        kinds, refusals = set[Kind](), list[AutotuneError]()
+        for kind in sorted(stored or {plain}):
+            try:
+                kinds.add(_kind_with(operation, kind, layout, batched, epilogue))
+            except AutotuneError as refusal:  # As for a norm on a stored kind of integers.
+                refusals.append(refusal)
+        if not kinds:
+            raise refusals[0]
         choices = [choice for kind in sorted(kinds) for choice in cache.kernels(card, kind).choices]
         cache.compile(card, choices)
         compiled |= {choice.source for choice in choices}
     return len(compiled)
+
+
+def _kind_with(
+    operation: Operation,
+    kind: Kind,
+    layout: str | None,
+    batched: bool | None,
+    epilogue: str | Sequence[str] | None,
+) -> Kind:
+    """Checked, on the smallest shape that its steps allow."""
+    steps = operation.spell_epilogue(kind.epilogue if epilogue is None else epilogue)
+    units = operation.multiples(kind._replace(epilogue=steps).problem([1] * len(operation.dims), 1))
+    shape = [units.get(dim, 1) for dim in operation.dims]
+    batch = 1 + (kind.batched if batched is None else batched)
+    return operation.problem(shape, kind.dtype, layout or kind.layout, batch, steps).kind

@@ -121,12 +121,11 @@ def test_gradients_stay_finite_where_only_the_scaled_product_fits_float16(device
         assert (of_x.unique().item(), of_scale.item()) == (400 / 1024, 4 * 8 * 100 * 100)
 
 
-def test_an_activation_without_a_gradient_is_refused(random):
-    from autotune.pytorch.gradients import steps_backward
+def test_an_activation_without_a_gradient_is_refused():
+    from autotune.pytorch.gradients import require_gradients
 
-    x = random(2, 3)
     with pytest.raises(autotune.AutotuneError, match="half_relu has no gradient"):
-        steps_backward(x, "half_relu", {}, (), (1, x, x.mT), None)
+        require_gradients(["weights_2_1", "bias", "half_relu"], "")
 
 
 def test_a_loaded_kernel_refuses_what_would_lose_a_gradient(random, device):

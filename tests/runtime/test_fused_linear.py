@@ -72,9 +72,9 @@ def test_a_loaded_kernel_adds_in_place(random, device):
 def test_any_other_overlap_is_refused_and_changes_nothing(random, device):
     x, weight, rows = random(16, 16), random(16, 16), random(17, 16)
     before = rows.clone()
-    with pytest.raises(AutotuneError, match="the output c overlaps residual"):
+    with pytest.raises(AutotuneError, match="out overlaps residual"):
         autotune.linear(x, weight, residual=rows[1:], out=rows[:-1])
-    with pytest.raises(AutotuneError, match="the output c overlaps a"):
+    with pytest.raises(AutotuneError, match="out overlaps x"):
         autotune.linear(rows[1:], weight, residual=rows[1:], out=rows[1:])
     with_beta = autotune.load("matmul", "16x16x16", epilogue="beta+residual", device=device)
     with pytest.raises(AutotuneError, match="the output c overlaps residual"):

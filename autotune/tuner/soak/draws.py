@@ -19,6 +19,8 @@ from autotune.tuner.soak.problems import draw_problem, draw_shape
 # Kernels share a problem's reference. They go on to other shapes as winners do, saving compiles.
 _KERNELS_A_PROBLEM, _SHAPES_A_KIND = 8, 3
 _CONFIG_TRIES, _PROBLEM_TRIES = 150, 200
+# Parameters that a family gained later are often legal for few problems, but their defaults always.
+_WITH_DEFAULTS = 0.05
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,8 @@ class Draws:
         # Of a large space, few combinations are legal.
         for _ in range(max(_CONFIG_TRIES, math.isqrt(count_combinations(family)))):
             config = {name: self._random.choice(values) for name, values in family.space.items()}
+            if self._random.random() < _WITH_DEFAULTS:
+                config |= family.defaults
             if self._is_legal(draw := Draw(tunable, problem, family, config)):
                 return draw
         return None

@@ -19,6 +19,9 @@ _LONGEST, _LONGEST_SUMMED, _LARGEST_BATCH = 2**21, 2**15, 2**11
 _UNITS = (1, 1, 2, 4, 8, 16)
 # The share of the problems that have strides, and of their matrices.
 _STRIDED_PROBLEMS, _STRIDED_MATRICES = 0.5, 0.7
+# A numbered step has a few small numbers, and this size divides into as many units as they make.
+_COUNTS, _LARGEST_NUMBER = (2, 2, 3, 4), 4
+_DIVISIBLE = 2 * math.lcm(*range(1, max(_COUNTS) * _LARGEST_NUMBER + 1))
 
 
 def draw_problem(
@@ -27,22 +30,33 @@ def draw_problem(
     while True:
         dtype, layout = random.choice(dtypes), random.choice(operation.layouts)
         batch = 2 if operation.takes_batches and random.random() < 0.25 else 1
-        steps = [random.choice(ways) for ways in operation.step_groups if random.random() < 0.25]
+        names = [random.choice(ways) for ways in operation.step_groups if random.random() < 0.25]
+        steps = [_numbered(n, random) if n in operation.numbered_steps else n for n in names]
+        shape = [_DIVISIBLE] * len(operation.dims)
         try:
-            problem = operation.problem([1] * len(operation.dims), dtype, layout, batch, steps)
+            problem = operation.problem(shape, dtype, layout, batch, steps)
         except AutotuneError:  # As for GELU on integers.
             continue
         return draw_shape(operation, problem, device, random)
+
+
+def _numbered(step: str, random: Random) -> str:
+    """Often the numbers are equal, as those of gates and ups must be."""
+    largest = random.choice((1, _LARGEST_NUMBER))
+    numbers = [random.randint(1, largest) for _ in range(random.choice(_COUNTS))]
+    return "_".join(map(str, [step, *numbers]))
 
 
 def draw_shape(operation: Operation, like: Problem, device: Device, random: Random) -> Problem:
     """A problem of the same kind, so that the same compiled kernels may serve it."""
     axes = axes_of(operation.signature(operation.symbolic(like)))[:-1]
     most_flops, most_bytes = _CPU_WORK if device.is_cpu else _GPU_WORK
+    multiples = operation.multiples(like)
     while True:
         unit = random.choice(_UNITS) if random.random() < 0.5 else 16
         shape = tuple(
-            _size(
+            multiples.get(axis.name, 1)
+            * _size(
                 unit if axis.aligned_every > 1 else 1,
                 _LONGEST if axis.shapes_output else _LONGEST_SUMMED,
                 random,

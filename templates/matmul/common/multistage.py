@@ -3,7 +3,15 @@
 from autotune import Config, Device, Plan, Problem, require
 from autotune.core.plan import Scalar
 
-from ..definition.operands import accumulator_bytes, like_c, matrices, require_aligned
+from ..definition.operands import (
+    accumulator_bytes,
+    like_c,
+    matrices,
+    require_aligned,
+    result_type,
+    weights,
+)
+from .columns import require_whole_runs
 from .split_k import plan_tiles
 
 
@@ -29,7 +37,8 @@ def plan_multistage(
     fits = max(1, config["split_k"]) * shared <= device.shared_bytes
     require(fits, "the stages exceed shared memory")
     if config["aligned"]:
-        require_aligned(*matrices(problem)[:2], *like_c(problem))
+        require_aligned(matrices(problem)[0], *weights(problem), *like_c(problem))
+        require_whole_runs(problem, 16 // min(problem.dtype.size, result_type(problem).size))
     else:
         require(problem.dtype.size >= 4, "cp.async cannot copy such small elements one by one")
 

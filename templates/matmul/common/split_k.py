@@ -9,7 +9,8 @@ from autotune.core.strides import Strides
 from autotune.core.symbolic import Size
 
 from ...launch_rules import can_start_early, count_tiles
-from ..definition.operands import accumulator_bytes, matrices, operand_constants, output
+from ..definition.operands import accumulator_bytes, matrices, operand_constants, output, weights
+from .columns import more_weights, pairs_gates, tiled_columns
 
 ADD_THREADS = 256
 
@@ -68,14 +69,17 @@ def plan_tiles(
     is how many blocks for each SM the slices make up, or 0 for none.
     """
     m, n, k = problem.shape
-    tiles = count_tiles(m, n, config["block_m"], config["block_n"], problem.batch)
+    columns = tiled_columns(problem, config["block_n"], pairs_gates(problem, config))
+    tiles = count_tiles(m, columns, config["block_m"], config["block_n"], problem.batch)
     block, shared = (int(constants["threads"]),), int(constants["shared"])
     constants = {**operand_constants(problem), **constants}
 
-    of_a, of_b, of_c = map(strides_of, matrices(problem))
+    a, _, c = matrices(problem)
+    of_a, of_b, of_c = map(strides_of, (a, weights(problem)[0], c))
 
     def launch(target: Argument, strides: Strides, slices: Size, slice_k: Size) -> Launch:
-        arguments = ("a", "b", target, of_a, of_b, strides, m, n, k, problem.batch, slice_k)
+        sizes = (m, columns, k, problem.batch, slice_k)
+        arguments = ("a", "b", target, of_a, of_b, strides, *sizes, *more_weights(problem))
         return Launch(entry, (tiles, slices), block, arguments, shared, can_start_early(device))
 
     if not config["split_k"]:

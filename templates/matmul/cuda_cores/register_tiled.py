@@ -1,11 +1,15 @@
 """Block tiles in shared memory, warp tiles within them, and thread tiles in registers."""
 
+from functools import partial
+
 from autotune import Config, Device, Family, Plan, Problem, require
 
 from ...launch_rules import REGISTER_FILE, config_factory, require_block, template_beside
+from ..common.columns import pairs_gates, require_whole_runs
 from ..common.lower_bounds import thread_tile_bound
+from ..common.norm_pass import after_norm_pass
 from ..common.split_k import plan_tiles
-from ..definition.operands import accumulator_bytes, like_c, matrices, require_aligned
+from ..definition.operands import accumulator_bytes, like_c, matrices, require_aligned, weights
 
 RUN = 4
 """A thread's rows and columns come in runs of this many; it is also the tiles' padding."""
@@ -35,10 +39,12 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
         require(rows * block_k % (threads * RUN) == 0, "threads must share the loads evenly")
     _require_vectors(problem, config["vector_a"], vector)
 
-    # Accumulators, two sets of fragments, the tile in flight, and about 16 for addresses.
+    # Two sets of fragments and the tile in flight. For each pass along K, the accumulators and
+    # about 16 for addresses.
     in_flight = (block_m + block_n) * block_k // threads
-    values = thread_m * thread_n + 2 * (thread_m + thread_n) + in_flight
-    registers = values * accumulator_bytes(problem) // 4 + 16
+    passes = 1 + pairs_gates(problem, config)
+    values = passes * thread_m * thread_n + 2 * (thread_m + thread_n) + in_flight
+    registers = values * accumulator_bytes(problem) // 4 + 16 * passes
     require(registers <= min(255, REGISTER_FILE // threads), "the tiles would spill registers")
 
     resident_blocks = min(8, REGISTER_FILE // (threads * registers))
@@ -55,14 +61,15 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
 
 def _require_vectors(problem: Problem, of_a: int, of_b_and_c: int) -> None:
     require({of_a, of_b_and_c} <= {1, 2, 4}, "a vector has 1, 2 or 4 elements")
-    a, b, c = matrices(problem)
+    (a, _, c), parts = matrices(problem), weights(problem)
     if of_a != of_b_and_c:
-        misfits = sum(t.shape[-1] % RUN for t in ([a] if of_a < of_b_and_c else [b, c]))
+        misfits = sum(t.shape[-1] % RUN for t in ([a] if of_a < of_b_and_c else [*parts, c]))
         require(misfits > 0, "vectors differ in length only where rows do not take both")
     if of_a > 1:
         require_aligned(a, run=of_a)
     if of_b_and_c > 1:
-        require_aligned(b, *like_c(problem), run=of_b_and_c)
+        require_aligned(*parts, *like_c(problem), run=of_b_and_c)
+        require_whole_runs(problem, of_b_and_c)
 
 
 TILING = {
@@ -105,7 +112,7 @@ REGISTER_TILED = Family(
     name="register_tiled",
     operation="matmul",
     template=template_beside(__file__),
-    plan=plan,
+    plan=partial(after_norm_pass, plan),
     space={**TILING, "vector": [1, 4], "vector_a": [1, 4]},
     starts=[
         {**tiling, "vector": vector, "vector_a": vector_a}

@@ -1,10 +1,14 @@
 """Thread tiles in registers, fed by `cp.async` through a ring of stages."""
 
+from functools import partial
+
 from autotune import Config, Device, Family, Plan, Problem, require
 
 from ...launch_rules import config_factory, require_powers_of_two, template_beside
+from ..common.columns import pairs_gates
 from ..common.lower_bounds import thread_tile_bound
 from ..common.multistage import plan_multistage, stage_bytes
+from ..common.norm_pass import after_norm_pass
 
 
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
@@ -14,7 +18,8 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     require(problem.dtype.size == 4, "warp_tiled takes 32-bit types")
     down, across = block_m // thread_m, block_n // thread_n
     require(64 <= down * across <= 256, "a block has 2 to 8 warps")
-    require(thread_m * thread_n <= 64, "the accumulators would spill registers")
+    sums = thread_m * thread_n * (1 + pairs_gates(problem, config))
+    require(sums <= 64, "the accumulators would spill registers")
     require(thread_m * thread_n * block_k <= 2048, "the loop would not fit the instruction cache")
     require(min(block_m, block_n, block_k) >= 8, "tiles are at least 8 long on each side")
     require_powers_of_two(block_m, block_n, block_k, thread_m, thread_n)
@@ -44,7 +49,7 @@ WARP_TILED = Family(
     name="warp_tiled",
     operation="matmul",
     template=template_beside(__file__),
-    plan=plan,
+    plan=partial(after_norm_pass, plan),
     space=SPACE,
     starts=[
         _config(block_m=64, block_n=128, block_k=16, thread_m=8, thread_n=8, stages=3),

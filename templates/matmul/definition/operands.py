@@ -171,10 +171,6 @@ def output(problem: Problem) -> Argument:
     )
 
 
-def arguments(problem: Problem) -> tuple[Argument, ...]:
-    return ("a", "b", output(problem), *map(strides_of, matrices(problem)), *problem.shape)
-
-
 def operand_constants(problem: Problem) -> dict[str, Scalar]:
     element, result = problem.dtype, result_type(problem)
     a_k_major, b_k_major = is_k_major(problem)

@@ -1,10 +1,14 @@
 """Tensor cores through `mma.sync` and `cp.async`, for Ampere and later."""
 
+from functools import partial
+
 from autotune import Config, Device, Family, Plan, Problem, require
 
 from ...launch_rules import config_factory, require_powers_of_two, template_beside
+from ..common.columns import pairs_gates
 from ..common.lower_bounds import least_us, load_factor, tensor_flops
 from ..common.multistage import plan_multistage, require_interleavable, stage_bytes
+from ..common.norm_pass import after_norm_pass
 from ..definition.operands import PTX_TYPES, accumulator_bytes, is_k_major, result_type
 
 _PTX_TYPES = {**PTX_TYPES, "float64": "f64"}
@@ -22,9 +26,9 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
     require(32 <= block_k * dtype.size <= 256, "a stage holds 32 to 256 bytes of each row")
     require_powers_of_two(block_m, block_n, block_k, warp_m, warp_n)
     require(min(warp_m, warp_n) >= 16, "a warp tile is at least 16 by 16")
+    sums = warp_m * warp_n * (1 + pairs_gates(problem, config))
     require(
-        warp_m * warp_n * accumulator_bytes(problem) <= 64 * 64 * 4,
-        "the accumulators would spill registers",
+        sums * accumulator_bytes(problem) <= 64 * 64 * 4, "the accumulators would spill registers"
     )
     require(dtype.size > 1 or all(is_k_major(problem)), "8-bit operands must be laid out as nt")
     require(dtype.name != "float8_e4m3" or device.generation >= 89, "float8 needs Ada or later")
@@ -71,7 +75,7 @@ MMA = Family(
     name="mma",
     operation="matmul",
     template=template_beside(__file__),
-    plan=plan,
+    plan=partial(after_norm_pass, plan),
     space=SPACE,
     starts=[
         _interleaved(block_m=128, block_n=128, block_k=32, stages=4),

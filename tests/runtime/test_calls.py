@@ -16,6 +16,7 @@ from autotune.device.compile_pool import CompilePool
 from autotune.device.cpu.runner import describe_cpu
 from autotune.runtime import arrays as arrays_module
 from autotune.runtime import targets
+from autotune.runtime.kernel_cache import KernelCache
 
 gpu = pytest.mark.gpu
 
@@ -131,6 +132,30 @@ def test_linear(library):
     assert np.array_equal(library.take(plain), weight @ x[0, 0])
 
 
+def test_linear_with_separate_weights_a_norm_and_two_float32_outputs(library):
+    signs = np.where(integers(2, 3, 16) < 0, -1, 1)  # With an eps of 3, the norm halves them.
+    x, norm, *weights = (
+        array.astype(ml_dtypes.bfloat16)
+        for array in (signs, integers(16), integers(16, 16), integers(8, 16))
+    )
+    biases = integers(16), integers(8)
+    outputs = autotune.linear(
+        library.give(x),
+        tuple(map(library.give, weights)),
+        tuple(map(library.give, biases)),
+        "relu",
+        norm_weight=library.give(norm),
+        eps=3,
+        out_dtype="float32",
+        pre_activation=True,
+        constant_weight=True,
+    )
+    before = exact(x * norm, np.vstack(weights).T) / 2 + np.hstack(biases)
+    for output, wanted in zip(outputs, (np.maximum(before, 0), before), strict=True):
+        assert "float32" in str(output.dtype)
+        assert np.array_equal(library.take(output), wanted)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])
 def test_transpose(library, dtype):
     x = integers(3, 17, 32, dtype=dtype)
@@ -169,6 +194,37 @@ READ_ONLY = np.broadcast_to(SQUARE.copy(), (4, 4))
 def test_bad_arguments_get_a_clear_error(call, message):
     with pytest.raises(AutotuneError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"weight": None}, "weight must be an array, not None"),
+        ({"weight": ()}, "1 to 4 matrices, not 0"),
+        ({"weight": [SQUARE] * 5}, "1 to 4 matrices, not 5"),
+        ({"weight": (SQUARE, integers(4, 5))}, r"weight\[1\] as \[out, in\]"),
+        ({"weight": (SQUARE, SQUARE[:0])}, r"weight\[1\] is empty"),
+        ({"weight": (SQUARE, SQUARE.astype(float))}, r"weight\[1\] must be float32"),
+        ({"weight": (SQUARE, SQUARE), "bias": SQUARE[0]}, r"bias must have the shape \(8,\)"),
+        ({"weight": (SQUARE, SQUARE), "bias": (SQUARE[0],)}, "each of the 2 weights, not 1"),
+        ({"weight": (SQUARE, SQUARE), "bias": (SQUARE[0], None)}, r"bias\[1\] must be an array"),
+        ({"bias": (SQUARE[0], SQUARE[1])}, "a tuple is no array"),
+        ({"weight": SQUARE[:3], "activation": "swiglu"}, "swiglu takes .* not 3"),
+        ({"weight": (SQUARE, SQUARE[:2]), "activation": "geglu"}, "geglu takes .* not 4 and 2"),
+        ({"activation": "swiglu", "residual": SQUARE}, r"residual must have the shape \(4, 2\)"),
+        ({"norm_weight": SQUARE[0]}, "norm_weight needs eps"),
+        ({"eps": 1e-5}, "needs norm_weight"),
+        ({"norm_weight": SQUARE[0], "eps": -1}, "eps must be a finite number"),
+        ({"norm_weight": SQUARE[0], "eps": "1e-5"}, "eps must be a finite number"),
+        ({"norm_weight": SQUARE, "eps": 0}, r"norm_weight must have the shape \(4,\)"),
+        ({"norm_weight": SQUARE[0], "eps": 0, "dtype": "int32"}, "rms_norm needs a floating"),
+        ({"pre_activation": True}, "pre_activation needs an activation"),
+        ({"out_dtype": "float16"}, "out_dtype must be float32 for float32, not float16"),
+    ],
+)
+def test_linear_says_which_argument_is_wrong(given, message):
+    with pytest.raises(AutotuneError, match=message):
+        autotune.linear(**{"x": SQUARE, "weight": SQUARE, **given})
 
 
 def test_load_takes_coefficients_and_updates_in_place(library):
@@ -249,6 +305,28 @@ def test_after_warmup_no_call_compiles(monkeypatch):
         assert np.array_equal(
             autotune.transpose(integers(*shape), db="warm.db"), integers(*shape).T
         )
+
+
+def test_warmup_and_query_take_the_steps_of_a_fused_linear(monkeypatch):
+    manner = {"layout": "nt", "epilogue": "swiglu+rms_norm+weights_8_8+constant_weight"}
+    autotune.tune("matmul", "4x16x8", family="naive", trials=1, db="t.db", **manner)
+    [answer] = autotune.query("matmul", "3x8x8", db="t.db", **manner).itertuples()
+    assert answer.epilogue == "constant_weight+weights_1_1+rms_norm+swiglu"
+    assert autotune.warmup("matmul", db="t.db", **manner) >= 1
+    monkeypatch.setattr(CompilePool, "submit", None)
+    steps = {"norm_weight": SQUARE[0], "eps": 1, "constant_weight": True}
+    assert autotune.linear(SQUARE, (SQUARE, SQUARE), None, "swiglu", db="t.db", **steps).any()
+
+
+def test_warmup_leaves_out_the_stored_types_that_cannot_take_the_steps(monkeypatch):
+    config = {"block_x": 8, "block_y": 4}
+    for dtype in ("float32", "int32"):
+        store_winner("matmul", "8x8x8", "naive", config, describe_cpu(), dtype=dtype, db="t.db")
+    monkeypatch.setattr(KernelCache, "compile", lambda *_: None)
+    manner = {"epilogue": "rms_norm", "device": "cpu", "db": "t.db"}
+    assert autotune.warmup(**manner) == autotune.warmup(dtype="float32", **manner) > 0
+    with pytest.raises(AutotuneError, match="rms_norm needs a floating-point dtype"):
+        autotune.warmup(dtype="int32", **manner)
 
 
 def test_tuning_makes_later_calls_take_the_new_winner(monkeypatch):

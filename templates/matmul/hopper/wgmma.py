@@ -7,32 +7,39 @@ from ...launch_rules import config_factory, template_beside
 from ..common.lower_bounds import wgmma_bound
 from .candidates import candidates_of
 from .estimate import estimate
+from .norm import IN_MAIN_LOOP
 from .pipeline.cluster import plan_cluster
-from .pipeline.epilogue import store_c
+from .pipeline.epilogue import plan_preload, store_c
 from .pipeline.mainloop import default_mainloop
 from .pipeline.pipeline import Pipeline, plan_pipeline
 from .pipeline.scheduler import Scheduler, persistent
 from .pipeline.tile import TILE_SPACE, plan_tile
+from .pipeline.weights import NO_STREAMING, STREAMING_SPACE, plan_streaming
 
 
 def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler]:
+    streaming, preloads = plan_streaming(problem, config), plan_preload(problem, config)
     tile = plan_tile(problem, config, device)
-    mainloop, epilogue = default_mainloop(tile), store_c(tile, is_aligned=True)
+    mainloop, epilogue = default_mainloop(tile), store_c(tile, is_aligned=True, preloads=preloads)
     cluster, stages, resident = plan_cluster(config), config["stages"], config["resident"]
-    pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, stages, resident)
+    pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, stages, resident, streaming)
     return pipeline, persistent(tile, cluster, pipeline.at_once, config["group"])
 
 
+@IN_MAIN_LOOP.plan
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     pipeline, scheduler = _parts(problem, config, device)
     return pipeline.plan_alone(scheduler, bool(config["early_start"]))
 
 
+@IN_MAIN_LOOP.estimate
 def expected(problem: Problem, config: Config, device: Device) -> Size:
     return estimate(*_parts(problem, config, device), device, bool(config["early_start"]))
 
 
 SPACE = {
+    **STREAMING_SPACE,
+    "preload": [0, 1],
     **TILE_SPACE,
     "ping_pong": [0, 1],
     "cluster": [1, 2],
@@ -42,9 +49,8 @@ SPACE = {
     "group": [0],
     "early_start": [0, 1],
 }
-_config = config_factory(
-    SPACE, ping_pong=0, cluster=1, cluster_across=1, stages=0, resident=1, group=0, early_start=0
-)
+_ADDED = {**NO_STREAMING, "preload": 0, "ping_pong": 0, "cluster_across": 1}
+_config = config_factory(SPACE, **_ADDED, cluster=1, stages=0, resident=1, group=0, early_start=0)
 
 WGMMA = Family(
     name="wgmma",
@@ -75,5 +81,5 @@ WGMMA = Family(
     least_us=wgmma_bound,
     fallbacks=[_config(block_m=128, block_n=128, consumers=2)],
     candidates=candidates_of("wgmma", _config),
-    defaults={"ping_pong": 0, "cluster_across": 1, "early_start": 1},
+    defaults={**_ADDED, "early_start": 1},
 )

@@ -7,27 +7,35 @@ from ...launch_rules import config_factory, template_beside
 from ..common.lower_bounds import wgmma_bound
 from .candidates import candidates_of
 from .estimate import estimate
+from .norm import IN_MAIN_LOOP
 from .pipeline.cluster import plan_cluster
-from .pipeline.epilogue import store_c_once
+from .pipeline.epilogue import plan_preload, store_c_once
 from .pipeline.mainloop import default_mainloop
 from .pipeline.pipeline import Pipeline, plan_pipeline
 from .pipeline.scheduler import Scheduler, one_tile
 from .pipeline.tile import TILE_SPACE, plan_tile
+from .pipeline.weights import NO_STREAMING, STREAMING_SPACE, plan_streaming
 
 
 def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler]:
+    streaming, preloads = plan_streaming(problem, config), plan_preload(problem, config)
     tile = plan_tile(problem, config, device)
     mainloop, cluster = default_mainloop(tile), plan_cluster(config)
-    epilogue, stages, resident = store_c_once(tile, cluster.k), config["stages"], config["resident"]
-    pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, stages, resident)
-    return pipeline, one_tile(tile, cluster, pipeline.at_once, bool(config["compact"]))
+    epilogue = store_c_once(tile, cluster.k, preloads=preloads)
+    stages, resident = config["stages"], config["resident"]
+    pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, stages, resident, streaming)
+    # Blocks that find no SM of their own take some of the next kernel's room.
+    at_once = cluster.at_once(device, resident + streaming.room)
+    return pipeline, one_tile(tile, cluster, at_once, bool(config["compact"]))
 
 
+@IN_MAIN_LOOP.plan
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     pipeline, scheduler = _parts(problem, config, device)
     return pipeline.plan_alone(scheduler, bool(config["early_start"]))
 
 
+@IN_MAIN_LOOP.estimate
 def expected(problem: Problem, config: Config, device: Device) -> Size:
     return estimate(*_parts(problem, config, device), device, bool(config["early_start"]))
 
@@ -37,6 +45,8 @@ def bound(problem: Problem, config: Config, device: Device) -> float:
 
 
 SPACE = {
+    **STREAMING_SPACE,
+    "preload": [0, 1],
     **TILE_SPACE,
     "cluster": [1, 2],
     "cluster_across": [1, 2],
@@ -46,8 +56,10 @@ SPACE = {
     "early_start": [0, 1],
     "compact": [0, 1],
 }
+_ADDED = {**NO_STREAMING, "preload": 0, "compact": 0}
 _config = config_factory(
     SPACE,
+    **_ADDED,
     consumers=1,
     cluster=1,
     cluster_across=1,
@@ -55,7 +67,6 @@ _config = config_factory(
     stages=0,
     resident=1,
     early_start=0,
-    compact=0,
 )
 
 WGMMA_ONE_TILE = Family(
@@ -81,5 +92,5 @@ WGMMA_ONE_TILE = Family(
     estimate=expected,
     candidates=candidates_of("wgmma_one_tile", _config),
     least_us=bound,
-    defaults={"compact": 0},
+    defaults=_ADDED,
 )

@@ -9,7 +9,9 @@ from autotune.core.problem import MAX_DIMENSION
 
 from ...launch_rules import config_factory, count_tiles, template_beside
 from ..common.lower_bounds import wgmma_bound
-from ..definition.operands import is_k_major, like_c, matrices, require_aligned
+from ..definition.input_steps import CONSTANT_WEIGHT, widths_of, without
+from ..definition.operands import is_k_major, like_c, matrices, require_aligned, weights
+from .norm import IN_FIRST_PASS
 from .pipeline.cluster import plan_cluster
 from .pipeline.epilogue import store_c
 from .pipeline.mainloop import default_mainloop, planes
@@ -40,8 +42,9 @@ _CUTS = {
 }
 
 
+@IN_FIRST_PASS.plan
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
-    m, n, k = problem.shape
+    m, _, k = problem.shape
     require(problem.dtype.name in _CUTS, f"{problem.dtype.name} needs no planes")
     cut = _CUTS[problem.dtype.name]
     readable = ("nn", "nt", "tt") if problem.dtype.size == 4 else ("nt",)
@@ -58,17 +61,23 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
         require_aligned(*like_c(problem))
 
     block_k, plane_dtype = tile.block_k, tile.problem.dtype
+    a, b, widths = matrices(problem)[0], weights(problem), widths_of(problem)
     operands, blocks, workspaces = [], [], {}
-    for name, rows in (("a_planes", m), ("b_planes", n)):
+    for source, rows in zip((a, *b), (m, *widths), strict=True):
         shape = (problem.batch * cut.planes, rows, cdiv(k, block_k) * block_k)
-        operands.append(Tensor(name, shape, plane_dtype))
+        operands.append(Tensor(name := f"{source.name}_planes", shape, plane_dtype))
         workspaces[name] = shape[0] * rows * cdiv(k, block_k) * ROW_BYTES
         blocks.append(count_tiles(rows, k, CUT_ROWS, block_k, problem.batch))
     require(sum(blocks) <= MAX_GRID[0], "the grid would have too many blocks")
-    arguments = ("a", "b", *map(strides_of, matrices(problem)[:2]), *workspaces, m, n, k, blocks[0])
-    first = Launch("cut_operands", (sum(blocks),), (CUT_THREADS,), arguments, starts_early=True)
+    cuts = []
+    for index, (weight, width) in enumerate(zip(b, widths, strict=True), start=1):
+        of_a = blocks[0] if index == 1 else 0  # A is cut together with the first weight.
+        sources = ("a", weight.name, strides_of(a), strides_of(weight))
+        arguments = (*sources, operands[0].name, operands[index].name, m, width, k, of_a)
+        grid = (of_a + blocks[index],)
+        cuts.append(Launch("cut_operands", grid, (CUT_THREADS,), arguments, starts_early=True))
 
-    product = pipeline.launch("matmul_wgmma", operands[0], operands[1], scheduler)
+    product = pipeline.launch("matmul_wgmma", operands[0], operands[1:], scheduler)
     constants = pipeline.constants(scheduler) | {
         "cut": cut.name,
         "planes": cut.planes,
@@ -79,11 +88,13 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
         "cut_threads": CUT_THREADS,
         "cut_rows": CUT_ROWS,
     }
-    return Plan([first, product], constants, workspaces)
+    return Plan([*cuts, product], constants, workspaces)
 
 
 def _of_planes(problem: Problem) -> Problem:
-    return replace(problem, dtype=DTYPES[_CUTS[problem.dtype.name].plane_dtype], layout="nt")
+    """The first pass writes them, so they are not constant."""
+    dtype = DTYPES[_CUTS[problem.dtype.name].plane_dtype]
+    return replace(without(problem, CONSTANT_WEIGHT), dtype=dtype, layout="nt")
 
 
 def bound(problem: Problem, config: Config, device: Device) -> float:

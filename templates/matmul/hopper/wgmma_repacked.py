@@ -11,8 +11,10 @@ from autotune.core.symbolic import Size
 
 from ...launch_rules import WORDS, config_factory, count_tiles, template_beside
 from ..common.lower_bounds import wgmma_bound
-from ..definition.operands import is_k_major, like_c, matrices, require_aligned
+from ..definition.input_steps import CONSTANT_WEIGHT, without
+from ..definition.operands import is_k_major, like_c, matrices, require_aligned, weights
 from .estimate import estimate
+from .norm import IN_FIRST_PASS
 from .pipeline.cluster import plan_cluster
 from .pipeline.epilogue import store_c
 from .pipeline.mainloop import default_mainloop
@@ -26,30 +28,31 @@ UNALIGNED = ("a", "b", "c", "ab", "ac", "bc", "abc")
 
 
 def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler]:
-    tile = plan_tile(problem, config, device)
+    # The product's kernel may read a copy that the first pass has only just written.
+    tile = plan_tile(without(problem, CONSTANT_WEIGHT), config, device)
     mainloop, cluster = default_mainloop(tile), plan_cluster(config)
     epilogue = store_c(tile, is_aligned="c" not in str(config["unaligned"]))
     pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, config["stages"])
     return pipeline, persistent(tile, cluster, pipeline.at_once, config["group"])
 
 
+@IN_FIRST_PASS.plan
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     pipeline, scheduler = _parts(problem, config, device)
-    a, b, c = matrices(problem)
+    (a, _, c), b = matrices(problem), weights(problem)
     unaligned, size = config["unaligned"], problem.dtype.size
     require(unaligned in UNALIGNED, f"unaligned is one of {', '.join(UNALIGNED)}")
-    for tensor in (a, b, c):
-        if tensor.name in unaligned:
-            require(
-                tensor.shape[-1] * tensor.dtype.size % 16 != 0, "aligned rows need no repacking"
-            )
+    for name, first, tensors in (("a", a, [a]), ("b", b[0], b), ("c", c, like_c(problem))):
+        if name in unaligned:
+            require(first.shape[-1] * first.dtype.size % 16 != 0, "aligned rows need no repacking")
         else:
-            require_aligned(*(like_c(problem) if tensor is c else [tensor]))
+            require_aligned(*tensors)
 
-    padded = {tensor.name: _padded(tensor) for tensor in (a, b) if tensor.name in unaligned}
-    pairs = [(tensor, padded[tensor.name]) for tensor in (a, b) if tensor.name in padded]
-    steps = [_repack(pairs)] if pairs else []
-    product = pipeline.launch("matmul_wgmma", padded.get("a", a), padded.get("b", b), scheduler)
+    pairs = [(tensor, _padded(tensor)) for tensor in (a, *b) if tensor.name[0] in unaligned]
+    padded = {tensor.name: copy for tensor, copy in pairs}
+    steps = [_repack(pairs[first : first + 2]) for first in range(0, len(pairs), 2)]
+    read_a, *read_b = (padded.get(tensor.name, tensor) for tensor in (a, *b))
+    product = pipeline.launch("matmul_wgmma", read_a, read_b, scheduler)
     constants = pipeline.constants(scheduler)
     constants |= {
         "word": WORDS[size],
@@ -86,6 +89,7 @@ def _repack(pairs: Sequence[tuple[Tensor, Tensor]]) -> Launch:
     return Launch("repack", (sum(blocks),), (REPACK_THREADS,), arguments, starts_early=True)
 
 
+@IN_FIRST_PASS.estimate
 def expected(problem: Problem, config: Config, device: Device) -> Size:
     return estimate(*_parts(problem, config, device), device, is_repacked=True)
 

@@ -8,9 +8,10 @@ from autotune.core.symbolic import Size
 from ...launch_rules import config_factory, template_beside
 from ..common.lower_bounds import wgmma_bound
 from ..common.split_k import KSlices
-from ..definition.operands import like_c, matrices, require_aligned
+from ..definition.operands import like_c, matrices, require_aligned, weights
 from .candidates import candidates_of
 from .estimate import estimate
+from .norm import IN_FIRST_PASS
 from .pipeline.cluster import plan_cluster
 from .pipeline.epilogue import StorePartials
 from .pipeline.mainloop import default_mainloop
@@ -20,23 +21,25 @@ from .pipeline.tile import plan_tile
 
 
 def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler, KSlices]:
-    tile = plan_tile(problem, config, device)
+    tile = plan_tile(problem, config, device, stores_c=False)
     mainloop, epilogue = default_mainloop(tile), StorePartials(tile)
     cluster, stages, resident = plan_cluster(config), config["stages"], config["resident"]
     pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, stages, resident)
     return pipeline, *split_k(tile, cluster, pipeline.at_once, config["team"], device)
 
 
+@IN_FIRST_PASS.plan
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     pipeline, scheduler, slices = _parts(problem, config, device)
-    a, b, _ = matrices(problem)
-    require_aligned(a, b)
+    a, b = matrices(problem)[0], weights(problem)
+    require_aligned(a, *b)
     require_aligned(*like_c(problem), run=4)
     multiply = pipeline.launch("matmul_slices", a, b, scheduler, bool(config["early_start"]))
     constants = pipeline.constants(scheduler) | slices.constants
     return Plan([multiply, slices.add], constants, slices.workspaces)
 
 
+@IN_FIRST_PASS.estimate
 def expected(problem: Problem, config: Config, device: Device) -> Size:
     pipeline, scheduler, _ = _parts(problem, config, device)
     return estimate(pipeline, scheduler, device, bool(config["early_start"]))

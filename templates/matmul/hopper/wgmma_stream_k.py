@@ -8,8 +8,9 @@ from autotune.core.symbolic import Size
 from ...launch_rules import config_factory, template_beside
 from ..common.lower_bounds import wgmma_bound
 from .estimate import estimate
+from .norm import IN_FIRST_PASS
 from .pipeline.cluster import plan_cluster
-from .pipeline.epilogue import store_c
+from .pipeline.epilogue import plan_preload, store_c
 from .pipeline.mainloop import default_mainloop
 from .pipeline.pipeline import Pipeline, plan_pipeline
 from .pipeline.scheduler import Scheduler, stream_k
@@ -17,24 +18,27 @@ from .pipeline.tile import plan_tile
 
 
 def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler]:
-    tile = plan_tile(problem, config, device)
+    preloads, tile = plan_preload(problem, config), plan_tile(problem, config, device)
     require(not tile.through_registers, "in this layout, stream-K would spill registers")
-    mainloop, epilogue = default_mainloop(tile), store_c(tile, is_aligned=True)
+    mainloop, epilogue = default_mainloop(tile), store_c(tile, is_aligned=True, preloads=preloads)
     cluster = plan_cluster(config)
     pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, config["stages"])
     return pipeline, stream_k(tile, cluster, pipeline.at_once)
 
 
+@IN_FIRST_PASS.plan
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     pipeline, scheduler = _parts(problem, config, device)
     return pipeline.plan_alone(scheduler, bool(config["early_start"]))
 
 
+@IN_FIRST_PASS.estimate
 def expected(problem: Problem, config: Config, device: Device) -> Size:
     return estimate(*_parts(problem, config, device), device, bool(config["early_start"]))
 
 
 SPACE = {
+    "preload": [0, 1],
     "block_m": [8, 16, 32, 64, 96, 128, 168, 192, 200, 256],
     "block_n": [64, 128, 192, 256],
     "consumers": [1, 2, 3],
@@ -43,7 +47,7 @@ SPACE = {
     "stages": [0],
     "early_start": [0, 1],
 }
-_config = config_factory(SPACE, ping_pong=0, cluster=1, stages=0, early_start=0)
+_config = config_factory(SPACE, preload=0, ping_pong=0, cluster=1, stages=0, early_start=0)
 
 WGMMA_STREAM_K = Family(
     name="wgmma_stream_k",
@@ -61,4 +65,5 @@ WGMMA_STREAM_K = Family(
     level=4,
     estimate=expected,
     least_us=partial(wgmma_bound, split=True),
+    defaults={"preload": 0},
 )

@@ -32,7 +32,7 @@ class Cluster:
     def patches(self, tile: Tile) -> Size:
         """How many clusters' tiles cover C."""
         rows, cols = tile.sides()
-        height, width = self.down * tile.left_rows, self.across * tile.right_rows
+        height, width = self.down * tile.left_span, self.across * tile.right_span
         return count_tiles(rows, cols, height, width, tile.problem.batch)
 
     def constants(self) -> dict[str, Scalar]:

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from autotune import cdiv, require
+from autotune import Config, Problem, cdiv, require
 from autotune.core.operation import strides_of
 from autotune.core.plan import Argument, Scalar
 
+from ...definition.epilogue import epilogue_of
+from ...definition.input_steps import has_norm
 from ...definition.operands import PTX_TYPES, matrices, may_read_c, output, result_type
+from ...definition.steps import BIAS, RESIDUAL
 from .boxes import box_map
 from .tile import ROW_BYTES, SLICE_ROWS, Tile
 
@@ -49,6 +52,8 @@ class StoreC:
     slab_width: int
     own_bytes: int
     reused_bytes: int
+    preloads: bool = False
+    """Whether the accumulators start from the bias and the residual."""
 
     @property
     def rows_in_slabs(self) -> int:
@@ -70,6 +75,7 @@ class StoreC:
             "slabs": self.slabs,
             "slab_width": self.slab_width,
             "tma_stores": self._uses_tma,
+            "preload": int(self.preloads),
             "reuses_stages": not self.own_bytes,
             "slice_bytes": self.reused_bytes * SLICE_ROWS // self.tile.left_rows,
             "result_ptx_type": PTX_TYPES[result.name] if result.size == 2 else "",
@@ -80,22 +86,33 @@ class StoreC:
         return self.is_aligned and self.slabs > 0
 
 
-def store_c(tile: Tile, *, is_aligned: bool) -> StoreC:
+def plan_preload(problem: Problem, config: Config) -> bool:
+    if preloads := bool(config["preload"]):
+        steps = epilogue_of(problem).steps
+        only_adds = bool(steps) and all(step in (BIAS, RESIDUAL) for step in steps)
+        require(only_adds and not has_norm(problem), "only a bias and a residual can be preloaded")
+        # The tensor cores then add to them, and truncate.
+        require(problem.dtype.size == 2, "preloading is too inexact for this type")
+    return preloads
+
+
+def store_c(tile: Tile, *, is_aligned: bool, preloads: bool = False) -> StoreC:
     """With two slab buffers for each consumer, since the stages are filling for the next tile."""
-    slabs, width, slab_bytes = _slabs(tile, tile.right_rows, is_aligned)
+    slabs, width, slab_bytes = _slabs(tile, tile.right_span, is_aligned)
     own_bytes = 2 * tile.consumers * slab_bytes if slabs else 0
-    return StoreC(tile, is_aligned, tile.right_rows, slabs, width, own_bytes, 0)
+    return StoreC(tile, is_aligned, tile.right_span, slabs, width, own_bytes, 0, preloads)
 
 
-def store_c_once(tile: Tile, k_slices: int) -> StoreC:
+def store_c_once(tile: Tile, k_slices: int, *, preloads: bool) -> StoreC:
     """For a block's only tile. It stores one of `k_slices` parts, as in `epilogue_cluster_k.j2`."""
-    rows = cdiv(tile.right_rows, 8 * k_slices) * 8
-    is_safe = rows * k_slices == tile.right_rows or not may_read_c(tile.problem)
+    require(k_slices == 1 or not tile.paired, "a cluster's parts would part gates from their ups")
+    rows = cdiv(tile.right_span, 8 * k_slices) * 8
+    is_safe = rows * k_slices == tile.right_span or not may_read_c(tile.problem)
     require(is_safe, "to read C, the blocks that share a tile must divide it evenly")
     slabs, width, slab_bytes = _slabs(tile, rows, is_aligned=True)
     received = k_slices * rows * SLICE_ROWS * 4 if k_slices > 1 else 0
     reused_bytes = max(received, slabs * slab_bytes) * tile.left_rows // SLICE_ROWS
-    return StoreC(tile, True, rows, slabs, width, 0, reused_bytes)
+    return StoreC(tile, True, rows, slabs, width, 0, reused_bytes, preloads)
 
 
 def _slabs(tile: Tile, rows: int, is_aligned: bool) -> tuple[int, int, int]:
@@ -129,4 +146,4 @@ class StorePartials:
         return ("partials",)
 
     def constants(self) -> dict[str, Scalar]:
-        return {"run": self.tile.run, "tma_stores": False}
+        return {"run": self.tile.run, "tma_stores": False, "preload": 0}

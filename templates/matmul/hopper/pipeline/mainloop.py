@@ -1,12 +1,13 @@
 """The main loops, and what each needs of a thread's registers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from autotune import require
+from autotune import Problem, cdiv, require
 from autotune.core.plan import Scalar
 
-from .tile import Tile
+from ...definition.input_steps import has_norm
+from .tile import SLICE_ROWS, Tile
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Mainloop:
     registers: int
     """Those of a consumer's thread that hold accumulators and operands."""
     constants: Mapping[str, Scalar] = field(default_factory=dict)
+    summed_rows: int = 0
+    """How many rows of A each consumer adds up the squares of."""
 
 
 def plain(tile: Tile) -> Mainloop:
@@ -25,6 +28,18 @@ def plain(tile: Tile) -> Mainloop:
 def register(tile: Tile) -> Mainloop:
     """A stage's fragments of the left operand take 16 registers for each 64-row slice."""
     return _fitted(tile, "register", 16 * tile.row_slices)
+
+
+def takes_norm(problem: Problem) -> bool:
+    """Only bfloat16 has the range for an operand times the norm's weight, without its factor."""
+    return problem.dtype.name == "bfloat16" and problem.layout == "nt"
+
+
+def norm(tile: Tile) -> Mainloop:
+    """Beside the fragments, a thread holds some of the norm's weight, and its sums of squares."""
+    rows = tile.right_rows if tile.swapped else tile.row_slices * SLICE_ROWS
+    sums = cdiv(rows, 16) + 4 if tile.swapped else 2 * tile.row_slices
+    return replace(_fitted(tile, "norm", 16 * tile.row_slices + sums, most=204), summed_rows=rows)
 
 
 def promoted(tile: Tile) -> Mainloop:
@@ -47,6 +62,8 @@ def default_mainloop(tile: Tile) -> Mainloop:
     """The one for operands that are multiplied as they are."""
     if tile.problem.dtype.name == "float8_e4m3":
         return promoted(tile)
+    if has_norm(tile.problem):
+        return norm(tile)
     return register(tile) if tile.through_registers else plain(tile)
 
 

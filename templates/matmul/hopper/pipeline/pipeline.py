@@ -1,18 +1,29 @@
 """The sizes and rules of `pipeline.j2`: whether the parts fit an SM together, and their launch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from autotune import Device, Launch, Plan, Tensor, require
-from autotune.core.plan import Scalar
+from autotune.core.plan import Argument, Scalar
 from autotune.core.symbolic import Size
 
-from ...definition.operands import like_c, matrices, may_read_c, require_aligned
-from .boxes import operand_arguments
+from ...definition.input_steps import EPS, is_constant, shares_of
+from ...definition.operands import (
+    like_c,
+    matrices,
+    may_read_c,
+    norm_weight,
+    require_aligned,
+    require_whole_units,
+    weights,
+)
+from .boxes import norm_map, operand_arguments
 from .cluster import Cluster
 from .epilogue import StoreC, TileEpilogue
 from .mainloop import Mainloop
 from .scheduler import Scheduler
 from .tile import ROW_BYTES, WARPGROUP, Tile
+from .weights import Streaming, part_rows
 
 _BARRIER_BYTES, _OTHER_BARRIERS = 8, 3
 # The system takes this much of an SM's shared memory for each block.
@@ -29,57 +40,75 @@ class Pipeline:
     cluster: Cluster
     mainloop: Mainloop
     epilogue: TileEpilogue
+    streaming: Streaming
     stages: int
     resident: int
     """The blocks on each SM."""
     at_once: Size
     """How many clusters the GPU holds."""
 
-    @property
-    def barrier_offset(self) -> int:
-        return self.stages * _stage_bytes(self.tile) + self.epilogue.own_bytes
-
     def launch(
-        self, entry: str, a: Tensor, b: Tensor, scheduler: Scheduler, starts_early: bool = True
+        self,
+        entry: str,
+        a: Tensor,
+        b: Sequence[Tensor],
+        scheduler: Scheduler,
+        starts_early: bool = True,
     ) -> Launch:
-        tile = self.tile
-        moves_back = scheduler.tiles_may_overlap and not may_read_c(tile.problem)
-        arguments = (
-            *tile.problem.shape,
-            tile.problem.batch,
+        tile, problem = self.tile, self.tile.problem
+        require_whole_units(problem)
+        require(starts_early or not self.streaming.room, "room is for kernels that start early")
+        moves_back = scheduler.tiles_may_overlap and not may_read_c(problem)
+        arguments: list[Argument] = [
+            *tile.left_and_right(*tile.sides()),
+            problem.shape[2],
+            problem.batch,
             scheduler.arguments,
             *operand_arguments(tile, a, b, moves_back),
-            *self.epilogue.arguments(),
-            *scheduler.workspaces,
-        )
+        ]
+        if self.mainloop.summed_rows:
+            require_aligned(norm_weight(problem))
+            arguments += [norm_map(problem), EPS]
+        if is_constant(problem):
+            arguments += [self.streaming.prefetch, self.streaming.release]
+        arguments += [*self.epilogue.arguments(), *scheduler.workspaces]
         grid = (scheduler.grid[0] * self.cluster.blocks, *scheduler.grid[1:])
         block = (tile.consumers + 1) * WARPGROUP
-        shared = _shared_bytes(tile, self.epilogue, self.stages)
-        return Launch(entry, grid, (block,), arguments, shared, starts_early)
+        shared = _shared_bytes(tile, self.cluster, self.mainloop, self.epilogue, self.stages)
+        return Launch(entry, grid, (block,), tuple(arguments), shared, starts_early)
 
     def plan_alone(self, scheduler: Scheduler, starts_early: bool) -> Plan:
         """For a family whose only launch this is, on matrices with aligned rows."""
-        a, b, _ = matrices(self.tile.problem)
-        require_aligned(a, b, *like_c(self.tile.problem))
+        a, b = matrices(self.tile.problem)[0], weights(self.tile.problem)
+        require_aligned(a, *b, *like_c(self.tile.problem))
         launch = self.launch("matmul_wgmma", a, b, scheduler, starts_early)
         return Plan([launch], self.constants(scheduler), scheduler.workspaces)
 
     def constants(self, scheduler: Scheduler) -> dict[str, Scalar]:
-        producer_registers, consumer_registers = _REGISTERS.get(self.tile.consumers, (0, 0))
-        if self.mainloop.registers > 192:
+        tile, stages, summed_rows = self.tile, self.stages, self.mainloop.summed_rows
+        producer_registers, consumer_registers = _REGISTERS.get(tile.consumers, (0, 0))
+        if self.mainloop.registers > (200 if summed_rows else 192):
             producer_registers, consumer_registers = _FOR_THE_LARGEST_TILES
+        constant, several = is_constant(tile.problem), len(shares_of(tile.problem)) > 1
+        norm_offset = stages * _stage_bytes(tile) + self.epilogue.own_bytes
         return {
-            **self.tile.constants(),
+            **tile.constants(),
             **self.cluster.constants(),
             "scheduler": scheduler.name,
             "mainloop": self.mainloop.name,
             **self.mainloop.constants,
             **self.epilogue.constants(),
-            "stages": self.stages,
-            "resident": self.resident,
-            "stage_bytes": _stage_bytes(self.tile),
-            "epilogue_offset": self.stages * _stage_bytes(self.tile),
-            "barrier_offset": self.barrier_offset,
+            "norm": summed_rows > 0,
+            "summed_rows": summed_rows,
+            "constant": constant,
+            "plain_b": not (tile.paired or several or summed_rows or constant),
+            "part_rows": part_rows(tile),
+            "stages": stages,
+            "resident": self.resident + self.streaming.room,
+            "stage_bytes": _stage_bytes(tile),
+            "epilogue_offset": stages * _stage_bytes(tile),
+            "norm_offset": norm_offset,
+            "barrier_offset": norm_offset + _norm_bytes(tile, self.cluster, self.mainloop, stages),
             "producer_registers": producer_registers,
             "consumer_registers": consumer_registers,
         }
@@ -93,30 +122,40 @@ def plan_pipeline(
     device: Device,
     stages: int,
     resident: int = 1,
+    streaming: Streaming = Streaming(),
 ) -> Pipeline:
     """With 0 `stages`, it takes as many as fit."""
-    few_registers = resident == 2 and tile.consumers == 1 and mainloop.registers <= 80
-    require(resident == 1 or few_registers, "only two small blocks can share an SM's registers")
-    room = (device.shared_bytes + _BLOCK_OVERHEAD) // resident - _BLOCK_OVERHEAD
-    each = _stage_bytes(tile) + 2 * _BARRIER_BYTES
-    most = (room - _shared_bytes(tile, epilogue, stages=0)) // each
+    sharing = resident + streaming.room
+    few_registers = sharing == 2 and tile.consumers == 1 and mainloop.registers <= 80
+    require(sharing == 1 or few_registers, "only two small blocks can share an SM's registers")
+    room = (device.shared_bytes + _BLOCK_OVERHEAD) // sharing - _BLOCK_OVERHEAD
+    fixed, with_one = (_shared_bytes(tile, cluster, mainloop, epilogue, count) for count in (0, 1))
+    most = (room - fixed) // (with_one - fixed)
     if stages > most and tile.swapped and isinstance(epilogue, StoreC) and epilogue.own_bytes:
         # Stored configs may leave a swapped tile no room for slabs.
         direct = replace(epilogue, slabs=0, own_bytes=0)
-        return plan_pipeline(tile, cluster, mainloop, direct, device, stages, resident)
+        return plan_pipeline(tile, cluster, mainloop, direct, device, stages, resident, streaming)
     stages = stages or min(max(2, most), _MOST_STAGES)
     require(stages >= 2, "a ring has 2 or more stages")
     require(stages <= most, "the stages exceed shared memory")
     require(epilogue.reused_bytes <= stages * _stage_bytes(tile), "the sums exceed the stages")
     at_once = cluster.at_once(device, resident)
     require(at_once >= 1, "the GPU has too few SMs for such a cluster")
-    return Pipeline(tile, cluster, mainloop, epilogue, stages, resident, at_once)
+    return Pipeline(tile, cluster, mainloop, epilogue, streaming, stages, resident, at_once)
 
 
 def _stage_bytes(tile: Tile) -> int:
     return (tile.left_rows + tile.right_rows) * ROW_BYTES
 
 
-def _shared_bytes(tile: Tile, epilogue: TileEpilogue, stages: int) -> int:
+def _norm_bytes(tile: Tile, cluster: Cluster, mainloop: Mainloop, stages: int) -> int:
+    squares = tile.consumers * cluster.k * mainloop.summed_rows * 4
+    return squares and stages * ROW_BYTES + squares
+
+
+def _shared_bytes(
+    tile: Tile, cluster: Cluster, mainloop: Mainloop, epilogue: TileEpilogue, stages: int
+) -> int:
     barriers = (2 * stages + _OTHER_BARRIERS) * _BARRIER_BYTES
-    return stages * _stage_bytes(tile) + epilogue.own_bytes + barriers
+    norm = _norm_bytes(tile, cluster, mainloop, stages)
+    return stages * _stage_bytes(tile) + epilogue.own_bytes + norm + barriers

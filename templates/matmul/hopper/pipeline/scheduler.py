@@ -67,12 +67,12 @@ def one_tile(tile: Tile, cluster: Cluster, at_once: Size, is_compact: bool) -> S
     require(waves <= most_waves, "C has too many tiles to give each its own block")
     require(tile.k_tiles() >= cluster.k, "K is too short to slice")
     # What follows would run, but only lengthens the search.
-    require(rows > cluster.down * tile.left_rows - tile.left_rows, _TOO_LARGE)
-    require(cols > cluster.across * tile.right_rows - tile.right_rows, _TOO_LARGE)
-    require(rows > tile.left_rows - SLICE_ROWS, _TOO_LARGE)
-    require(cols > (tile.right_rows - SLICE_ROWS) // 2, _TOO_LARGE)
-    down = cdiv(rows, cluster.down * tile.left_rows)
-    across = cdiv(cols, cluster.across * tile.right_rows)
+    height, width = tile.left_span, tile.right_span
+    require(rows > cluster.down * height - height, _TOO_LARGE)
+    require(cols > cluster.across * width - width, _TOO_LARGE)
+    require(rows > height - SLICE_ROWS, _TOO_LARGE)
+    require(cols > (width - SLICE_ROWS) // 2, _TOO_LARGE)
+    down, across = cdiv(rows, cluster.down * height), cdiv(cols, cluster.across * width)
     down_first = rows <= cols  # As in `_group_height`.
     grid = select(down_first, down, across), select(down_first, across, down), tile.problem.batch
     k_tiles = waves * cdiv(tile.k_tiles(), cluster.k)
@@ -129,8 +129,8 @@ def split_k(
 
 def _in_groups(tile: Tile, height: Size) -> Order:
     rows, cols = tile.sides()
-    down = minimum(height, cdiv(rows, tile.left_rows))
-    return Order(down > 1, select(down > 1, down, cdiv(cols, tile.right_rows)))
+    down = minimum(height, cdiv(rows, tile.left_span))
+    return Order(down > 1, select(down > 1, down, cdiv(cols, tile.right_span)))
 
 
 def _group_height(tile: Tile, cluster: Cluster, is_one_wave: bool | Expr, group: int) -> Size:
@@ -139,7 +139,7 @@ def _group_height(tile: Tile, cluster: Cluster, is_one_wave: bool | Expr, group:
     rows, cols = tile.sides()
     if group == 0:
         tall = _TALL_GROUP // cluster.down
-        return select(rows <= cols, tall, select(cols <= tall * tile.right_rows, 1, tall))
+        return select(rows <= cols, tall, select(cols <= tall * tile.right_span, 1, tall))
     if group == 1 and not tile.swapped:
         return select(is_one_wave, select(rows <= cols, 8, group), group)
     return group

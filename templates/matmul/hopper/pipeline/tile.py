@@ -7,7 +7,7 @@ from autotune import Config, Device, Problem, cdiv, require
 from autotune.core.plan import Scalar
 from autotune.core.symbolic import Size
 
-from ...definition.operands import PTX_TYPES, is_k_major, operand_constants
+from ...definition.operands import PTX_TYPES, is_gated, is_k_major, operand_constants
 
 # As in wgmma.cuh.
 WARPGROUP, SLICE_ROWS, ROW_BYTES, SWIZZLE_PERIOD = 128, 64, 128, 1024
@@ -33,6 +33,21 @@ class Tile:
     right_rows: int
     consumers: int
     ping_pong: bool
+    paired: bool
+    """Whether half of its rows of B are gates, and the others their ups."""
+
+    @property
+    def b_rows(self) -> int:
+        return self.left_rows if self.swapped else self.right_rows
+
+    @property
+    def left_span(self) -> int:
+        """How much of C's side the left operand's rows cover."""
+        return self.left_rows // 2 if self.paired and self.swapped else self.left_rows
+
+    @property
+    def right_span(self) -> int:
+        return self.right_rows // 2 if self.paired and not self.swapped else self.right_rows
 
     @property
     def block_k(self) -> int:
@@ -52,8 +67,9 @@ class Tile:
         return (of_b, of_a) if self.swapped else (of_a, of_b)
 
     def sides(self) -> tuple[Size, Size]:
-        """How many rows the left and the right operand have."""
-        return self.left_and_right(*self.problem.shape[:2])
+        """What the tiles' spans must cover, along the left and the right operand."""
+        m, n, _ = self.problem.shape
+        return self.left_and_right(m, n // 2 if self.paired else n)
 
     def k_tiles(self) -> Size:
         return cdiv(self.problem.shape[2], self.block_k)
@@ -71,11 +87,15 @@ class Tile:
             "right_rows": self.right_rows,
             "block_k": self.block_k,
             "ping_pong": self.ping_pong,
+            "paired": self.paired,
         }
 
 
-def plan_tile(problem: Problem, config: Config, device: Device) -> Tile:
-    """Parameters are read in the order of the spaces, which lets their listing skip the most."""
+def plan_tile(problem: Problem, config: Config, device: Device, *, stores_c: bool = True) -> Tile:
+    """Parameters are read in the order of the spaces, which lets their listing skip the most.
+
+    Unless it `stores_c`, a tile leaves any gate to a later kernel.
+    """
     require(device.arch == "sm_90", "wgmma needs a Hopper GPU")
     require(problem.dtype.name in PTX_TYPES, f"wgmma does not take {problem.dtype.name}")
     size, block_m, block_n = problem.dtype.size, config["block_m"], config["block_n"]
@@ -99,4 +119,8 @@ def plan_tile(problem: Problem, config: Config, device: Device) -> Tile:
     require(right % step == 0, f"this side of a tile comes in multiples of {step}")
     require(right_k_major or right % 64 == 0, "tiles that are not K-major come in multiples of 64")
     through_registers = size == 4 and not left_k_major
-    return Tile(problem, swapped, through_registers, left, right, consumers, ping_pong)
+    if paired := stores_c and is_gated(problem):
+        # A thread must hold each gate beside its up.
+        half = unit if swapped else 8 if right_k_major else SLICE_ROWS
+        require(block_n % (2 * half) == 0, f"gates and ups each take multiples of {half} rows")
+    return Tile(problem, swapped, through_registers, left, right, consumers, ping_pong, paired)

@@ -1,7 +1,7 @@
 """A CUDA kernel autotuner that proves every variant right before it times it.
 
 What this module exports is the whole public API: calls that tune and look up, calls that run the
-winners, their errors, and the vocabulary of a family file.
+winners, their errors, and the vocabulary of a file of families or steps.
 """
 
 from autotune.api import (
@@ -22,12 +22,14 @@ from autotune.core.family import Family
 from autotune.core.operation import Operation, Tensor
 from autotune.core.plan import Config, Launch, Memset, Plan, TensorMap, address, require
 from autotune.core.problem import Problem
+from autotune.core.step import Coefficient, Step, StepTensor
 from autotune.core.symbolic import cdiv, minimum, select
 from autotune.core.tolerance import Tolerance
 
 __all__ = [
     "DTYPES",
     "AutotuneError",
+    "Coefficient",
     "Config",
     "Device",
     "Family",
@@ -37,6 +39,8 @@ __all__ = [
     "Operation",
     "Plan",
     "Problem",
+    "Step",
+    "StepTensor",
     "Tensor",
     "TensorMap",
     "Tolerance",

@@ -12,7 +12,9 @@ from autotune.core.plan import Scalar
 
 EXIT_NO_RESULT, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 
-Operation = Annotated[str, Argument(metavar="OPERATION", help="Its name, or a family file.")]
+Operation = Annotated[
+    str, Argument(metavar="OPERATION", help="Its name, or a file of families or steps.")
+]
 AnyOperation = Annotated[str | None, Argument(metavar="[OPERATION]", help="Only this operation.")]
 AnyShape = Annotated[str | None, Argument(metavar="[SHAPE]", help="Only this shape.")]
 

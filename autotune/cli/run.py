@@ -23,7 +23,12 @@ if TYPE_CHECKING:
 
 def run(
     operation: Annotated[
-        str, Argument(metavar="OPERATION", help="Its name, or a family file.", show_default=False)
+        str,
+        Argument(
+            metavar="OPERATION",
+            help="Its name, or a file of families or steps.",
+            show_default=False,
+        ),
     ] = "",
     shapes: Annotated[
         list[str] | None, Argument(metavar="SHAPE...", help="As 512x512x512.")

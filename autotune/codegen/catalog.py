@@ -12,10 +12,13 @@ from typing import Any
 
 from autotune.codegen.built_in import BUILT_IN_PACKAGE, TEMPLATES
 from autotune.codegen.family_file import FamilyFile
+from autotune.codegen.step_file import StepFile
 from autotune.core.errors import AutotuneError, unknown
 from autotune.core.family import Family
 from autotune.core.operation import LibraryPeer, Operation
 from autotune.core.plan import Config
+from autotune.core.problem import Problem
+from autotune.core.step import Step
 from autotune.core.trial import APART, Recipe
 
 
@@ -31,10 +34,19 @@ class Tunable:
     """A hash of a user's operation. Results that were verified against another one are stale."""
     description: str = ""
     """For a user's kernel file, how its parameters were matched to the operation's tensors."""
+    steps: StepFile | None = None
+    """A user's file that adds epilogue steps to a built-in operation."""
+
+    def for_problem(self, problem: Problem) -> "Tunable":
+        """A problem without a user's step has the built-in reference, which is faster."""
+        if self.steps is None or self.steps.steps_in(problem.epilogue):
+            return self
+        return replace(self, operation=built_in_operations()[problem.op], origin=problem.op)
 
 
 def load_tunable(name: str) -> Tunable:
-    """`name` is a built-in operation, or a family file: then only its own families compete."""
+    """`name` is a built-in operation, or a user's file: of families, which then compete alone, or
+    of epilogue steps."""
     if is_family_file(name):
         return _load_from_file(Path(name).resolve())
     operations, families = _collect(_built_in_modules())
@@ -50,12 +62,17 @@ def is_family_file(name: str) -> bool:
 
 def _load_from_file(path: Path) -> Tunable:
     file = FamilyFile(path)
-    own, families = _collect([file.load()])
+    module = file.load()
+    own, families = _collect([module])
     built_in = built_in_operations()
+    if steps := _new_steps(module, [*own.values(), *built_in.values()]):
+        if families:
+            raise AutotuneError(f"{path} defines both a Step and a Family: give each its own file")
+        return _with_steps(file, steps)
     families = [file.adopt_family(family) for family in families]
     names = {family.operation for family in families}
     if len(names) != 1:
-        raise AutotuneError(f"{path} must define a Family, or several that name one operation")
+        raise AutotuneError(f"{path} must define a Family, several of one operation, or a Step")
     [name] = names
     if name in built_in and own.get(name, built_in[name]) is not built_in[name]:
         raise AutotuneError(f"{path}: the operation {name!r} is built in; give yours another name")
@@ -65,6 +82,20 @@ def _load_from_file(path: Path) -> Tunable:
         raise unknown("operation", name, [*own, *built_in])
     tunable = _tunable(file.adopt_operation(own[name]), families, str(path))
     return replace(tunable, definition=file.definition_of(own[name]))
+
+
+def _new_steps(module: ModuleType, operations: Iterable[Operation]) -> list[Step]:
+    taken = {step for op in operations for group in op.epilogue_steps for step in group}
+    found = (value for value in vars(module).values() if isinstance(value, Step))
+    return [step for step in dict.fromkeys(found) if step not in taken]
+
+
+def _with_steps(file: FamilyFile, steps: Sequence[Step]) -> Tunable:
+    [name] = (name for name, operation in built_in_operations().items() if operation.with_steps)
+    built_in = load_tunable(name)
+    own = StepFile(file, steps, built_in.operation)
+    families = tuple(map(own.family, built_in.families))
+    return Tunable(own.operation, families, str(file.path), steps=own)
 
 
 def _tunable(operation: Operation, families: Iterable[Family], origin: str) -> Tunable:
@@ -91,8 +122,12 @@ def family_of(
 
 
 def built_in_family(op: str, name: str, recipe: Recipe) -> Family | None:
-    """The one that a variant came from, whatever its template is called today."""
-    return _built_in_families().get((op, name)) if recipe.is_built_in else None
+    """The one that a variant came from, whatever its template is called today.
+
+    With a user's step, the variant is the user's: no soak vouches for it.
+    """
+    is_ours = recipe.is_built_in and not recipe.step_file
+    return _built_in_families().get((op, name)) if is_ours else None
 
 
 @cache
@@ -109,6 +144,13 @@ def default_timing(op: str, epilogue: str) -> str:
     """For a stored problem, whose operation need not be at hand."""
     operation = built_in_operations().get(op) if epilogue else None
     return operation.default_timing(epilogue) if operation else APART
+
+
+@cache
+def user_steps_of(op: str, epilogue: str) -> tuple[str, ...]:
+    """The steps of a stored problem that its built-in operation has only with a user's file."""
+    operation = built_in_operations().get(op) if epilogue else None
+    return tuple(operation.unknown_steps(epilogue)) if operation else ()
 
 
 @cache

@@ -1,4 +1,4 @@
-"""A user's Python file of families, and perhaps an operation.
+"""A user's Python file of families and perhaps an operation, or of epilogue steps.
 
 Whatever its code raises becomes one line with the place in that file, and whatever it prints goes
 to stderr, where it cannot spoil `--json`.
@@ -34,51 +34,53 @@ _OPERATION_FUNCTIONS = ("tensors", "reference", "tolerance", "inputs", "flops")
 
 class FamilyFile:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
+        with self._errors_at_line():
+            self.source = path.read_bytes()
 
     def load(self) -> ModuleType:
         """Runs the file. As for a script, the modules beside it can be imported."""
-        module = ModuleType(f"autotune_family_{digest(str(self._path))}")
-        module.__file__ = str(self._path)
+        module = ModuleType(f"autotune_family_{digest(str(self.path))}")
+        module.__file__ = str(self.path)
         sys.modules[module.__name__] = module
-        if str(self._path.parent) not in sys.path:
-            sys.path.append(str(self._path.parent))
+        if str(self.path.parent) not in sys.path:
+            sys.path.append(str(self.path.parent))
         with self._errors_at_line():
-            exec(compile(self._path.read_bytes(), self._path, "exec"), vars(module))
+            exec(compile(self.source, self.path, "exec"), vars(module))
         return module
 
     def adopt_family(self, family: Family) -> Family:
         def plan(problem: Problem, config: Config, device: Device) -> Plan:
             made = family.plan(problem, dict(config), device)
-            _expect(
+            expect(
                 isinstance(made, Plan) and made.entries, "plan() must return a Plan with a Launch"
             )
             for step in (step for step in made.steps if isinstance(step, Launch)):
-                _expect(_are_sizes(step.grid), "a Launch's grid is a tuple of integers")
-                _expect(_are_sizes(step.block), "a Launch's block is a tuple of integers")
-                _expect(_are_sizes([step.shared]), "a Launch's shared is an integer")
-            _expect(_are_sizes(list(made.workspaces.values())), "a workspace's size is an integer")
+                expect(_are_sizes(step.grid), "a Launch's grid is a tuple of integers")
+                expect(_are_sizes(step.block), "a Launch's block is a tuple of integers")
+                expect(_are_sizes([step.shared]), "a Launch's shared is an integer")
+            expect(_are_sizes(list(made.workspaces.values())), "a workspace's size is an integer")
             return Plan.from_json(made.to_json())  # Whatever cannot be stored fails here.
 
         with self._errors_at_line():
-            _expect(isinstance(family.operation, str), "a Family takes its operation's name")
-            _expect(isinstance(family.space, Mapping), "a space is a dict of lists")
-            _expect(all(isinstance(s, Mapping) for s in family.starts), "starts is a list of dicts")
-            _expect(
+            expect(isinstance(family.operation, str), "a Family takes its operation's name")
+            expect(isinstance(family.space, Mapping), "a space is a dict of lists")
+            expect(all(isinstance(s, Mapping) for s in family.starts), "starts is a list of dicts")
+            expect(
                 isinstance(family.defaults, Mapping)
                 and family.defaults.keys() <= family.space.keys(),
                 "defaults is a dict, with a value for some of the parameters of the space",
             )
-            _expect(
+            expect(
                 family.candidates is None or (callable(family.candidates) and family.estimate),
                 "candidates is a function of the problem, and needs an estimate",
             )
             space = {name: _listed(name, values) for name, values in family.space.items()}
-            template = self._path.parent / family.template
+            template = self.path.parent / family.template
 
         def least_us(problem: Problem, config: Config, device: Device) -> float:
             bound = family.least_us(problem, config, device) if family.least_us else 0.0
-            _expect(math.isfinite(bound), "least_us() must return a finite number")
+            expect(math.isfinite(bound), "least_us() must return a finite number")
             return bound
 
         def estimate(problem: Problem, config: Config, device: Device) -> Size | None:
@@ -86,12 +88,12 @@ class FamilyFile:
             if time is None or isinstance(time, Expr):
                 return time
             is_time = isinstance(time, Real) and 0 <= time < 2**63
-            _expect(is_time, "estimate() must return picoseconds, from 0 to 2^63, or None")
+            expect(is_time, "estimate() must return picoseconds, from 0 to 2^63, or None")
             return int(time)
 
         def candidates(problem: Problem) -> list[Config]:
             configs = family.candidates(problem) if family.candidates else []
-            _expect(
+            expect(
                 isinstance(configs, list | tuple)
                 and all(isinstance(config, Mapping) for config in configs)
                 and all(family.completed(config).keys() == space.keys() for config in configs),
@@ -99,27 +101,27 @@ class FamilyFile:
             )
             return list(configs)
 
-        functions = {"plan": self._wrap(plan), "least_us": self._wrap(least_us)}
-        functions["estimate"] = family.estimate and self._wrap(estimate)
-        functions["candidates"] = family.candidates and self._wrap(candidates)
+        functions = {"plan": self.wrap(plan), "least_us": self.wrap(least_us)}
+        functions["estimate"] = family.estimate and self.wrap(estimate)
+        functions["candidates"] = family.candidates and self.wrap(candidates)
         return replace(family, template=template, space=space, **functions)
 
     def adopt_operation(self, operation: Operation) -> Operation:
         def tensors(problem: Problem) -> list[Tensor]:
             declared = list(operation.tensors(problem))
             for tensor in declared:
-                _expect(_are_sizes(tensor.shape), "a Tensor's shape is a tuple of integers")
-                _expect(
+                expect(_are_sizes(tensor.shape), "a Tensor's shape is a tuple of integers")
+                expect(
                     isinstance(tensor.dtype, DType), "a Tensor's dtype is p.dtype or from DTYPES"
                 )
-                _expect(tensor.role in ("in", "out", "inout"), 'a role is "in", "out" or "inout"')
+                expect(tensor.role in ("in", "out", "inout"), 'a role is "in", "out" or "inout"')
             outputs = [tensor for tensor in declared if tensor.is_written]
-            _expect(outputs, 'no tensor has the role "out" or "inout", so nothing can be verified')
+            expect(outputs, 'no tensor has the role "out" or "inout", so nothing can be verified')
             return declared
 
         def tolerance(problem: Problem) -> Tolerance:
             allowed = operation.tolerance(problem)
-            _expect(isinstance(allowed, Tolerance), "tolerance() must return a Tolerance")
+            expect(isinstance(allowed, Tolerance), "tolerance() must return a Tolerance")
             return allowed
 
         functions = {name: getattr(operation, name) for name in _OPERATION_FUNCTIONS}
@@ -128,11 +130,15 @@ class FamilyFile:
             "tensors": tensors,
             "tolerance": tolerance,
         }
-        return replace(operation, **{name: self._wrap(f) for name, f in functions.items()})
+        return replace(operation, **{name: self.wrap(f) for name, f in functions.items()})
 
     def definition_of(self, operation: Operation) -> str:
         """A hash of the functions that decide whether a result is right, and of what they use."""
-        waiting = [getattr(operation, name) for name in _OPERATION_FUNCTIONS]
+        return self.hash_uses([getattr(operation, name) for name in _OPERATION_FUNCTIONS])
+
+    def hash_uses(self, values: Sequence[object], *, with_own_text: bool = True) -> str:
+        """Of these, and of the functions and data of the user's that they refer to."""
+        waiting: list[Any] = list(values)
         texts, seen = [], set()
         while waiting:
             if id(value := waiting.pop()) in seen:
@@ -142,7 +148,9 @@ class FamilyFile:
                 with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
                     texts.append(re.sub(r" at 0x\w+", "", repr(value)))
             elif self._is_users(value):
-                texts.append(text := inspect.getsource(value))
+                text = inspect.getsource(value)
+                if with_own_text or inspect.getfile(value) != str(self.path):
+                    texts.append(text)
                 if isinstance(value, FunctionType):
                     scope = {**value.__globals__, **inspect.getclosurevars(value).nonlocals}
                     names = sorted(set(re.findall(r"\w+", text)) & scope.keys())
@@ -158,9 +166,9 @@ class FamilyFile:
             if isinstance(value, FunctionType)
             else vars(value).get("__file__")
         )
-        return file is not None and Path(file).parent == self._path.parent
+        return file is not None and Path(file).parent == self.path.parent
 
-    def _wrap(self, function: Callable[..., Any]) -> Any:
+    def wrap(self, function: Callable[..., Any]) -> Any:
         return self._errors_at_line()(function)
 
     @contextlib.contextmanager
@@ -172,10 +180,10 @@ class FamilyFile:
             raise
         except Exception as error:
             cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-            raise AutotuneError(f"{place_of(error, self._path)}: {cause}") from error
+            raise AutotuneError(f"{place_of(error, self.path)}: {cause}") from error
 
 
-def _expect(condition: object, rule: str) -> None:
+def expect(condition: object, rule: str) -> None:
     if not condition:
         raise TypeError(rule)
 
@@ -188,7 +196,7 @@ def _are_sizes(sizes: object) -> bool:
 def _listed(parameter: str, values: Any) -> Sequence[Scalar]:
     listed = values.tolist() if isinstance(values, np.ndarray) else values
     is_list = isinstance(listed, list | tuple | range) and listed
-    _expect(is_list, f"the space of {parameter} must list its values")
+    expect(is_list, f"the space of {parameter} must list its values")
     scalars = isinstance(listed, range) or all(isinstance(value, Scalar) for value in listed)
-    _expect(scalars, f"the values of {parameter} must be Python numbers or strings")
+    expect(scalars, f"the values of {parameter} must be Python numbers or strings")
     return listed if isinstance(listed, range) else list(dict.fromkeys(listed))

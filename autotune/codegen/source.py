@@ -12,7 +12,7 @@ from autotune.core.errors import AutotuneError
 from autotune.core.family import Family, make_plan
 from autotune.core.plan import Config, Plan
 from autotune.core.problem import Problem
-from autotune.core.trial import Recipe, Variant, digest, hash_code, hash_source
+from autotune.core.trial import Recipe, Variant, digest, hash_code, hash_python, hash_source
 
 SHARED_HEADERS = TEMPLATES / "include"
 
@@ -62,6 +62,8 @@ def is_stale(recipe: Recipe, source_hash: str, stored: str | None = None) -> boo
 
     A user's file that has moved away says nothing against its results.
     """
+    if _step_file_has_changed(recipe):
+        return True
     try:
         today = render(recipe)
     except AutotuneError:
@@ -69,6 +71,16 @@ def is_stale(recipe: Recipe, source_hash: str, stored: str | None = None) -> boo
     return hash_source(today) != source_hash and not (
         stored and is_same_code(stored, today, recipe)
     )
+
+
+def _step_file_has_changed(recipe: Recipe) -> bool:
+    """The file is read, and never run: an imported result may name any file."""
+    path = Path(recipe.step_file)
+    try:
+        is_there = path.suffix.lower() == ".py" and path.is_file()
+        return is_there and hash_python(path.read_bytes()) != recipe.step_file_hash
+    except OSError:
+        return False
 
 
 def is_same_code(stored: str, today: str, recipe: Recipe) -> bool:

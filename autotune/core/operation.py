@@ -201,13 +201,17 @@ class Operation:
     number of equal units that it must divide into."""
     chained_steps: Sequence[str] = ()
     """For the built-in operations: the steps whose gain shows only when calls run back to back."""
+    with_steps: Callable[[Sequence[Step]], Operation] | None = None
+    """For the built-in operations: the same with a user's steps, if it can take any."""
 
     def __post_init__(self) -> None:
         groups = [[it] if isinstance(it, str | Step) else it for it in self.epilogue_steps]
         object.__setattr__(self, "epilogue_steps", tuple(groups))  # A lone step is a group of one.
         taken = {*self.dims, "batch"}
         for group in groups:  # Alternatives never meet, so they may share a name.
-            inputs = {n: step.name for step in group if isinstance(step, Step) for n in step.inputs}
+            inputs = {
+                n: s.name for s in group if isinstance(s, Step) for n in (*s.inputs, *s.declared)
+            }
             if clashes := inputs.keys() & taken:
                 name = min(clashes)
                 raise AutotuneError(f"the step {inputs[name]} needs another name than {name!r}")
@@ -279,6 +283,15 @@ class Operation:
             if len(both := [step for step in alternatives if step in asked]) > 1:
                 raise AutotuneError(f"an epilogue has only one of {' and '.join(both)}")
         return "+".join(asked[name] for name in known if name in asked)
+
+    def unknown_steps(self, epilogue: str) -> list[str]:
+        """Of a stored problem."""
+        known, steps = self.step_names, filter(None, epilogue.split("+"))
+        return [
+            step
+            for step in steps
+            if step not in known and name_and_numbers(step)[0] not in self.numbered_steps
+        ]
 
     def default_timing(self, epilogue: str) -> str:
         """How a problem is timed unless the user says, and so which of its winners serves."""

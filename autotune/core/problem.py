@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from autotune.core.dtypes import DTYPES, DType
 from autotune.core.errors import AutotuneError
+from autotune.core.step import Step
 from autotune.core.strides import Strides
 from autotune.core.symbolic import Expr, Size
 
@@ -29,6 +30,9 @@ class Problem:
     strides: Mapping[str, Strides] = field(default_factory=dict, hash=False)
     """Of the tensors that may not be dense: symbols while a plan is being traced, and numbers in
     the soak. Tuning has none, so they are no part of what results are stored under."""
+    user_steps: tuple[Step, ...] = field(default=(), repr=False)
+    """Those of a user's file, which `epilogue` may name. Only a built-in operation's own functions
+    and plans are given them."""
 
     @property
     def is_batched(self) -> bool:

@@ -1,5 +1,6 @@
 """Variants, and what became of them when they were measured."""
 
+import ast
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
@@ -83,6 +84,14 @@ def hash_code(source: str) -> str:
     return digest("\0".join(tokens_of(source)))
 
 
+def hash_python(source: bytes) -> str:
+    """Leaves out comments and layout."""
+    try:
+        return digest(ast.unparse(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return ""
+
+
 def hash_variant(family: str, config: str, source_hash: str, plan: str) -> str:
     """From the columns that store it."""
     return digest(json.dumps([family, config, source_hash, plan]))
@@ -98,13 +107,19 @@ class Recipe:
     extract: str = ""
     """For a user's kernel file, the kernel to cut out of it."""
     include_dirs: Sequence[str] = ()
+    step_file: str = ""
+    """A user's file of the epilogue's steps. Their CUDA is among the constants."""
+    step_file_hash: str = ""
 
     @property
     def is_built_in(self) -> bool:
         return not Path(self.template).is_absolute()
 
     def to_json(self) -> str:
-        return json.dumps(vars(self), sort_keys=True)
+        fields = dict(vars(self))
+        if not self.step_file:  # As older recipes were stored.
+            del fields["step_file"], fields["step_file_hash"]
+        return json.dumps(fields, sort_keys=True)
 
     @staticmethod
     def from_json(text: str) -> "Recipe":

@@ -30,6 +30,8 @@ class Kernels:
     """Those of one kind of problem on one device, read whole: no later call needs the database."""
 
     def __init__(self, index: WinnerIndex, kind: Kind) -> None:
+        if reason := index.why_unverified(kind):
+            raise NoResultError(reason)
         self._kind, self._device = kind, index.device
         self.dispatcher = Dispatcher(index, kind)
         winners = self.dispatcher.winners()

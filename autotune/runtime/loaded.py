@@ -20,6 +20,7 @@ from autotune.runtime.targets import default_place, target_at
 from autotune.store.database import Database, database_path
 from autotune.store.query import Query
 from autotune.store.results import Results
+from autotune.store.user_steps import naming_step_files
 
 
 class LoadedKernel:
@@ -103,11 +104,14 @@ def load_kernel(
     db: str | os.PathLike[str] | None,
 ) -> LoadedKernel:
     if is_family_file(op) or op.lower() in built_in_operations():
-        operation = load_tunable(op).operation
+        tunable = load_tunable(op)
+        operation = tunable.operation
         origin = str(Path(op).resolve()) if is_family_file(op) else operation.name
-        return LoadedKernel(
-            origin, operation.problem(shape, dtype, layout, batch, epilogue), device, db
-        )
+        with naming_step_files(operation, epilogue, db):
+            problem = operation.problem(shape, dtype, layout, batch, epilogue)
+        if tunable.steps:
+            tunable.steps.require_use([problem])
+        return LoadedKernel(origin, problem, device, db)
     with Database(database_path(db), create=False) as database:
         query = Query(op, shape, dtype, layout, batch, epilogue)
         stored = query.selection(Results(database, with_shipped=False))

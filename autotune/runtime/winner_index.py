@@ -5,7 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from autotune.codegen.catalog import built_in_operations, family_of, is_family_file, load_tunable
+from autotune.codegen.catalog import (
+    built_in_operations,
+    family_of,
+    is_family_file,
+    load_tunable,
+    user_steps_of,
+)
+from autotune.codegen.step_file import StepFile
 from autotune.core.device import Device
 from autotune.core.distance import kind_distance
 from autotune.core.errors import AutotuneError, NoResultError
@@ -17,6 +24,7 @@ from autotune.runtime import choices
 from autotune.runtime.choices import Choice
 from autotune.store.results import ProblemKey, Results, Selection
 from autotune.store.tables import Record
+from autotune.store.user_steps import why_unverified
 
 
 @dataclass(frozen=True)
@@ -42,10 +50,12 @@ class WinnerIndex:
         self._wrong_sources = cache(self._read_wrong_sources)
         self._results, self._families = results, list[Family]()
         self._own_families: Sequence[Family] = ()
+        self._steps: StepFile | None = None
+        self.why_unverified = cache(self._check_steps)
         if is_family_file(origin) or origin in built_in_operations():
             tunable = load_tunable(origin)
             self.operation, self._families = tunable.operation, list(tunable.families)
-            self._own_families = tunable.families
+            self._own_families, self._steps = tunable.families, tunable.steps
             if tunable.origin != origin and tunable.origin in built_in_operations():
                 self._families += load_tunable(tunable.origin).families
         self.op = self.operation.name if self.operation else origin
@@ -56,7 +66,15 @@ class WinnerIndex:
         alike = {name for name, other in results.devices().items() if other.arch == device.arch}
         own = results.shipped_problems(replace(self._selection, device=device.name))
         keys = sorted({*results.problems(self._selection), *own})
-        self.keys = [key for key in keys if key.device in alike]
+        self.keys = [key for key in keys if key.device in alike and self.has_steps_of(key)]
+
+    def has_steps_of(self, key: ProblemKey) -> bool:
+        at_hand = self._steps.names if self._steps else ()
+        return all(step in at_hand for step in user_steps_of(key.op, key.epilogue))
+
+    def _check_steps(self, kind: Kind) -> str | None:
+        """With a reason, a user's step may not serve: then no kernel is offered for the kind."""
+        return why_unverified(self._results, self._steps, kind, self.keys) if self._steps else None
 
     def signature(self, kind: Kind) -> Signature:
         """With open dimensions, if the operation is at hand and its tensors can be traced."""
@@ -84,6 +102,8 @@ class WinnerIndex:
 
     def tuned_problems(self, kind: Kind) -> list[TunedProblem]:
         """Those whose winners may serve this kind: one for each shape, smallest first."""
+        if self.why_unverified(kind):
+            return []
         operation, problems = self.operation, []
         flops = operation and operation.flops(kind.problem([1] * len(operation.dims), 1))
         for key in self.keys:
@@ -100,7 +120,7 @@ class WinnerIndex:
 
     def fallbacks(self, kind: Kind, device: Device) -> list[Choice]:
         """From the most demanding to the one that serves every shape."""
-        if self.operation is None or not self._open_signature(kind):
+        if self.operation is None or not self._open_signature(kind) or self.why_unverified(kind):
             return []
         problem = choices.open_problem(self.operation, kind)
         traced = [
@@ -114,6 +134,8 @@ class WinnerIndex:
         """A family file gets no built-in ones, which would displace its own winners."""
         # Whoever names a shape wants few kernels.
         if self.operation is None or not self._open_signature(kind) or self._selection.shape:
+            return []
+        if self.why_unverified(kind):
             return []
         problem = choices.open_problem(self.operation, kind)
         traced = [
@@ -163,7 +185,8 @@ class WinnerIndex:
         traced = self._traced(kind, winner, sizes)
         if traced and not self._has_failed(traced):
             return traced
-        if tuned.key.kind != kind or winner["stale"]:
+        # A stored source may have another definition of a user's step than the one at hand.
+        if tuned.key.kind != kind or winner["stale"] or user_steps_of(kind.op, kind.epilogue):
             return None
         stored = self._results.signature(tuned.key)
         if stored and stored.to_json() != self.stored_signature(tuned.key).to_json():

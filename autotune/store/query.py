@@ -17,6 +17,7 @@ from autotune.core.problem import (
 from autotune.core.trial import OBJECTIVES, TIMINGS
 from autotune.store.database import Database, database_path
 from autotune.store.results import Results, Selection, match_device
+from autotune.store.user_steps import notify_of_lost_files
 
 
 @dataclass(frozen=True)
@@ -42,21 +43,25 @@ class Query:
     def selection(self, results: Results) -> Selection:
         built_in = built_in_operations()
         layouts = {layout for operation in built_in.values() for layout in operation.layouts}
-        op = (
-            load_tunable(self.op).operation.name if self.op and is_family_file(self.op) else self.op
-        )
+        file = load_tunable(self.op) if self.op and is_family_file(self.op) else None
+        op = file.operation.name if file else self.op
+        own_steps = file.steps.names if file and file.steps else ()
         device = self.gpu and match_device(self.gpu, results.names("device"), results.own_devices())
-        return Selection(
+        selection = Selection(
             device=device,
             op=_match("operation", op, {*built_in, *results.names("op")}),
             shape=None if self.shape is None else format_shape(parse_shape(self.shape)),
             dtype=self.dtype and parse_dtype(self.dtype).name,
             layout=_match("layout", self.layout, {*layouts, *results.names("layout")}),
             batch=None if self.batch is None else check_batch(self.batch),
-            epilogue=_match_epilogue(self.epilogue, results.names("epilogue")),
+            epilogue=_match_epilogue(self.epilogue, {*results.names("epilogue"), *own_steps}),
             family=self.family,
             timing=_match("timing", self.timing, set(TIMINGS)),
+            any_step=own_steps if self.epilogue is None else (),
         )
+        if not own_steps:
+            notify_of_lost_files(results, selection)
+        return selection
 
     def origin(self, selection: Selection) -> str:
         """The family file, if one was given; otherwise the operation's name."""
@@ -114,4 +119,4 @@ def _match_epilogue(text: str | Sequence[str] | None, names: set[str]) -> str | 
             steps.add(step)
         else:
             raise unknown("epilogue step", step, sorted(known))
-    return next((name for name in names if stored[name] == steps), "+".join(steps))
+    return next((name for name in names if stored[name] == steps), "+".join(sorted(steps)))

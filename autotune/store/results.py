@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from autotune.codegen.source import generated_source
+from autotune.codegen.step_file import DEFINITION
 from autotune.core.device import H100, KNOWN_DEVICES, Device
 from autotune.core.errors import AutotuneError, unknown
 from autotune.core.operation import Signature
 from autotune.core.problem import Kind, Problem
-from autotune.core.trial import NO_EDGE_CASES, Variant
+from autotune.core.trial import NO_EDGE_CASES, Status, Variant
 from autotune.store.database import Database, problem_key
 from autotune.store.ranking import PROBLEM_KEY, best
 from autotune.store.schema import IS_WRONG
@@ -87,13 +88,18 @@ class Selection:
     epilogue: str | None = None
     family: str | None = None
     timing: str | None = None
+    any_step: tuple[str, ...] = ()
+    """The epilogue must have one of these."""
 
     @staticmethod
     def of(problem: Problem, device: Device, timing: str) -> "Selection":
         return Selection(**problem_key(problem, device), timing=timing)
 
     def conditions(self) -> dict[str, object]:
-        return {column: value for column, value in vars(self).items() if value is not None}
+        """The columns that must have one value."""
+        return {
+            c: value for c, value in vars(self).items() if value is not None and c != "any_step"
+        }
 
 
 def match_device(text: str, names: Iterable[str], own: Collection[str] = ()) -> str:
@@ -132,6 +138,9 @@ class Results:
         """Those that have been tuned, whether or not anything won."""
         return sorted({*self._ids_by_key(selection), *self.shipped_problems(selection)})
 
+    def own_problems(self, selection: Selection) -> list[ProblemKey]:
+        return sorted(self._ids_by_key(selection))
+
     def shipped_problems(self, selection: Selection) -> list[ProblemKey]:
         shipped = _matching(self._shipped, _of_one_card(replace(selection, family=None)))
         return [ProblemKey(*row) for row in _rows(shipped, PROBLEM_KEY)]
@@ -150,6 +159,20 @@ class Results:
         find = f"SELECT signature FROM problems JOIN signatures ON problem = id WHERE {where}"
         stored = self._database.select(find, values)[1]
         return Signature.from_json(stored[0][0]) if stored else None
+
+    def step_file(self, key: ProblemKey) -> str:
+        """Where the user's steps of this problem were, when it was last measured."""
+        where, values = _where(Selection(*key))
+        find = f"""SELECT json_extract(recipe, '$.step_file') FROM problems p CROSS JOIN trials t
+            ON t.problem = p.id WHERE {where} ORDER BY measured_at DESC, t.id DESC LIMIT 1"""
+        return next((str(file or "") for (file,) in self._database.select(find, values)[1]), "")
+
+    def step_statuses(self, key: ProblemKey, definition: str) -> set[Status]:
+        """Of the problem's trials that had this definition of the user's steps."""
+        where, values = _where(Selection(*key))
+        find = f"""SELECT DISTINCT status FROM problems p CROSS JOIN trials t ON t.problem = p.id
+            WHERE {where} AND json_extract(recipe, '$.constants.{DEFINITION}') = ?"""
+        return {Status(it) for (it,) in self._database.select(find, [*values, definition])[1]}
 
     def wrong_sources(self, family: str) -> list[tuple[str, str]]:
         """The configs, with their sources' hashes, that have been found wrong on any problem."""
@@ -305,6 +328,8 @@ def _rows(frame: pd.DataFrame, columns: Iterable[str]) -> Iterable[tuple[Any, ..
 
 
 def _matching(frame: pd.DataFrame, selection: Selection) -> pd.DataFrame:
+    if steps := set(selection.any_step):
+        frame = _where_true(frame, (bool(steps & {*e.split("+")}) for e in frame["epilogue"]))
     conditions = selection.conditions()
     wanted = tuple(conditions.values())
     return (
@@ -317,5 +342,7 @@ def _where_true(frame: pd.DataFrame, flags: Iterable[bool]) -> pd.DataFrame:
 
 
 def _where(selection: Selection) -> tuple[str, list[object]]:
-    conditions = selection.conditions()
-    return " AND ".join(["1", *(f"{c} = ?" for c in conditions)]), list(conditions.values())
+    conditions, steps = selection.conditions(), [f"+{step}+" for step in selection.any_step]
+    has_step = " OR ".join(["instr('+' || epilogue || '+', ?)"] * len(steps)) or "1"
+    where = " AND ".join([f"({has_step})", *(f"{column} = ?" for column in conditions)])
+    return where, [*steps, *conditions.values()]

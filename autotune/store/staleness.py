@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from autotune.codegen.catalog import built_in_family
 from autotune.codegen.source import hash_built_in, is_stale, make_recipe, render
 from autotune.core.device import Device
+from autotune.core.errors import AutotuneError
 from autotune.core.family import Family, make_plan
 from autotune.core.plan import IllegalConfigError, Plan
 from autotune.core.problem import Kind, parse_shape
@@ -85,7 +86,7 @@ class Staleness:
         problem = kind.problem(parse_shape(row.shape), row.batch)
         try:
             plan = make_plan(family, problem, config, self._devices()[row.device])
-        except IllegalConfigError:
+        except (IllegalConfigError, AutotuneError):  # The second: a step of another release.
             return Freshness(stale=True)
         recipe = make_recipe(family, config, plan).to_json()
         key, text = config_key(config), plan.to_json()

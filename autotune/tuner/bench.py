@@ -104,7 +104,7 @@ def _bench(
     # A winner on another card, or in the other timing, has not beaten these finalists.
     won_here = (entry.device, entry.timing) == (session.device.name, timing)
     known_finalists = database.latest_finalist() if won_here else 0
-    session.begin(entry.tunable, problem, 0, timing)
+    session.begin(entry.tunable.for_problem(problem), problem, 0, timing)
     binaries = [(variant, session.compile(variant, proven=True)) for variant in variants]
     trials = [session.measure(*compiled, best_us=None, runs=FINALIST_RUNS) for compiled in binaries]
     passed = [trial for trial in trials if trial.status is Status.OK]

@@ -5,7 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from autotune.codegen.catalog import Tunable, built_in_operations, family_of, load_tunable
+from autotune.codegen.catalog import (
+    Tunable,
+    built_in_operations,
+    family_of,
+    load_tunable,
+    user_steps_of,
+)
 from autotune.codegen.source import make_variant, runs_alike
 from autotune.codegen.space import legal_spaces
 from autotune.core.device import Device
@@ -17,8 +23,9 @@ from autotune.device.limits import check_size
 from autotune.search.search import Search
 from autotune.store.database import Database, database_path
 from autotune.store.query import Query
-from autotune.store.results import Results
+from autotune.store.results import ProblemKey, Results
 from autotune.store.tables import in_order
+from autotune.store.user_steps import describe_missing_file
 from autotune.tuner.stored_trials import StoredTrials
 
 
@@ -54,7 +61,9 @@ def _entry(
     """A family at hand generates its winner anew. Any other winner runs as it was stored."""
     if winner["op"] not in built_in_operations() and origin.lower() == winner["op"].lower():
         raise AutotuneError("give bench its family file, which has the reference")
-    tunable = load_tunable(origin)
+    tunable, key = load_tunable(origin), ProblemKey.of(winner)
+    if set(user_steps_of(key.op, key.epilogue)) - set(tunable.operation.step_names):
+        raise AutotuneError(describe_missing_file(results, key))
     problem = tunable.operation.problem(
         *(winner[column] for column in ("shape", "dtype", "layout", "batch", "epilogue"))
     )

@@ -53,6 +53,8 @@ def _workload_jobs(request: Request, path: Path, device: str | None) -> list[Job
     operations = {name: tunable.operation for name, tunable in tunables.items()}
     workload = read_workload(path, operations, defaults)
 
+    if op and (steps := tunables[op].steps):
+        steps.require_use(list(workload.problems))
     used = {name: tunables[name] for name in (p.op.lower() for p in workload.problems)}
     if request.kernel.file is None:
         jobs = _family_jobs(request, workload, used)

@@ -56,6 +56,8 @@ class Request:
         manner = (self.dtype, self.layout, self.batch, self.epilogue)
         texts = [shape if isinstance(shape, str) else format_shape(shape) for shape in self.shapes]
         problems = [operation.problem(without_zero_fractions(text), *manner) for text in texts]
+        if tunable.steps:
+            tunable.steps.require_use(problems)
         tunable = self.narrowed(tunable, problems[0])
         check_sizes([Job(tunable, problem) for problem in problems], device)
         return tunable, list(dict.fromkeys(problems))
@@ -92,6 +94,8 @@ class Request:
 
         if self.families:
             raise AutotuneError("give --kernel or --family, not both")
+        if tunable.steps:
+            raise AutotuneError("a file of steps is for the built-in families, not for --kernel")
         for name, listed in self.listed_values.items():
             if not (name.isascii() and name.isidentifier() and listed):
                 raise AutotuneError(f"a parameter needs a C++ name and a value, unlike {name!r}")

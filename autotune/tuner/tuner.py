@@ -65,7 +65,7 @@ class SearchResult:
 
 def begin_job(session: DeviceSession, job: Job, settings: Settings) -> None:
     timing = settings.timing_of(job.tunable.operation, job.problem)
-    session.begin(job.tunable, job.problem, settings.seed, timing)
+    session.begin(job.tunable.for_problem(job.problem), job.problem, settings.seed, timing)
 
 
 def check_session(session: DeviceSession, settings: Settings) -> None:

@@ -250,6 +250,15 @@ def test_a_family_file_travels_and_is_stored_as_the_user_has_it(cluster, home, c
     assert stored(cli.db) == before
 
 
+def test_a_file_of_steps_travels_and_then_serves_where_the_user_has_it(cluster, home, cli):
+    file = shutil.copy(ROOT / "examples/softcap.py", home)
+    options = {"epilogue": "softcap", "device": "cpu", "db": cli.db}
+    autotune.tune(file, "5x6x7", family="naive", trials=1, scheduler=cluster.address, **options)
+    [record] = json.loads(autotune.export(db=cli.db))
+    assert (record["recipe"]["step_file"], record["stale"]) == (file, False)
+    assert "sharpness" in repr(autotune.load(file, "5x6x7", **options))
+
+
 def test_a_kernel_file_travels_with_its_headers_but_not_with_absolute_ones(cluster, home, cli):
     kernel, header = home / "matmul.cu", home / "common/zero.h"
     header.write_text("#define ZERO 0\n")

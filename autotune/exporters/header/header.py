@@ -26,6 +26,7 @@ from autotune.runtime.winner_index import WinnerIndex
 from autotune.store.database import Database, database_path
 from autotune.store.query import Query
 from autotune.store.results import ProblemKey
+from autotune.store.user_steps import describe_missing_file
 
 # The oldest architecture that CUDA 13 compiles for.
 PORTABLE = Device("any GPU", "sm_75", 1, MAX_STATIC_SHARED, l2_bytes=0, memory_bytes=0)
@@ -52,12 +53,17 @@ def header_text(query: Query) -> str:
         if len(names) > 1:
             raise AutotuneError(f"a header is for one device; --gpu picks from {', '.join(names)}")
         device, selection = results.devices()[names[0]], replace(selection, device=names[0])
-        winners = results.winners(selection).to_dict("records")
-        kinds = sorted({ProblemKey.of(winner).kind for winner in winners})
+        keys = sorted(map(ProblemKey.of, results.winners(selection).to_dict("records")))
         indexes = {
             op: WinnerIndex(results, query.origin(selection) or op, device, selection)
-            for op in {kind.op for kind in kinds}
+            for op in {key.op for key in keys}
         }
+        without_file = {key.kind: key for key in keys if not indexes[key.op].has_steps_of(key)}
+        kinds = sorted({key.kind for key in keys} - without_file.keys())
+        for kind, key in without_file.items():
+            if not kinds:
+                raise AutotuneError(describe_missing_file(results, key))
+            notify(f"the header has no {kind}: {describe_missing_file(results, key)}")
         return write_header([(indexes[kind.op], kind) for kind in kinds], device)
 
 
@@ -112,6 +118,8 @@ def write_header(kinds: Sequence[tuple[WinnerIndex, Kind]], device: Device) -> s
 def _function(
     index: WinnerIndex, kind: Kind, name: str, kernels: dict[str, _EmbeddedKernel]
 ) -> dict[str, Any]:
+    if reason := index.why_unverified(kind):
+        raise NoResultError(reason)
     signature = index.signature(kind)
     coefficients = signature.coefficients
     dispatcher, tensors = Dispatcher(index, kind), signature.tensors

@@ -41,9 +41,8 @@ class Sources:
         if guarded:
             text = text.replace("__cluster_dims__(", f"{self.guard}_CLUSTER_DIMS(")
             text = _guard_bodies(text, self.guard)
-        text = (
-            "".join(f"using ::{name};\n" for name in ([] if is_ours else builtins_in(text))) + text
-        )
+        if choice.recipe.step_file or not is_ours:
+            text = "".join(f"using ::{name};\n" for name in builtins_in(text)) + text
         macros = dict.fromkeys(_DEFINE.findall(text))
         saved = "".join(f'#pragma push_macro("{name}")\n#undef {name}\n' for name in macros)
         return saved + text + "".join(f'\n#pragma pop_macro("{name}")' for name in macros)

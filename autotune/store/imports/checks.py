@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from autotune.codegen.catalog import built_in_operations
+from autotune.codegen.catalog import built_in_operations, user_steps_of
 from autotune.codegen.source import generated_source
 from autotune.core.device import KNOWN_DEVICES, Device
 from autotune.core.dtypes import parse_dtype
@@ -79,7 +79,10 @@ def _problem(fields: Fields, shape: Any) -> Row:
         "bytes": fields.number("bytes"),
         "signature": fields.nested("signature", _signature),
     }
-    if op in built_in_operations():
+    recipe = fields.nested("recipe", _recipe) if user_steps_of(op, epilogue) else None
+    if recipe and recipe.step_file:
+        fields.require("flops", "bytes")  # Only their file could work these out.
+    elif op in built_in_operations():
         known = _built_in_problem(op, shape, dtype, layout, batch, epilogue)
         facts = {**known, **{name: fact for name, fact in facts.items() if fact is not None}}
     elif not all(map(fields.has, ("flops", "bytes", "definition", "current_definition"))):
@@ -135,7 +138,8 @@ def _variant(fields: Fields, path: Path) -> Row:
     # Another release's built-in kernel can do without: it is stale, so only its config is used.
     if not (source or is_built_in):
         raise AutotuneError(f"the source of {family!r} is missing: {_EXPORT_AGAIN}")
-    file_is_elsewhere = template.is_absolute() and not os.access(template, os.R_OK)
+    file = Path(recipe.step_file or template)
+    file_is_elsewhere = file.is_absolute() and not os.access(file, os.R_OK)
     is_as_defined = definition == fields.text("current_definition")
     if fields.flag("stale") and file_is_elsewhere and is_as_defined:
         definition += STALE_MARK
@@ -191,7 +195,7 @@ def _plan(parts: dict[str, Any]) -> str:
 
 def _recipe(parts: dict[str, Any]) -> Recipe:
     recipe = Recipe(**parts)
-    names = [recipe.template, recipe.extract, *recipe.include_dirs]
+    names = [recipe.template, recipe.extract, recipe.step_file, *recipe.include_dirs]
     if not isinstance(recipe.constants, dict) or not "".join(names).isprintable():
         raise TypeError
     return recipe

@@ -50,7 +50,8 @@ class FileCopies:
     def original_variant(self, variant: Variant) -> Variant:
         template = self.original_text(variant.recipe.template)
         folders = [self.original_text(folder) or "/" for folder in variant.recipe.include_dirs]
-        recipe = replace(variant.recipe, template=template, include_dirs=folders)
+        steps = self.original_text(variant.recipe.step_file)
+        recipe = replace(variant.recipe, template=template, include_dirs=folders, step_file=steps)
         return replace(variant, recipe=recipe)
 
     def original_trial(self, trial: Trial) -> Trial:

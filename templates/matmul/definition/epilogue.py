@@ -1,22 +1,23 @@
 """A problem's epilogue: its steps taken together, and what `epilogue.j2` needs to know of them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import takewhile
 from string import Template
 from textwrap import dedent
 
-from autotune import Problem
+from autotune import AutotuneError, Coefficient, Problem, Step, StepTensor
 from autotune.core.plan import Scalar
-from autotune.core.step import Step, StepTensor
+from autotune.core.problem import name_and_numbers
 
-from .input_steps import EPS, TESTED_EPS, has_norm, part_names, shares_of
-from .steps import STEPS
+from .input_steps import EPS, INPUT_STEPS, TESTED_EPS, has_norm, part_names, shares_of
+from .steps import step_groups
 
 
 class Epilogue:
-    def __init__(self, steps: Iterable[Step], weights: int) -> None:
+    def __init__(self, steps: Iterable[Step], weights: int, user_steps: Sequence[Step]) -> None:
         self.steps, self._weights = tuple(steps), weights
+        self._user_names = {name for s in user_steps if s in self.steps for name in s.declared}
         self.gate = next((step for step in self.steps if step.is_gated), None)
         self.of_product = tuple(takewhile(lambda step: not step.is_gated, self.steps))
         """The steps that see all of the product's columns. A gate leaves the others half."""
@@ -35,32 +36,40 @@ class Epilogue:
         is_divided = tensor.per == "column" and tensor in self.product_tensors
         return part_names(tensor.name, self._weights if is_divided else 1)
 
+    def in_cuda(self, name: str) -> str:
+        """Of a coefficient or tensor. A user's may be a keyword, or one of our own variables."""
+        return f"user_{name}" if name in self._user_names else name
+
     def _constants(self) -> Mapping[str, Scalar]:
-        numbers = {c.name: f"Accumulator(to.{c.name})" for c in self.coefficients}
-        inputs = numbers | {"old": "Accumulator(old.at[i])", "up": "up.at[i]"}
+        in_cuda = self.in_cuda
+        inputs = {c.name: f"Accumulator(to.{in_cuda(c.name)})" for c in self.coefficients}
+        inputs |= {"old": "Accumulator(old.at[i])", "up": "up.at[i]"}
         inputs |= {
-            t.name: f"Accumulator({t.name}{'' if t.per == 'row' else '.at[i]'})"
+            t.name: f"Accumulator({in_cuda(t.name)}{'' if t.per == 'row' else '.at[i]'})"
             for t in self.tensors
         }
 
         def cuda(steps: Sequence[Step]) -> str:
-            return statements(steps, inputs, "{}.at[i] = Result(x);")
+            return statements(steps, inputs, "{}.at[i] = Result(x);", in_cuda=in_cuda)
+
+        def names(named: Iterable[Coefficient | StepTensor]) -> str:
+            return " ".join(in_cuda(it.name) for it in named)
 
         functions = (dedent(step.functions).strip() for step in self.steps if step.functions)
         return {
-            "step_coefficients": " ".join(numbers),
-            "step_tensors": " ".join(t.name for t in self.tensors),
-            "row_tensors": " ".join(t.name for t in self.tensors if t.per == "row"),
-            "element_tensors": " ".join(t.name for t in self.tensors if t.per == "element"),
-            "factor_tensors": " ".join(t.name for t in self.tensors if t.is_factor),
+            "step_coefficients": names(self.coefficients),
+            "step_tensors": names(self.tensors),
+            "row_tensors": names(t for t in self.tensors if t.per == "row"),
+            "element_tensors": names(t for t in self.tensors if t.per == "element"),
+            "factor_tensors": names(t for t in self.tensors if t.is_factor),
             "reads_c_if": self.reads_c_if,
             "step_functions": "\n\n".join(functions),
             "step_statements": cuda(self.of_product),
-            "output_tensors": " ".join(self.outputs),
-            "divided_tensors": " ".join(t.name for t in self.tensors if self.parts(t)[1:]),
+            "output_tensors": names(t for t in self.tensors if t.is_output),
+            "divided_tensors": names(t for t in self.tensors if self.parts(t)[1:]),
             "weights": self._weights,
             "gated": self.gate is not None,
-            "product_tensors": " ".join(t.name for t in self.product_tensors),
+            "product_tensors": names(self.product_tensors),
             "gate_statements": cuda(self.steps[len(self.of_product) :]),
         }
 
@@ -70,13 +79,16 @@ def _tensors(steps: Iterable[Step]) -> list[StepTensor]:
 
 
 def epilogue_of(problem: Problem) -> Epilogue:
-    return _epilogue(len(shares_of(problem)), *problem.steps)
+    return _epilogue(len(shares_of(problem)), problem.user_steps, *problem.steps)
 
 
 @cache  # Listing a space asks for it with every config.
-def _epilogue(weights: int, *names: str) -> Epilogue:
-    groups = ([group] if isinstance(group, Step) else group for group in STEPS)
-    return Epilogue((step for group in groups for step in group if step.name in names), weights)
+def _epilogue(weights: int, user_steps: tuple[Step, ...], *names: str) -> Epilogue:
+    known = {step.name: step for group in step_groups(user_steps) for step in group}
+    for name in names:
+        if name not in known and name_and_numbers(name)[0] not in INPUT_STEPS:
+            raise AutotuneError(f"{name} is not built in: give its file as OPERATION")
+    return Epilogue((known[name] for name in known if name in names), weights, user_steps)
 
 
 def coefficients(problem: Problem) -> dict[str, float]:
@@ -89,12 +101,17 @@ def coefficients(problem: Problem) -> dict[str, float]:
 
 
 def statements(
-    steps: Iterable[Step], inputs: Mapping[str, str], store: str, *, is_reference: bool = False
+    steps: Iterable[Step],
+    inputs: Mapping[str, str],
+    store: str,
+    *,
+    is_reference: bool = False,
+    in_cuda: Callable[[str], str] = str,
 ) -> str:
     """The steps' CUDA, with a C++ expression for each `$NAME`. `store` puts `x` in an output."""
     lines = []
     for step in steps:
-        lines += [store.format(tensor.name) for tensor in step.tensors if tensor.is_output]
+        lines += [store.format(in_cuda(tensor.name)) for tensor in step.tensors if tensor.is_output]
         cuda = (is_reference and step.reference_cuda) or step.cuda
         lines += Template(dedent(cuda).strip()).substitute(inputs).splitlines()
     return "\n".join(lines)

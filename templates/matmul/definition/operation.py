@@ -1,13 +1,14 @@
 """What a matmul kernel must compute."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from autotune import Operation, Problem
+from autotune import AutotuneError, Operation, Problem, Step
 from autotune.core.symbolic import Size
 
 from .cublaslt import CUBLASLT
@@ -25,12 +26,13 @@ from .input_steps import (
     in_lowest_terms,
     part_names,
 )
-from .operands import is_k_major, is_scaled, result_type, tensors, units_of_n, weights
+from .operands import SCALES, is_k_major, is_scaled, result_type, tensors, units_of_n, weights
 from .reference import REFERENCE
-from .steps import STEPS
+from .steps import STEPS, step_groups
 from .tolerance import tolerance
 
-_PER_ELEMENT = [t.name for ways in STEPS for s in ways for t in s.tensors if t.per == "element"]
+_ARGUMENTS = ("a", "b", "c", "m", "n", "k", "batch", "stream", NORM_WEIGHT, EPS, *SCALES)
+_GIVEN_TO_STEPS = ("x", "up", "old")
 
 
 def reference(problem: Problem, **given: NDArray[Any]) -> dict[str, NDArray[Any]]:
@@ -76,6 +78,27 @@ def count_flops(problem: Problem) -> Size:
     return 2 * m * n * k * problem.batch
 
 
+def strided(user_steps: Sequence[Step] = ()) -> tuple[str, ...]:
+    tensors = (t for group in step_groups(user_steps) for step in group for t in step.tensors)
+    per_element = (tensor.name for tensor in tensors if tensor.per == "element")
+    return ("a", *part_names("b", MOST_WEIGHTS), "c", *per_element)
+
+
+def with_steps(steps: Sequence[Step]) -> Operation:
+    built_in = (name for group in step_groups(()) for step in group for name in step.declared)
+    taken = {part for name in (*_ARGUMENTS, *built_in) for part in part_names(name, MOST_WEIGHTS)}
+    vectors = (tensor.name for step in steps for tensor in step.tensors if tensor.per == "column")
+    taken |= {part for name in vectors for part in part_names(name, MOST_WEIGHTS)[1:]}
+    for step in steps:
+        if step.reads_output_if:
+            raise AutotuneError(f"the step {step.name} cannot read C: give it a tensor per element")
+        if clashes := {*taken, *_GIVEN_TO_STEPS}.intersection(step.declared):
+            raise AutotuneError(f"the step {step.name} needs another name than {min(clashes)!r}")
+    return replace(
+        MATMUL, epilogue_steps=(*INPUT_STEPS, *step_groups(steps)), strided=strided(steps)
+    )
+
+
 MATMUL = Operation(
     name="matmul",
     dims=("m", "n", "k"),
@@ -95,8 +118,9 @@ MATMUL = Operation(
     epilogue_steps=(*INPUT_STEPS, *STEPS),
     coefficients=coefficients,
     own_edge_cases=edge_cases,
-    strided=("a", *part_names("b", MOST_WEIGHTS), "c", *_PER_ELEMENT),
+    strided=strided(),
     numbered_steps={WEIGHTS: in_lowest_terms},
     multiples=lambda problem: {"n": units_of_n(problem)},
     chained_steps=(CONSTANT_WEIGHT,),
+    with_steps=with_steps,
 )

@@ -4,6 +4,7 @@ Every family, both references, the tolerance, the runtime and the C++ header the
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -146,3 +147,12 @@ STEPS = (
     (FLOAT32_OUTPUT,),
 )
 """In the order that they are applied. An epilogue has at most one from each group."""
+
+
+def step_groups(user_steps: Sequence[Step]) -> list[tuple[Step, ...]]:
+    """A user's activation or gate is one more alternative. Their other steps follow it."""
+    activations = [step for step in user_steps if step.is_activation or step.is_gated]
+    others = [(step,) for step in user_steps if step not in activations]
+    groups = [(group,) if isinstance(group, Step) else tuple(group) for group in STEPS]
+    at = next(at for at, group in enumerate(groups) if RELU in group)
+    return [*groups[:at], (*groups[at], *activations), *others, *groups[at + 1 :]]

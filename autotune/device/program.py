@@ -45,6 +45,10 @@ class Program:
 
     def bind(self, addresses: Addresses, sizes: Mapping[str, int]) -> Action:
         """Packs every step's arguments now, so that enqueueing them costs little."""
+        actions = self.bind_steps(addresses, sizes)
+        return lambda: [action() for action in actions]
+
+    def bind_steps(self, addresses: Addresses, sizes: Mapping[str, int]) -> list[Action]:
         actions: list[Action] = []
         for step in self.plan.steps:
             if isinstance(step, Memset):
@@ -56,7 +60,7 @@ class Program:
                 actions.append(
                     bind_launch(self._runner, self._kernels[step.entry], step, addresses)
                 )
-        return lambda: [action() for action in actions]
+        return actions
 
 
 class KernelLayout(Protocol):

@@ -118,24 +118,39 @@ def test_a_step_for_floats_is_refused_by_name_for_integers(step):
         ("beta+residual", ["residual"]),
         ("bias+silu", ["silu"]),
         ("alpha+row_scale+bias", ["row_scale", "bias"]),
+        ("bias+pre_activation+gelu", []),
+        ("bias+pre_activation+swiglu", ["swiglu"]),
+        ("row_scale+pre_activation+relu", ["row_scale", "pre_activation", "relu"]),
     ],
 )
 def test_the_baseline_leaves_the_library_all_that_it_can_take(epilogue, left_over):
-    _, problem = tunable_and_problem("matmul", "8x8x8", epilogue=epilogue)
+    _, problem = tunable_and_problem("matmul", "8x8x8", "bfloat16", epilogue=epilogue)
     fused, rest = divide_steps(problem)
     assert (fused + rest, rest) == (problem.steps, left_over)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "bfloat16", "float8_e4m3"])
-def test_the_baselines_second_kernel_builds(dtype):
-    _, problem = tunable_and_problem("matmul", "8x16x16", dtype, epilogue=EVERY_TENSOR)
+@pytest.mark.parametrize(
+    ("dtype", "epilogue"),
+    [
+        *((dtype, EVERY_TENSOR) for dtype in ("float64", "bfloat16", "float8_e4m3")),
+        ("bfloat16", "weights_1_1+rms_norm+column_scale+swiglu+float32_output"),
+    ],
+)
+def test_the_baselines_kernels_build(dtype, epilogue):
+    _, problem = tunable_and_problem("matmul", "8x16x16", dtype, epilogue=epilogue)
     variant = make_variant(REST, problem, {}, H100)
     assert b"apply_steps" in Nvrtc.find("sm_90").compile(variant.source, variant.plan.entries)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("epilogue", "peer"), [("bias+residual", "cublas"), ("bias+silu", "cublas+elementwise")]
+    ("epilogue", "peer"),
+    [
+        ("bias+residual", "cublas"),
+        ("bias+silu", "cublas+elementwise"),
+        ("weights_2_1_1+rms_norm", "normalise_rows+cublas"),
+        ("rms_norm+swiglu", "normalise_rows+cublas+elementwise"),
+    ],
 )
 def test_the_record_says_what_the_baseline_was(cli, epilogue, peer):
     options = ("--dtype", "bf16", "--epilogue", epilogue, "--family", "naive", "--trials", 1)

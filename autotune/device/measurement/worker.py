@@ -19,6 +19,7 @@ from autotune.device.backends import open_runner
 from autotune.device.measurement.arena import Arena
 from autotune.device.measurement.datasets import Datasets
 from autotune.device.measurement.inspector import Inspector
+from autotune.device.measurement.library import LibrarySequence
 from autotune.device.measurement.round_trip import RoundTrip, time_round_trip
 from autotune.device.measurement.timer import Launchable, MedianTime, Timer
 from autotune.device.measurement.verifier import Verifier
@@ -168,16 +169,17 @@ class _PreparedProblem:
         libraries = [peer for peer in self._operation.peers if isinstance(peer, LibraryPeer)]
         for peer in [] if self._runner.device.is_cpu else libraries:
             then = self._load(after_peers[peer.name]) if peer.name in after_peers else None
-            label = f"{peer.name}+{peer.then.name}" if then and peer.then else peer.name
+            sequence = LibrarySequence(peer, then, self._verifier.tensors)
             try:
                 choices = peer.prepare(self._problem)
-                baselines += [(label, self._library_launchable(peer, c, then)) for c in choices[:1]]
+                for enqueue in choices[:1]:
+                    baselines.append((sequence.name, self._library_launchable(sequence, enqueue)))
             except PeerUnavailableError as reason:
                 warnings.append(f"not compared with {peer.name}: {reason}")
                 continue
             for enqueue in choices[1:] if options.tune_peers else ():
                 with suppress(PeerUnavailableError):
-                    alternatives.append(self._library_launchable(peer, enqueue, then))
+                    alternatives.append(self._library_launchable(sequence, enqueue))
 
         programs = [self._load(compiled) for compiled in finalists]
         warnings += sorted({caveat for program in programs for caveat in program.caveats})
@@ -227,14 +229,8 @@ class _PreparedProblem:
         sizes = {name: buffer.nbytes for name, buffer in buffers.items()}
         return Launchable(partial(program.bind, sizes=sizes), buffers)
 
-    def _library_launchable(
-        self, peer: LibraryPeer, enqueue: Enqueue, then: Program | None
-    ) -> Launchable:
-        def bind(addresses: Addresses) -> Action:
-            actions: list[Action] = [partial(enqueue, addresses, self._runner.stream_handle)]
-            actions += [self._launchable(then).bind(addresses)] if then else []
-            return lambda: [action() for action in actions]
-
-        launchable = Launchable(bind, self._arena.buffers({"workspace": peer.workspace_bytes}))
+    def _library_launchable(self, sequence: LibrarySequence, enqueue: Enqueue) -> Launchable:
+        bind = partial(sequence.bind, enqueue, self._runner.stream_handle)
+        launchable = Launchable(bind, self._arena.buffers(sequence.workspaces))
         bind(launchable.addresses(0))()  # A library may refuse only now.
         return launchable

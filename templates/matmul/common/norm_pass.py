@@ -6,7 +6,7 @@ from typing import Any
 
 from autotune import Config, Device, Launch, Plan, Problem, address, require, select
 from autotune.core.operation import strides_of
-from autotune.core.plan import TensorMap, collecting_guards
+from autotune.core.plan import Scalar, TensorMap, collecting_guards
 from autotune.core.symbolic import evaluate, symbols_in
 
 from ...launch_rules import can_start_early, count_tiles
@@ -62,7 +62,7 @@ def plan_norm(problem: Problem, device: Device) -> Plan:
     arguments = ("a", NORM_WEIGHT, NORMED, strides_of(a), m, k, EPS)
     early = can_start_early(device)
     launch = Launch("normalise_rows", grid, (team, _THREADS // team), arguments, starts_early=early)
-    constants = {
+    constants: dict[str, Scalar] = {
         "norm_pass": True,
         "norm_element": problem.dtype.ctype,
         "norm_k_major": k_major,

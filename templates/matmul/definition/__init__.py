@@ -9,4 +9,5 @@ epilogue               Applies a problem's steps, and stores C.
 reference              The float64 kernel that results are compared with.
 tolerance, edge_cases  How close they must be, and on what data.
 cublaslt, cupy_peer    The baselines.
+unfused                The kernels that a baseline needs for the steps that its library lacks.
 """

@@ -1,6 +1,8 @@
 """The baseline: cuBLASLt's first choice of algorithm, given a 32 MiB workspace."""
 
 import ctypes
+import math
+from collections.abc import Sequence
 from ctypes import byref, c_double, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from dataclasses import replace
 from functools import cache, partial
@@ -8,11 +10,14 @@ from typing import Any
 
 from autotune import Problem, Tensor
 from autotune.core.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
+from autotune.core.symbolic import evaluate
 
+from ..common.norm_pass import NORMED
 from .epilogue import coefficients
-from .operands import matrices, tensors
-from .steps import BETA, BIAS, GELU, RELU, RESIDUAL
-from .unfused import REST, divide_steps
+from .input_steps import has_norm, part_names, widths_of
+from .operands import SCALES, is_scaled, matrices, weights
+from .steps import BETA, BIAS, GELU, PRE_ACTIVATION, RELU, RESIDUAL
+from .unfused import REST, divide_steps, library_output
 
 WORKSPACE_BYTES = 32 * 2**20
 CANDIDATES = 8
@@ -31,14 +36,15 @@ _ARITHMETIC: dict[str, tuple[int, str, Any]] = {
 _FLOAT32_ARITHMETIC = (68, "float32", c_float)
 _LAYOUT_BATCH_COUNT, _LAYOUT_BATCH_STRIDE = 5, 6
 _DESC_TRANSA, _DESC_TRANSB, _DESC_EPILOGUE = 3, 4, 7
-_DESC_POINTERS = {"bias": 8, "b_scale": 17, "a_scale": 18}
-_EPILOGUE_DEFAULT = 1
+_DESC_BIAS, _DESC_AUX, _DESC_AUX_PITCH = 8, 11, 12
+_DESC_SCALES = {"b_scale": 17, "a_scale": 18}
+_EPILOGUE_DEFAULT, _EPILOGUE_AUX = 1, 128
 # It always takes an alpha and a beta, so those need no flag.
 _EPILOGUE_FLAGS = {RELU.name: 2, BIAS.name: 4, GELU.name: 32}
-_PREF_MAX_WORKSPACE_BYTES = 1
+_PREF_MAX_WORKSPACE_BYTES, _PREF_C_AND_D_ALIGNMENTS = 1, (7, 8)
 _NOT_SUPPORTED = 15
 # The choice of algorithm depends on which pointers are set, and on their alignment.
-_SOME_ALIGNED_ADDRESS = 256
+_ALIGNMENT = 256
 
 
 class _Heuristic(ctypes.Structure):
@@ -84,61 +90,93 @@ def _set(kind: str, handle: c_void_p, attribute: int, value: Any) -> None:
     _call(f"{kind}SetAttribute", handle, attribute, byref(value), c_size_t(ctypes.sizeof(value)))
 
 
-def _column_major(tensor: Tensor) -> c_void_p:
-    *batch, rows, cols = tensor.extents
+def _column_major(tensor: Tensor, cols: int = 0) -> c_void_p:
+    """Of a matrix, or of so many of its columns."""
+    *batch, rows, pitch = tensor.extents
     data_type = _DATA_TYPES[tensor.dtype.stored_as or tensor.dtype.name]
-    layout = _create("MatrixLayout", data_type, c_uint64(cols), c_uint64(rows), c_int64(cols))
+    sizes = c_uint64(cols or pitch), c_uint64(rows), c_int64(pitch)
+    layout = _create("MatrixLayout", data_type, *sizes)
     if batch:
         _set("MatrixLayout", layout, _LAYOUT_BATCH_COUNT, c_int(batch[0]))
-        _set("MatrixLayout", layout, _LAYOUT_BATCH_STRIDE, c_int64(rows * cols))
+        _set("MatrixLayout", layout, _LAYOUT_BATCH_STRIDE, c_int64(rows * pitch))
     return layout
 
 
 def _prepare(problem: Problem) -> list[Enqueue]:
-    """float8 is added into float32 as it goes, because fast accumulation is off by default."""
+    """One call for each weight. Each takes its first choice, or its second, and so on."""
     if problem.dtype.name == "int32":
         return []
-    steps, rest = divide_steps(problem)
-    if BETA.name in rest:  # The product would have overwritten C by then.
+    if BETA.name in (rest := divide_steps(problem)[1]):  # The product would have overwritten C.
         raise PeerUnavailableError(f"it cannot fuse {rest[0]} before {BETA.name}")
-    problem, adds_residual = replace(problem, epilogue="+".join(steps)), RESIDUAL.name in steps
+    calls = [_prepare_call(problem, index) for index in range(len(weights(problem)))]
+
+    def enqueue(rank: int, addresses: Addresses, stream: int) -> None:
+        for choices in calls:
+            choices[min(rank, len(choices) - 1)](addresses, stream)
+
+    return [partial(enqueue, rank) for rank in range(max(map(len, calls)))]
+
+
+def _prepare_call(problem: Problem, index: int) -> list[Enqueue]:
+    """float8 is added into float32 as it goes, because fast accumulation is off by default."""
+    steps, weight = divide_steps(problem)[0], weights(problem)[index]
+    *earlier, width = (evaluate(size, {}) for size in widths_of(problem)[: index + 1])
+    of_a, _, of_c = matrices(problem)
+    whole = replace(of_c, shape=(*of_c.shape[:-1], problem.shape[1]))
+    offset = sum(earlier) * whole.dtype.size
     # To a column-major library our matrices are their transposes, so it computes C' = B' A'.
-    a, b, c = map(_column_major, matrices(problem))
+    a, b, c = _column_major(of_a), _column_major(weight), _column_major(whole, width)
     compute_type, scale_type, number = _ARITHMETIC.get(problem.dtype.name, _FLOAT32_ARITHMETIC)
     product = _create("MatmulDesc", compute_type, _DATA_TYPES[scale_type])
     describe = partial(_set, "MatmulDesc", product)
     describe(_DESC_TRANSA, c_int(problem.layout[1] == "t"))
     describe(_DESC_TRANSB, c_int(problem.layout[0] == "t"))
     fused = sum(_EPILOGUE_FLAGS.get(step, 0) for step in steps)
+    pointers = {name: _DESC_SCALES[name] for name in SCALES if is_scaled(problem)}
+    if BIAS.name in steps:
+        pointers[part_names(BIAS.name, index + 1)[index]] = _DESC_BIAS
+    if PRE_ACTIVATION.name in steps[:-1]:
+        fused += _EPILOGUE_AUX
+        pointers[PRE_ACTIVATION.name] = _DESC_AUX
+        describe(_DESC_AUX_PITCH, c_int64(width))
     describe(_DESC_EPILOGUE, c_int(fused or _EPILOGUE_DEFAULT))
-    pointers = [tensor.name for tensor in tensors(problem) if tensor.name in _DESC_POINTERS]
-    for name in pointers:
-        describe(_DESC_POINTERS[name], c_void_p(_SOME_ALIGNED_ADDRESS))
+    for attribute in pointers.values():
+        describe(attribute, c_void_p(_ALIGNMENT))
 
-    preference, limit = _create("MatmulPreference"), c_size_t(WORKSPACE_BYTES)
-    _set("MatmulPreference", preference, _PREF_MAX_WORKSPACE_BYTES, limit)
-    choices, found = (_Heuristic * CANDIDATES)(), c_int()
-    _call(
-        "MatmulAlgoGetHeuristic",
-        *(_handle(), product, b, a, c, c, preference, CANDIDATES, choices, byref(found)),
-    )
-    if not found.value:
-        raise PeerUnavailableError("it has no algorithm for this shape")
+    choices = _choices(product, (b, a, c, c), math.gcd(_ALIGNMENT, offset))
+    adds_residual = RESIDUAL.name in steps
     alpha = number(coefficients(problem).get("alpha", 1))
     beta = number(coefficients(problem).get("beta", int(adds_residual)))
+    source, target = NORMED if has_norm(problem) else "a", library_output(problem)
+    addend = RESIDUAL.name if adds_residual else "c" if BETA.name in steps else target
 
     def enqueue(choice: _Heuristic, addresses: Addresses, stream: int) -> None:
         at = {name: c_void_p(address) for name, address in addresses.items()}
-        for name in pointers:
-            describe(_DESC_POINTERS[name], at[name])
+        for name, attribute in pointers.items():
+            describe(attribute, at[name])
         _call(
             "Matmul",
-            *(_handle(), product, byref(alpha), at["b"], b, at["a"], a, byref(beta)),
-            *(at["residual" if adds_residual else "c"], c, at["c"], c),
-            *(byref(choice), at["workspace"], limit, c_void_p(stream)),
+            *(_handle(), product, byref(alpha), at[weight.name], b, at[source], a, byref(beta)),
+            *(c_void_p(addresses[addend] + offset), c, c_void_p(addresses[target] + offset), c),
+            *(byref(choice), at["workspace"], c_size_t(WORKSPACE_BYTES), c_void_p(stream)),
         )
 
-    return [partial(enqueue, choice) for choice in choices[: found.value]]
+    return [partial(enqueue, choice) for choice in choices]
+
+
+def _choices(product: c_void_p, layouts: Sequence[c_void_p], c_alignment: int) -> list[_Heuristic]:
+    preference = _create("MatmulPreference")
+    _set("MatmulPreference", preference, _PREF_MAX_WORKSPACE_BYTES, c_size_t(WORKSPACE_BYTES))
+    for attribute in _PREF_C_AND_D_ALIGNMENTS:
+        _set("MatmulPreference", preference, attribute, c_int(c_alignment))
+    choices, found = (_Heuristic * CANDIDATES)(), c_int()
+    _call(
+        "MatmulAlgoGetHeuristic",
+        *(_handle(), product, *layouts, preference, CANDIDATES, choices, byref(found)),
+    )
+    if not found.value:
+        raise PeerUnavailableError("it has no algorithm for this shape")
+    return choices[: found.value]
 
 
 CUBLASLT = LibraryPeer("cublas", _prepare, WORKSPACE_BYTES, REST)

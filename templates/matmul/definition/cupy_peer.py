@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from autotune import Problem
 from autotune.core.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
 
+from .input_steps import CONSTANT_WEIGHT, without
 from .operands import is_k_major, matrices
 
 _MISSING = "version 14 or later is not installed, and cuBLAS has no int32 matmul"
@@ -13,7 +14,7 @@ _MISSING = "version 14 or later is not installed, and cuBLAS has no int32 matmul
 def _prepare(problem: Problem) -> list[Enqueue]:
     if problem.dtype.name != "int32":
         return []
-    if problem.epilogue:
+    if without(problem, CONSTANT_WEIGHT).epilogue:
         raise PeerUnavailableError("it has no fused epilogues")
     try:
         import cupy

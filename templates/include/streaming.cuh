@@ -10,25 +10,16 @@ __device__ inline void release_next_kernel() {
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 }
 
-// Tells L2 whether a line will be wanted again.
-struct CachePolicy {
-  unsigned long long bits;
-
-  __device__ explicit CachePolicy(bool is_read_once = false) {
-    if (is_read_once)
-      asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(bits));
-    else
-      asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(bits));
-  }
-};
-
-__device__ inline void tma_load_with(CachePolicy policy, SharedAddress target, const TensorMap& map,
-                                     Corner box, Barrier arrived) {
+// L2 evicts these lines first. Only for a box that no other block reads: with any cache hint,
+// neighbouring SMs no longer share a read, which makes large products up to half slower.
+__device__ inline void tma_load_once(SharedAddress target, const TensorMap& map, Corner box,
+                                     Barrier arrived) {
+  unsigned long long policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
       " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(target),
-      "l"(&map), "r"(box.col), "r"(box.row), "r"(int(box.item)), "r"(arrived.address),
-      "l"(policy.bits)
+      "l"(&map), "r"(box.col), "r"(box.row), "r"(int(box.item)), "r"(arrived.address), "l"(policy)
       : "memory");
 }
 

@@ -9,7 +9,7 @@ from .candidates import candidates_of
 from .estimate import estimate
 from .norm import IN_MAIN_LOOP
 from .pipeline.cluster import plan_cluster
-from .pipeline.epilogue import plan_preload, store_c
+from .pipeline.epilogue import plan_residual, store_c
 from .pipeline.mainloop import default_mainloop
 from .pipeline.pipeline import Pipeline, plan_pipeline
 from .pipeline.scheduler import Scheduler, persistent
@@ -18,9 +18,12 @@ from .pipeline.weights import NO_STREAMING, STREAMING_SPACE, plan_streaming
 
 
 def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler]:
-    streaming, preloads = plan_streaming(problem, config), plan_preload(problem, config)
+    streaming, staged = plan_streaming(problem, config), plan_residual(problem, config)
     tile = plan_tile(problem, config, device)
-    mainloop, epilogue = default_mainloop(tile), store_c(tile, is_aligned=True, preloads=preloads)
+    mainloop, epilogue = (
+        default_mainloop(tile),
+        store_c(tile, is_aligned=True, stages_residual=staged),
+    )
     cluster, stages, resident = plan_cluster(config), config["stages"], config["resident"]
     pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, stages, resident, streaming)
     return pipeline, persistent(tile, cluster, pipeline.at_once, config["group"])
@@ -39,7 +42,7 @@ def expected(problem: Problem, config: Config, device: Device) -> Size:
 
 SPACE = {
     **STREAMING_SPACE,
-    "preload": [0, 1],
+    "staged_residual": [0, 1],
     **TILE_SPACE,
     "ping_pong": [0, 1],
     "cluster": [1, 2],
@@ -49,7 +52,7 @@ SPACE = {
     "group": [0],
     "early_start": [0, 1],
 }
-_ADDED = {**NO_STREAMING, "preload": 0, "ping_pong": 0, "cluster_across": 1}
+_ADDED = {**NO_STREAMING, "staged_residual": 0, "ping_pong": 0, "cluster_across": 1}
 _config = config_factory(SPACE, **_ADDED, cluster=1, stages=0, resident=1, group=0, early_start=0)
 
 WGMMA = Family(

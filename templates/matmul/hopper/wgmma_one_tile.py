@@ -9,7 +9,7 @@ from .candidates import candidates_of
 from .estimate import estimate
 from .norm import IN_MAIN_LOOP
 from .pipeline.cluster import plan_cluster
-from .pipeline.epilogue import plan_preload, store_c_once
+from .pipeline.epilogue import plan_residual, store_c_once
 from .pipeline.mainloop import default_mainloop
 from .pipeline.pipeline import Pipeline, plan_pipeline
 from .pipeline.scheduler import Scheduler, one_tile
@@ -18,10 +18,10 @@ from .pipeline.weights import NO_STREAMING, STREAMING_SPACE, plan_streaming
 
 
 def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler]:
-    streaming, preloads = plan_streaming(problem, config), plan_preload(problem, config)
+    streaming, staged = plan_streaming(problem, config), plan_residual(problem, config)
     tile = plan_tile(problem, config, device)
     mainloop, cluster = default_mainloop(tile), plan_cluster(config)
-    epilogue = store_c_once(tile, cluster.k, preloads=preloads)
+    epilogue = store_c_once(tile, cluster.k, stages_residual=staged)
     stages, resident = config["stages"], config["resident"]
     pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, stages, resident, streaming)
     # Blocks that find no SM of their own take some of the next kernel's room.
@@ -46,7 +46,7 @@ def bound(problem: Problem, config: Config, device: Device) -> float:
 
 SPACE = {
     **STREAMING_SPACE,
-    "preload": [0, 1],
+    "staged_residual": [0, 1],
     **TILE_SPACE,
     "cluster": [1, 2],
     "cluster_across": [1, 2],
@@ -56,7 +56,7 @@ SPACE = {
     "early_start": [0, 1],
     "compact": [0, 1],
 }
-_ADDED = {**NO_STREAMING, "preload": 0, "compact": 0}
+_ADDED = {**NO_STREAMING, "staged_residual": 0, "compact": 0}
 _config = config_factory(
     SPACE,
     **_ADDED,

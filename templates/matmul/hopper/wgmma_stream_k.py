@@ -10,7 +10,7 @@ from ..common.lower_bounds import wgmma_bound
 from .estimate import estimate
 from .norm import IN_FIRST_PASS
 from .pipeline.cluster import plan_cluster
-from .pipeline.epilogue import plan_preload, store_c
+from .pipeline.epilogue import plan_residual, store_c
 from .pipeline.mainloop import default_mainloop
 from .pipeline.pipeline import Pipeline, plan_pipeline
 from .pipeline.scheduler import Scheduler, stream_k
@@ -18,9 +18,12 @@ from .pipeline.tile import plan_tile
 
 
 def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler]:
-    preloads, tile = plan_preload(problem, config), plan_tile(problem, config, device)
+    staged, tile = plan_residual(problem, config), plan_tile(problem, config, device)
     require(not tile.through_registers, "in this layout, stream-K would spill registers")
-    mainloop, epilogue = default_mainloop(tile), store_c(tile, is_aligned=True, preloads=preloads)
+    mainloop, epilogue = (
+        default_mainloop(tile),
+        store_c(tile, is_aligned=True, stages_residual=staged),
+    )
     cluster = plan_cluster(config)
     pipeline = plan_pipeline(tile, cluster, mainloop, epilogue, device, config["stages"])
     return pipeline, stream_k(tile, cluster, pipeline.at_once)
@@ -38,7 +41,7 @@ def expected(problem: Problem, config: Config, device: Device) -> Size:
 
 
 SPACE = {
-    "preload": [0, 1],
+    "staged_residual": [0, 1],
     "block_m": [8, 16, 32, 64, 96, 128, 168, 192, 200, 256],
     "block_n": [64, 128, 192, 256],
     "consumers": [1, 2, 3],
@@ -47,7 +50,7 @@ SPACE = {
     "stages": [0],
     "early_start": [0, 1],
 }
-_config = config_factory(SPACE, preload=0, ping_pong=0, cluster=1, stages=0, early_start=0)
+_config = config_factory(SPACE, staged_residual=0, ping_pong=0, cluster=1, stages=0, early_start=0)
 
 WGMMA_STREAM_K = Family(
     name="wgmma_stream_k",
@@ -65,5 +68,5 @@ WGMMA_STREAM_K = Family(
     level=4,
     estimate=expected,
     least_us=partial(wgmma_bound, split=True),
-    defaults={"preload": 0},
+    defaults={"staged_residual": 0},
 )

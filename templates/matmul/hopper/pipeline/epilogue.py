@@ -3,13 +3,21 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from autotune import Config, Problem, cdiv, require
+from autotune import Config, Problem, cdiv, minimum, require
 from autotune.core.operation import strides_of
 from autotune.core.plan import Argument, Scalar
 
 from ...definition.epilogue import epilogue_of
-from ...definition.input_steps import has_norm
-from ...definition.operands import PTX_TYPES, matrices, may_read_c, output, result_type
+from ...definition.input_steps import has_norm, without
+from ...definition.operands import (
+    PTX_TYPES,
+    matrices,
+    may_read_c,
+    operand_constants,
+    output,
+    result_type,
+    step_tensors,
+)
 from ...definition.steps import BIAS, RESIDUAL
 from .boxes import box_map
 from .tile import ROW_BYTES, SLICE_ROWS, Tile
@@ -52,20 +60,26 @@ class StoreC:
     slab_width: int
     own_bytes: int
     reused_bytes: int
-    preloads: bool = False
-    """Whether the accumulators start from the bias and the residual."""
+    stages_residual: bool = False
+
+    def __post_init__(self) -> None:
+        fits = not (self.stages_residual and self.tile.ping_pong)
+        require(fits, "in ping-pong, a residual would hold up the other consumer's stages")
 
     @property
     def rows_in_slabs(self) -> int:
         return self.slabs * self.slab_width
 
     def arguments(self) -> tuple[Argument, ...]:
-        c, width = matrices(self.tile.problem)[2], self.slab_width
-        destination = (output(self.tile.problem), strides_of(c))
-        if not self._uses_tma:
-            return destination
-        box = (width, ROW_BYTES) if self.tile.swapped else (SLICE_ROWS, width * c.dtype.size)
-        return (box_map(c, *box), *destination)
+        problem, width = self.tile.problem, self.slab_width
+        c, maps = matrices(problem)[2], []
+        if self.stages_residual:
+            [residual] = step_tensors(problem, ["element"])
+            maps.append(box_map(residual, minimum(problem.shape[0], self.tile.a_rows)))
+        if self._uses_tma:
+            box = (width, ROW_BYTES) if self.tile.swapped else (SLICE_ROWS, width * c.dtype.size)
+            maps.append(box_map(c, *box))
+        return (*maps, output(problem), strides_of(c))
 
     def constants(self) -> dict[str, Scalar]:
         result = result_type(self.tile.problem)
@@ -75,35 +89,40 @@ class StoreC:
             "slabs": self.slabs,
             "slab_width": self.slab_width,
             "tma_stores": self._uses_tma,
-            "preload": int(self.preloads),
+            "staged_residual": int(self.stages_residual),
+            **(self._other_steps() if self.stages_residual else {}),
             "reuses_stages": not self.own_bytes,
             "slice_bytes": self.reused_bytes * SLICE_ROWS // self.tile.left_rows,
             "result_ptx_type": PTX_TYPES[result.name] if result.size == 2 else "",
         }
+
+    def _other_steps(self) -> dict[str, Scalar]:
+        """What `Epilogue` is left to apply."""
+        others = operand_constants(without(self.tile.problem, RESIDUAL.name))
+        return {name: others[name] for name in ("epilogue", "product_tensors", "step_statements")}
 
     @property
     def _uses_tma(self) -> bool:
         return self.is_aligned and self.slabs > 0
 
 
-def plan_preload(problem: Problem, config: Config) -> bool:
-    if preloads := bool(config["preload"]):
-        steps = epilogue_of(problem).steps
-        only_adds = bool(steps) and all(step in (BIAS, RESIDUAL) for step in steps)
-        require(only_adds and not has_norm(problem), "only a bias and a residual can be preloaded")
-        # The tensor cores then add to them, and truncate.
-        require(problem.dtype.size == 2, "preloading is too inexact for this type")
-    return preloads
+def plan_residual(problem: Problem, config: Config) -> bool:
+    """Whether it is staged, as in `residual.j2`. It is then added before any other step."""
+    if is_staged := bool(config["staged_residual"]):
+        only_adds = epilogue_of(problem).steps in ((RESIDUAL,), (BIAS, RESIDUAL))
+        require(only_adds and not has_norm(problem), "a staged residual goes with a bias at most")
+        require(problem.dtype.size == 2, "a staged residual has 16-bit elements")
+    return is_staged
 
 
-def store_c(tile: Tile, *, is_aligned: bool, preloads: bool = False) -> StoreC:
+def store_c(tile: Tile, *, is_aligned: bool, stages_residual: bool = False) -> StoreC:
     """With two slab buffers for each consumer, since the stages are filling for the next tile."""
     slabs, width, slab_bytes = _slabs(tile, tile.right_span, is_aligned)
     own_bytes = 2 * tile.consumers * slab_bytes if slabs else 0
-    return StoreC(tile, is_aligned, tile.right_span, slabs, width, own_bytes, 0, preloads)
+    return StoreC(tile, is_aligned, tile.right_span, slabs, width, own_bytes, 0, stages_residual)
 
 
-def store_c_once(tile: Tile, k_slices: int, *, preloads: bool) -> StoreC:
+def store_c_once(tile: Tile, k_slices: int, *, stages_residual: bool) -> StoreC:
     """For a block's only tile. It stores one of `k_slices` parts, as in `epilogue_cluster_k.j2`."""
     require(k_slices == 1 or not tile.paired, "a cluster's parts would part gates from their ups")
     rows = cdiv(tile.right_span, 8 * k_slices) * 8
@@ -112,7 +131,7 @@ def store_c_once(tile: Tile, k_slices: int, *, preloads: bool) -> StoreC:
     slabs, width, slab_bytes = _slabs(tile, rows, is_aligned=True)
     received = k_slices * rows * SLICE_ROWS * 4 if k_slices > 1 else 0
     reused_bytes = max(received, slabs * slab_bytes) * tile.left_rows // SLICE_ROWS
-    return StoreC(tile, True, rows, slabs, width, 0, reused_bytes, preloads)
+    return StoreC(tile, True, rows, slabs, width, 0, reused_bytes, stages_residual)
 
 
 def _slabs(tile: Tile, rows: int, is_aligned: bool) -> tuple[int, int, int]:
@@ -146,4 +165,4 @@ class StorePartials:
         return ("partials",)
 
     def constants(self) -> dict[str, Scalar]:
-        return {"run": self.tile.run, "tma_stores": False, "preload": 0}
+        return {"run": self.tile.run, "tma_stores": False, "staged_residual": 0}

@@ -23,7 +23,7 @@ from .epilogue import StoreC, TileEpilogue
 from .mainloop import Mainloop
 from .scheduler import Scheduler
 from .tile import ROW_BYTES, WARPGROUP, Tile
-from .weights import Streaming, part_rows
+from .weights import NO_ROOM, Streaming, part_rows
 
 _BARRIER_BYTES, _OTHER_BARRIERS = 8, 3
 # The system takes this much of an SM's shared memory for each block.
@@ -122,7 +122,7 @@ def plan_pipeline(
     device: Device,
     stages: int,
     resident: int = 1,
-    streaming: Streaming = Streaming(),
+    streaming: Streaming = NO_ROOM,
 ) -> Pipeline:
     """With 0 `stages`, it takes as many as fit."""
     sharing = resident + streaming.room

@@ -37,6 +37,10 @@ class Tile:
     """Whether half of its rows of B are gates, and the others their ups."""
 
     @property
+    def a_rows(self) -> int:
+        return self.right_rows if self.swapped else self.left_rows
+
+    @property
     def b_rows(self) -> int:
         return self.left_rows if self.swapped else self.right_rows
 

@@ -26,12 +26,15 @@ class Streaming:
     """How many are left to ask for when the next kernel may start."""
 
 
+NO_ROOM = Streaming()
+
+
 def plan_streaming(problem: Problem, config: Config) -> Streaming:
     """Parameters are read in the order of the spaces."""
     if not config["room"]:
         for name in ("prefetch", "release"):
             require(not config[name], f"{name} needs room for the next kernel")
-        return Streaming()
+        return NO_ROOM
     require(is_constant(problem), f"room needs {CONSTANT_WEIGHT}")
     require(problem.shape[0] <= _MOST_ROWS_WITH_ROOM, "so many rows need all of an SM's stages")
     return Streaming(config["room"], config["prefetch"], config["release"])

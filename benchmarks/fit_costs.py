@@ -28,7 +28,8 @@ TOO_FAST = 1.5
 
 
 def config_of(row):
-    return {name: int(value) for name, value in (pair.split("=") for pair in row.config.split())}
+    given = {name: int(value) for name, value in (pair.split("=") for pair in row.config.split())}
+    return FAMILIES[row.family].completed(given)
 
 
 def work_of(row):

@@ -3,9 +3,14 @@
 `benchmarks/pick_candidates.py` prints the table. A config that a layout cannot take drops out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from autotune import Config, Problem
+
+from ..definition.input_steps import has_norm, is_constant
+from ..definition.operands import is_gated
+from ..definition.steps import RESIDUAL
+from .pipeline.epilogue import can_stage_residual
 
 COLUMNS = {
     "wgmma": ("block_m", "block_n", "consumers", "ping_pong"),
@@ -49,6 +54,15 @@ _TABLE: dict[tuple[str, str], list[tuple[int, ...]]] = {
         (32, 64, 1, 32), (96, 64, 1, 4), (128, 96, 2, 2),
     ],
 }
+# A norm and a residual want wide tiles that are not swapped, and a gate wants pairs of slices.
+_FOR_FUSED_STEPS: dict[str, list[tuple[int, ...]]] = {
+    "wgmma": [(16, 128, 1, 0), (32, 128, 1, 0), (128, 192, 2, 0), (128, 224, 2, 0)],
+    "wgmma_one_tile": [
+        (8, 64, 1, 2, 0), (16, 64, 1, 2, 0), (32, 64, 1, 2, 0), (64, 48, 1, 1, 1),
+        (64, 64, 1, 2, 0), (64, 96, 1, 1, 1), (128, 64, 1, 2, 0), (128, 64, 2, 1, 1),
+        (128, 96, 2, 1, 1), (128, 128, 2, 1, 1), (128, 192, 2, 1, 1), (128, 224, 2, 1, 1),
+    ],
+}
 # fmt: on
 _LISTED_AS = {"float16": "bfloat16"}
 
@@ -59,6 +73,21 @@ def candidates_of(family: str, make: Callable[..., Config]) -> Callable[[Problem
     def candidates(problem: Problem) -> list[Config]:
         dtype = _LISTED_AS.get(problem.dtype.name, problem.dtype.name)
         rows = _TABLE.get((dtype, family), [])
-        return [make(**dict(zip(COLUMNS[family], row, strict=True))) for row in rows]
+        if rows and (has_norm(problem) or is_gated(problem) or RESIDUAL.name in problem.steps):
+            rows = list(dict.fromkeys([*rows, *_FOR_FUSED_STEPS.get(family, [])]))
+        configs = (make(**dict(zip(COLUMNS[family], row, strict=True))) for row in rows)
+        return [suited for config in configs for suited in _suited(config, problem)]
 
     return candidates
+
+
+def _suited(config: Config, problem: Problem) -> Iterator[Config]:
+    """With the parameters that the problem's steps allow."""
+    if "staged_residual" in config and can_stage_residual(problem) and not config.get("ping_pong"):
+        config = {**config, "staged_residual": 1}
+    if not is_constant(problem):
+        yield config
+        return
+    yield {**config, "early_start": 1}
+    if "room" in config and config["consumers"] == 1 and config["block_m"] <= 64:
+        yield {**config, "early_start": 1, "room": 1, "release": 2}

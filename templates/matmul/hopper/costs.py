@@ -56,6 +56,21 @@ class Work:
     operand_bytes: Size
     result_bytes: Size
     gb_per_s: int
+    multiplying_consumers: int
+    """How many share the tensor cores at once."""
+    normed_slices: int
+    """That each takes through its registers for a norm."""
+    squared_rows: int
+    """Of the right operand, that each reads again for a norm."""
+    activations: int
+    """Of a tile."""
+    loaded_elements: Size
+    """That the busiest block's steps read from global memory."""
+    staged_elements: Size
+    """That reach them through the stages instead."""
+    streams_weights: int
+    early_share: Size
+    """How much of the next kernel's start is hidden beside this one."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +111,16 @@ class Costs:
     adding_round: int = 514_000
     adding_thread: int = 3910
     partial_byte: int = 423
+    # Fused steps. The fitted timings have none, so these are set from those of a decoder layer.
+    normed_slice: int = 130_000
+    contended_slice: int = 100_000
+    """More, while another consumer's products use the register file."""
+    squared_row: int = 1400
+    activation: int = 50_000
+    loaded_element: int = 160_000
+    staged_element: int = 50_000
+    early_weights: int = 1_200_000
+    early_next_kernel: int = 1_400_000
     # Shares of the time that the card's bandwidth allows a byte.
     read: int = 1020
     write: int = 1240
@@ -113,6 +138,7 @@ def picoseconds(work: Work, costs: Costs = COSTS) -> Size:
         work.slab_bytes * costs.slab_byte
         + work.direct_bytes * costs.direct_byte
         + work.exchanged_bytes * costs.exchanged_byte
+        + work.activations * costs.activation
     ) // UNIT
     busy = work.k_tiles * _k_tile(work, costs) + (work.stores - 1) * store
     busy += work.restarts * costs.restart
@@ -125,11 +151,15 @@ def picoseconds(work: Work, costs: Costs = COSTS) -> Size:
         + work.starts_early * costs.early_start
         + work.has_second_kernel * costs.second_kernel
         + work.adding_rounds * costs.adding_round
+        - work.streams_weights * costs.early_weights
+        - work.early_share * costs.early_next_kernel // UNIT
     )
     ending = (
         work.streamed_bytes * costs.streamed_byte
         + work.adding_threads * costs.adding_thread
         + work.partial_bytes * costs.partial_byte
+        + work.loaded_elements * costs.loaded_element
+        + work.staged_elements * costs.staged_element
     ) // UNIT
     return _overlapped(busy, moved * 1000 // work.gb_per_s, costs.unhidden_memory) + ending + fixed
 
@@ -140,7 +170,12 @@ def _k_tile(work: Work, costs: Costs) -> Size:
     # A narrow tile waits for its loop and for shared memory instead.
     narrow = costs.loop + work.is_promoted * costs.promoted_loop + work.row_slices * costs.row_slice
     narrow += work.products * costs.narrow_product // UNIT
-    multiplying = _longer(each * work.products // UNIT, narrow)
+    products = each * work.products // UNIT
+    # With a norm, a consumer prepares an operand and multiplies by turns.
+    normed_slice = costs.normed_slice + (work.multiplying_consumers > 1) * costs.contended_slice
+    norm = work.normed_slices * normed_slice + work.squared_rows * costs.squared_row
+    alone = select(norm > 0, products // work.multiplying_consumers + norm, narrow)
+    multiplying = _longer(products, alone)
 
     into_the_sm = work.rows * (costs.row * work.on_one_sm)
     drifting = select(work.k_tiles < _DRIFTING_K_TILES, work.k_tiles, _DRIFTING_K_TILES)

@@ -4,14 +4,18 @@ from autotune import Device, cdiv, minimum, select
 from autotune.core.device import H100
 from autotune.core.symbolic import Size
 
+from ..definition.epilogue import epilogue_of
+from ..definition.input_steps import is_constant
 from ..definition.operands import accumulator_bytes, matrices, result_type
-from .costs import Work, picoseconds
+from .costs import UNIT, Work, picoseconds
+from .pipeline.epilogue import StoreC
 from .pipeline.pipeline import Pipeline
 from .pipeline.scheduler import SHARING_BLOCKS, Scheduler
 from .pipeline.tile import ROW_BYTES, SLICE_ROWS, Tile
 
 # How many eighths a row counts for, by the bytes that it is aligned to.
 _EIGHTHS = {16: 23, 32: 13, 64: 11, ROW_BYTES: 8}
+_MOST_BESIDE_LOADS, _LATE_RELEASE = 160, 4
 
 
 def estimate(
@@ -36,7 +40,13 @@ def _count_work(
     is_split, is_streamed = scheduler.name == "split_k", scheduler.name == "stream_k"
     results, result_size = problem.batch * m * n, result_type(problem).size
     direct_rows = max(0, epilogue.stored_rows - epilogue.rows_in_slabs)
-    products = tile.left_rows * tile.right_rows
+    products, outputs = tile.left_rows * tile.right_rows, tile.left_span * epilogue.stored_rows
+    steps, has_norm = epilogue_of(problem), pipeline.mainloop.summed_rows > 0
+    read = 0 if is_split else outputs * sum(t.per == "element" for t in steps.tensors)
+    is_staged = isinstance(epilogue, StoreC) and epilogue.stages_residual
+    is_curved = not is_split and any(
+        step.is_activation and step.floats_only for step in steps.steps
+    )
     return Work(
         blocks=blocks,
         k_tiles=scheduler.k_tiles,
@@ -51,8 +61,8 @@ def _count_work(
         is_multicast=int(patch > 1),
         cluster=cluster.blocks,
         stores=1 if tile.ping_pong else scheduler.waves,
-        slab_bytes=tile.left_rows * epilogue.rows_in_slabs * result_size,
-        direct_bytes=tile.left_rows * direct_rows * (sum_bytes if is_split else result_size),
+        slab_bytes=tile.left_span * epilogue.rows_in_slabs * result_size,
+        direct_bytes=tile.left_span * direct_rows * (sum_bytes if is_split else result_size),
         exchanged_bytes=tile.left_rows * epilogue.stored_rows * sum_bytes * (cluster.k - 1),
         streamed_bytes=scheduler.slices * (products * sum_bytes) if is_streamed else 0,
         restarts=scheduler.waves - 1 if scheduler.name == "one_tile" else 0,
@@ -66,7 +76,31 @@ def _count_work(
         operand_bytes=_operand_bytes(pipeline, scheduler, device),
         result_bytes=results * result_size,
         gb_per_s=round(device.peak_gb_per_s or H100.peak_gb_per_s or 1),
+        multiplying_consumers=1 if tile.ping_pong else tile.consumers,
+        normed_slices=has_norm * tile.row_slices,
+        squared_rows=has_norm * tile.swapped * tile.right_rows,
+        activations=is_curved * outputs,
+        loaded_elements=0
+        if is_staged or not read
+        else read * _load_factor(pipeline) * scheduler.waves,
+        staged_elements=read * scheduler.waves if is_staged else 0,
+        streams_weights=int(starts_early and is_constant(problem)),
+        early_share=_early_share(pipeline, scheduler),
     )
+
+
+def _load_factor(pipeline: Pipeline) -> int:
+    """Single elements take twice the loads of pairs, and large tiles spill around theirs."""
+    return 2 // pipeline.tile.run * (3 if pipeline.mainloop.registers > _MOST_BESIDE_LOADS else 1)
+
+
+def _early_share(pipeline: Pipeline, scheduler: Scheduler) -> Size:
+    """Room pays if it stays free, the stages hold much of the work, and the release is late."""
+    if not (pipeline.streaming.room and 0 < pipeline.streaming.release <= _LATE_RELEASE):
+        return 0
+    share = minimum(UNIT, 2 * UNIT * pipeline.stages // scheduler.k_tiles)
+    is_free = pipeline.cluster.patches(pipeline.tile) <= pipeline.at_once
+    return select(is_free, select(share >= UNIT // 2, share, 0), 0)
 
 
 def _loaded_rows(tile: Tile, is_repacked: bool) -> tuple[Size, Size]:
@@ -79,7 +113,7 @@ def _loaded_rows(tile: Tile, is_repacked: bool) -> tuple[Size, Size]:
             eighths = select(pitch % alignment == 0, _EIGHTHS[alignment], eighths)
         return minimum(length, rows) * eighths // 8
 
-    rows, cols = tile.sides()
+    rows, cols = tile.left_and_right(*tile.problem.shape[:2])
     left, right = tile.left_and_right(*(t.shape[-1] for t in matrices(tile.problem)[:2]))
     return loaded(rows, left, tile.left_rows), loaded(cols, right, tile.right_rows)
 

@@ -106,12 +106,18 @@ class StoreC:
         return self.is_aligned and self.slabs > 0
 
 
+def can_stage_residual(problem: Problem) -> bool:
+    """`residual.j2` adds it before any other step, so those may only add too."""
+    only_adds = epilogue_of(problem).steps in ((RESIDUAL,), (BIAS, RESIDUAL))
+    return only_adds and not has_norm(problem) and problem.dtype.size == 2
+
+
 def plan_residual(problem: Problem, config: Config) -> bool:
-    """Whether it is staged, as in `residual.j2`. It is then added before any other step."""
+    """Whether it is staged."""
     if is_staged := bool(config["staged_residual"]):
-        only_adds = epilogue_of(problem).steps in ((RESIDUAL,), (BIAS, RESIDUAL))
-        require(only_adds and not has_norm(problem), "a staged residual goes with a bias at most")
-        require(problem.dtype.size == 2, "a staged residual has 16-bit elements")
+        require(
+            can_stage_residual(problem), "only a 16-bit residual, alone or after a bias, is staged"
+        )
     return is_staged
 
 

@@ -125,6 +125,8 @@ def plan_pipeline(
     streaming: Streaming = NO_ROOM,
 ) -> Pipeline:
     """With 0 `stages`, it takes as many as fit."""
+    is_multicast = cluster.down * cluster.across > 1
+    require(not (streaming.room and is_multicast), "so few rows gain nothing from sharing reads")
     sharing = resident + streaming.room
     few_registers = sharing == 2 and tile.consumers == 1 and mainloop.registers <= 80
     require(sharing == 1 or few_registers, "only two small blocks can share an SM's registers")

@@ -7,7 +7,7 @@ from autotune import Config, Problem, require
 from ...definition.input_steps import CONSTANT_WEIGHT, is_constant, shares_of
 from .tile import SLICE_ROWS, Tile
 
-STREAMING_SPACE = {"room": [0, 1], "prefetch": [0, 8, 24], "release": [0, 4, 16]}
+STREAMING_SPACE = {"room": [0, 1], "prefetch": [0, 4], "release": [0, 2, 4, 16]}
 """It comes first in a space, so that listing one for other problems skips it at once."""
 NO_STREAMING = dict.fromkeys(STREAMING_SPACE, 0)
 

@@ -195,6 +195,8 @@ def linear(
     out_dtype: Any = None,
     pre_activation: bool = False,
     constant_weight: bool = False,
+    step_file: str | os.PathLike[str] | None = None,
+    step_inputs: Mapping[str, Any] | None = None,
     dtype: str | None = None,
     stream: Any = None,
     db: str | os.PathLike[str] | None = None,
@@ -208,8 +210,11 @@ def linear(
     `out` may be the residual, and `out_dtype` float32 for 16-bit inputs. With `pre_activation` it
     returns the output and the activation's input. `constant_weight` promises that no work which
     may still be running writes `weight` or `norm_weight`, so the kernel may read them early.
+
+    Every step of a `step_file` is fused too, once `tune` has verified it. `step_inputs` has their
+    tensors and coefficients by name. Such a call has no gradient, and cannot be traced.
     """
-    arrays, names, steps, numbers = name_arguments(
+    arrays, names, steps, numbers = named = name_arguments(
         x,
         weight,
         bias,
@@ -222,6 +227,16 @@ def linear(
         pre_activation,
         constant_weight,
     )
+    if step_file is not None or step_inputs is not None:
+        if step_file is None or not isinstance(inputs := step_inputs or {}, Mapping):
+            raise AutotuneError("step_inputs is a dict of the inputs of a step_file")
+        if is_watched_by_torch([*arrays, *inputs.values()]):
+            raise AutotuneError(
+                "a step_file has no gradient and cannot be traced: call it under torch.no_grad(), "
+                "and outside torch.compile"
+            )
+        manner = (activation, out_dtype, dtype, db, stream)
+        return _calls().linear_with_steps(os.fspath(step_file), inputs, weight, named, *manner)
     if is_watched_by_torch(arrays):
         from autotune.pytorch import operators
 

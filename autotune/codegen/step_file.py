@@ -54,7 +54,7 @@ class StepFile:
         self.definition = digest(self._hash + file.hash_uses(parts, with_own_text=False))
         """Unlike the file's own hash, it covers what the steps take from elsewhere."""
         self._inputs = {tensor.name for step in steps for tensor in step.tensors}
-        self._steps = tuple(self._adopt(step, file) for step in steps)
+        self.steps = tuple(self._adopt(step, file) for step in steps)
         with errors_at(str(self.path)):
             self._check_names(built_in)
             self.operation = self._operation(built_in)
@@ -83,7 +83,7 @@ class StepFile:
 
     def _operation(self, built_in: Operation) -> Operation:
         assert built_in.with_steps
-        operation = built_in.with_steps(self._steps)
+        operation = built_in.with_steps(self.steps)
         return replace(
             operation,
             **self._taking_steps(operation, _OPERATION_FUNCTIONS),
@@ -108,7 +108,7 @@ class StepFile:
         return {name: wrap(function) for name in names if (function := getattr(owner, name))}
 
     def _with_steps(self, problem: Problem) -> Problem:
-        return replace(problem, user_steps=self._steps)
+        return replace(problem, user_steps=self.steps)
 
     def _adopt(self, step: Step, file: FamilyFile) -> Step:
         def twin(x: Any, /, **inputs: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.codegen.catalog import built_in_operations
+from autotune.codegen.catalog import built_in_operations, is_family_file
 from autotune.core.errors import AutotuneError
 from autotune.core.operation import Tensor
 from autotune.core.problem import Kind
@@ -18,6 +18,7 @@ from autotune.runtime.call_spec import CallSpec, Operand
 from autotune.runtime.kernel_cache import shared_cache
 from autotune.runtime.linear_arguments import argument_of, part_names
 from autotune.runtime.linear_problem import linear_problem, require_inputs, stored_dtype
+from autotune.runtime.linear_steps import name_step_inputs
 from autotune.runtime.prepared_call import invoke
 
 _SAME_BITS = {"bool": "int8", **{f"uint{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}}
@@ -39,10 +40,32 @@ def linear(
     dtype: str | None,
     db: Db,
     stream: Any = None,
+    origin: str = "matmul",
 ) -> Any:
     """It begins with what `name_arguments` gives. The weights and the types imply further steps."""
-    options = (names, steps, tuple(numbers) if numbers else (), activation, out_dtype, dtype, db)
+    coefficients = tuple(numbers) if numbers else ()
+    options = (names, steps, coefficients, activation, out_dtype, dtype, db, origin)
     return invoke(_describe_linear, options, arrays, stream, numbers)
+
+
+def linear_with_steps(
+    file: str,
+    inputs: Mapping[str, Any],
+    weight: Any,
+    named: tuple[list[Any], str, str, dict[str, float]],
+    activation: str | None,
+    out_dtype: Any,
+    dtype: str | None,
+    db: Db,
+    stream: Any,
+) -> Any:
+    """`named` is what `name_arguments` gives."""
+    if not is_family_file(file):
+        raise AutotuneError(f"step_file must be a Python file that defines a Step, not {file!r}")
+    (arrays, names, steps, numbers), tunable = named, shared_cache(file, db).tunable
+    more, own_steps, own_numbers = name_step_inputs(tunable, inputs, arrays[0], weight, activation)
+    whole = [*arrays, *more.values()], " ".join([names, *more]), steps + own_steps
+    return linear(*whole, numbers | own_numbers, activation, out_dtype, dtype, db, stream, file)
 
 
 def transpose(x: Any, out: Any, db: Db, stream: Any = None) -> Any:
@@ -90,8 +113,9 @@ def _describe_matmul(
 
 
 def _describe_linear(*arguments: Any) -> CallSpec:
-    *given, text, steps, coefficients, activation, out_dtype, dtype, db = arguments
-    names = text.split()
+    *given, text, steps, coefficients, activation, out_dtype, dtype, db, origin = arguments
+    names, cache = text.split(), shared_cache(origin, db)
+    operation = cache.tunable.operation
     views: dict[str, View] = dict(zip(names, given, strict=True))
     if absent := [name for name, view in views.items() if view is None]:
         raise AutotuneError(f"{argument_of(absent[0], names)} must be an array, not None")
@@ -100,7 +124,7 @@ def _describe_linear(*arguments: Any) -> CallSpec:
         out_dtype = out.dtype
     shapes = {name: view.shape for name, view in views.items()}
     kind, sizes, tensors = linear_problem(
-        shapes, steps, coefficients, activation, out_dtype, dtype or x.dtype
+        shapes, steps, coefficients, activation, out_dtype, dtype or x.dtype, operation
     )
 
     is_matrix = len(x.shape) == 2
@@ -116,9 +140,10 @@ def _describe_linear(*arguments: Any) -> CallSpec:
                 f"the {argument} must have the shape {tensor.shape}, not {view.shape}"
             )
         _check_dtype(argument, view, tensor, kind)
-        operands.append(replace(matrices.get(name) or _operand(tensor, view), argument=argument))
+        operand = matrices.get(name) or _operand(tensor, view, name in operation.strided)
+        operands.append(replace(operand, argument=argument))
     kind = kind._replace(layout=x_letter + letter)
-    return CallSpec(shared_cache("matmul", db), kind, sizes, operands)
+    return CallSpec(cache, kind, sizes, operands)
 
 
 def _weights(weights: Mapping[str, View]) -> tuple[str, list[Operand]]:
@@ -141,7 +166,7 @@ def _weights(weights: Mapping[str, View]) -> tuple[str, list[Operand]]:
     return "t", operands
 
 
-def _operand(tensor: Tensor, view: View | None) -> Operand:
+def _operand(tensor: Tensor, view: View | None, has_strides: bool) -> Operand:
     """For an output or a step's input. Its leading axes are the rows of one matrix."""
     access = tensor.is_read, tensor.is_written
     operand = Operand(
@@ -149,7 +174,6 @@ def _operand(tensor: Tensor, view: View | None) -> Operand:
     )
     if view is None or view.is_dense():
         return operand
-    has_strides = tensor.name in built_in_operations()["matmul"].strided
     return replace(operand, is_copied=True, strides=view.as_matrices(None) if has_strides else None)
 
 

@@ -5,8 +5,10 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
+from pathlib import Path
 
+from autotune.codegen.catalog import Tunable, is_family_file, load_tunable
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError, NoResultError
 from autotune.core.operation import Tensor
@@ -84,11 +86,16 @@ class KernelCache:
     """For one operation and database, on whichever devices a program's arrays turn out to be."""
 
     def __init__(self, origin: str, db: str | os.PathLike[str] | None) -> None:
-        self._origin, self._path, self._with_shipped = origin, database_path(db).resolve(), not db
+        self._origin = str(Path(origin).resolve()) if is_family_file(origin) else origin
+        self._path, self._with_shipped = database_path(db).resolve(), not db
         self._problems: dict[str, list[ProblemKey]] = {}
         self._kernels: dict[tuple[str, Kind], Kernels] = {}
         self._binaries: dict[Choice, bytes] = {}
         self._lock = threading.RLock()
+
+    @cached_property
+    def tunable(self) -> Tunable:
+        return load_tunable(self._origin)
 
     def launcher(
         self,

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Collection, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from autotune.core.errors import AutotuneError
 
 MOST_WEIGHTS = 4
 CONSTANT_WEIGHT, PRE_ACTIVATION = "constant_weight", "pre_activation"
-_SEQUENCES = (tuple, list)
+SEQUENCES = (tuple, list)
 _KEYWORDS = {"a": "x", "b": "weight", "c": "out"}
 
 
@@ -48,7 +48,7 @@ def name_arguments(
     if column_scale is not None:
         arrays.append(column_scale)
         names, steps = names + " column_scale", steps + "+column_scale"
-    if isinstance(weight, _SEQUENCES):
+    if isinstance(weight, SEQUENCES):
         arrays, names = _divided(arrays, names)
     if norm_weight is not None or eps is not None:
         numbers["eps"] = _checked_eps(eps, norm_weight)
@@ -84,15 +84,29 @@ def _divided(arrays: Sequence[Any], names: str) -> tuple[list[Any], str]:
     if not 1 <= len(weights) <= MOST_WEIGHTS:
         raise AutotuneError(f"weight takes 1 to {MOST_WEIGHTS} matrices, not {len(weights)}")
     for name, given in zip(names.split()[1:], arrays[1:], strict=True):
-        parts = given
-        if not isinstance(given, _SEQUENCES):
-            parts = _sliced(name, given, weights) if len(weights) > 1 else [given]
-        if len(parts) != len(weights):
-            raise AutotuneError(
-                f"{name} needs a vector for each of the {len(weights)} weights, not {len(parts)}"
-            )
-        found.update(zip(_PARTS[name], parts, strict=False))
+        found |= divide(name, given, weights)
     return [*found.values()], " ".join(found)
+
+
+def divide(name: str, given: Any, weights: Sequence[Any]) -> dict[str, Any]:
+    """The part for each weight, by name, of a vector or of a sequence of parts."""
+    parts = given
+    if not isinstance(given, SEQUENCES):
+        parts = _sliced(name, given, weights) if len(weights) > 1 else [given]
+    if len(parts) != len(weights):
+        raise AutotuneError(
+            f"{name} needs a vector for each of the {len(weights)} weights, not {len(parts)}"
+        )
+    return dict(zip(_PARTS.get(name) or part_names(name), parts, strict=False))
+
+
+def as_coefficient(name: str, value: Any, kind: type[float]) -> float:
+    """`kind` is `int` for a product of integers."""
+    is_whole = isinstance(value, Integral) and -(2**31) <= int(value) < 2**31
+    if not (is_whole if kind is int else isinstance(value, Real)):
+        wanted = "a 32-bit integer" if kind is int else "a number"
+        raise AutotuneError(f"{name} must be {wanted}, not {value!r}")
+    return kind(value)
 
 
 def _sliced(name: str, vector: Any, weights: Sequence[Any]) -> list[Any]:

@@ -32,9 +32,13 @@ def linear_problem(
     activation: str | None,
     out_dtype: Any,
     dtype: str,
+    operation: Operation | None = None,
 ) -> LinearProblem:
-    """For the tensors and coefficients given, by name. Sizes may be PyTorch's symbols."""
-    operation, names = built_in_operations()["matmul"], [*shapes, *coefficients]
+    """For the tensors and coefficients given, by name. Sizes may be PyTorch's symbols.
+
+    An `operation` is the matmul with a user's steps.
+    """
+    operation, names = operation or built_in_operations()["matmul"], [*shapes, *coefficients]
     activations = operation.activations
     if activation is not None and not (isinstance(activation, str) and activation in activations):
         raise unknown("activation", str(activation), activations)

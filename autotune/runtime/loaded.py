@@ -3,8 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral, Real
-from pathlib import Path
 from typing import Any
 
 from autotune.codegen.catalog import built_in_operations, is_family_file, load_tunable
@@ -15,6 +13,7 @@ from autotune.core.trial import format_kernel
 from autotune.runtime.arrays import View
 from autotune.runtime.call_spec import CallSpec, Operand
 from autotune.runtime.kernel_cache import KernelCache
+from autotune.runtime.linear_arguments import as_coefficient
 from autotune.runtime.prepared_call import invoke
 from autotune.runtime.targets import default_place, target_at
 from autotune.store.database import Database, database_path
@@ -58,15 +57,8 @@ class LoadedKernel:
         return invoke(self._describe, (), arrays, stream, numbers)
 
     def _numbers(self, given: Mapping[str, Any]) -> dict[str, float]:
-        numbers = {}
-        for name, value in given.items():
-            kind = type(self._coefficients[name])
-            is_whole = isinstance(value, Integral) and -(2**31) <= int(value) < 2**31
-            if not (is_whole if kind is int else isinstance(value, Real)):
-                wanted = "a 32-bit integer" if kind is int else "a number"
-                raise AutotuneError(f"{name} must be {wanted}, not {value!r}")
-            numbers[name] = kind(value)
-        return numbers
+        tested = self._coefficients
+        return {name: as_coefficient(name, it, type(tested[name])) for name, it in given.items()}
 
     def _describe(self, *views: View | None) -> CallSpec:
         return CallSpec(self._cache, self.problem.kind, self._sizes, self._operands(views))
@@ -106,7 +98,7 @@ def load_kernel(
     if is_family_file(op) or op.lower() in built_in_operations():
         tunable = load_tunable(op)
         operation = tunable.operation
-        origin = str(Path(op).resolve()) if is_family_file(op) else operation.name
+        origin = op if is_family_file(op) else operation.name
         with naming_step_files(operation, epilogue, db):
             problem = operation.problem(shape, dtype, layout, batch, epilogue)
         if tunable.steps:

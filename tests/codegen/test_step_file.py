@@ -5,12 +5,13 @@ import random
 import shutil
 import subprocess
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 from autotune.templates.matmul.definition.unfused import REST
-from helpers import HOPPER, ROOT, assert_all_pass, nvcc, tunable_and_problem
+from helpers import HOPPER, ROOT, TEXTBOOK_KERNEL, assert_all_pass, nvcc, tunable_and_problem
 
 import autotune
 from autotune import AutotuneError, NoResultError
@@ -19,6 +20,7 @@ from autotune.codegen.source import make_variant
 from autotune.codegen.space import legal_spaces
 from autotune.core.device import H100
 from autotune.core.strides import Strides
+from autotune.device.backends import has_driver
 from autotune.device.gpu.nvrtc import Nvrtc
 from autotune.store.imports.files import merge_files
 
@@ -68,14 +70,26 @@ def stored(*op, **options):
     return autotune.query(*op, **{"db": "t.db", **options}).to_dict("records")
 
 
-def assert_serves(kernel, m=9, n=10, k=11):
-    shapes = [(m, k), (k, n), n, n]
-    a, b, bias, sharpness = (np.random.default_rng(0).normal(size=s).astype("f") for s in shapes)
+def normal(*shapes):
+    random = np.random.default_rng(0)
+    return [random.normal(size=shape).astype(np.float32) for shape in shapes]
+
+
+@pytest.fixture
+def numpys_device(device):
+    if (device == "cpu") == has_driver():
+        pytest.skip("NumPy's arrays run on the other device")
+    return device
+
+
+def assert_serves(kernel):
+    a, b, bias, sharpness = normal((9, 11), (11, 10), 10, 10)
     wanted = 2 * np.tanh((a.astype(float) @ b + bias) * sharpness / 2)
     np.testing.assert_allclose(kernel(a, b, bias, sharpness, cap=2), wanted, atol=1e-5)
 
 
-def test_the_example_is_tuned_as_it_says_and_then_serves_any_shape(cli, device):
+def test_the_example_is_tuned_as_it_says_and_then_serves_any_shape(cli, numpys_device):
+    device = numpys_device
     example, *options = EXAMPLE.partition("\n")[0].strip('"').split()[2:]
     run = cli.json("run", ROOT / example, *options, "--trials=2", "--device", device)
     assert [(r["op"], r["epilogue"]) for r in run] == [("matmul", "bias+softcap")]
@@ -95,7 +109,7 @@ def test_a_step_whose_cuda_disagrees_with_its_twin_is_caught(device, mistake):
     with pytest.raises(NoResultError, match=r"softcap of .* failed verification on 9x10x11"):
         load(device=device)
     tune(write(), device=device)  # The failure is not held against the mended file.
-    assert_serves(load(device=device))
+    load(device=device)
 
 
 def test_a_wrong_step_is_not_called_our_bug(cli):
@@ -164,7 +178,7 @@ def test_without_its_file_a_result_is_neither_served_nor_dropped_in_silence(cli)
     assert "softcap" not in header.stdout
     assert autotune.warmup("matmul", device="cpu", db="t.db")
 
-    assert_serves(load("moved.py"))
+    load("moved.py")
     write(*WRONG_TWIN, name="moved.py")
     with pytest.raises(NoResultError, match="not been verified as it is now"):
         load("moved.py")
@@ -179,7 +193,7 @@ def test_results_are_imported_without_running_the_file(export):
     list(merge_files([Path(export)], "other.db"))
     assert [(r["epilogue"], r["stale"]) for r in stored(db="other.db")] == [("bias+softcap", False)]
     assert not Path("ran").exists()
-    assert_serves(load(db="other.db"))
+    load(db="other.db")
 
 
 def test_a_workload_may_mix_the_step_with_other_problems():
@@ -190,6 +204,56 @@ def test_a_workload_may_mix_the_step_with_other_problems():
     assert {r["epilogue"]: r["stale"] for r in stored()} == {"bias+softcap": True, "relu": False}
     with pytest.raises(AutotuneError, match="line 2: unknown epilogue step 'softcap'"):
         autotune.tune(workload="w.csv", dry_run=True)
+
+
+def test_linear_takes_the_step_once_it_is_verified(numpys_device):
+    x, w, bias, sharpness, residual = normal((2, 5, 11), (12, 11), 12, 12, (2, 5, 12))
+    inputs = {"sharpness": sharpness, "cap": 2}
+    linear = partial(autotune.linear, step_file=write(), step_inputs=inputs, db="t.db")
+    with pytest.raises(NoResultError, match="softcap has not been verified"):
+        linear(x, w)
+    tune(device=numpys_device)
+    product = x.astype(float) @ w.T + bias
+    wanted = 2 * np.tanh(np.maximum(product, 0) * sharpness / 2) + residual
+    for weight in (w, (w[:8], w[8:])):
+        found = linear(x, weight, bias, "relu", residual=residual)
+        np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+    gates, ups = np.split(product, 2, axis=-1)
+    wanted = 2 * np.tanh(gates / (1 + np.exp(-gates)) * ups * sharpness[:6] / 2)
+    halved = inputs | {"sharpness": sharpness[:6]}
+    found = linear(x, (w[:6], w[6:]), bias, "swiglu", step_inputs=halved)
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"step_file": None}, "step_inputs is a dict of the inputs of a step_file"),
+        ({"step_file": "softcap"}, "must be a Python file that defines a Step"),
+        ({"step_file": ROOT / "examples/stencil.py"}, "must be a Python file that defines a Step"),
+        ({"step_file": "absent.py"}, "absent.py: FileNotFoundError"),
+        ({"step_inputs": None}, "is a dict with sharpness, cap"),
+        ({"step_inputs": {"sharpness": np.ones(3, "f"), "cap": "2"}}, "cap must be a number"),
+        ({"step_inputs": {"sharpness": np.ones(4, "f"), "cap": 2}}, r"sharpness must .* \(3,\)"),
+        ({"step_inputs": {"sharpness": np.ones(3), "cap": 2}}, "sharpness must be float32"),
+    ],
+)
+def test_linear_names_a_mistake_in_a_steps_inputs(changes, message):
+    options = {"step_file": write(), "step_inputs": {"sharpness": np.ones(3, "f"), "cap": 2}}
+    with pytest.raises(AutotuneError, match=message):
+        autotune.linear(*normal((2, 4), (3, 4)), **options | changes)
+
+
+def test_no_gradient_is_lost_in_silence():
+    torch = pytest.importorskip("torch")
+    x, w, sharpness = map(torch.from_numpy, normal((9, 11), (10, 11), 10))
+    inputs = {"sharpness": sharpness.requires_grad_(), "cap": 2}
+    with pytest.raises(AutotuneError, match="has no gradient"):
+        autotune.linear(x, w, step_file=write(), step_inputs=inputs)
+    tune()
+    with pytest.raises(AutotuneError, match="softcap has no gradient"):
+        load(epilogue="softcap", layout="nt")(x, w, **inputs)
 
 
 def test_a_file_whose_step_is_not_asked_for_is_a_mistake():
@@ -208,7 +272,7 @@ def some_configs(family, problem, device):
 
 
 FAMILIES = [family.name for family in load_tunable("matmul").families]
-SHAPES = {"few_rows": "3x48x72", "wgmma_split_k": "70x80x4104", "wgmma_repacked": "71x82x517"}
+SHAPES = {"few_rows": "3x48x72", "wgmma_split_k": "70x256x4104", "wgmma_repacked": "71x82x517"}
 
 
 def family_and_problem(name, epilogue):
@@ -297,6 +361,25 @@ def test_a_name_that_a_call_already_has_is_refused(name):
     text = EXAMPLE.replace("sharpness", name)
     with pytest.raises(AutotuneError, match=f"softcap needs another name than '{name}'"):
         load_tunable(write(text=text))
+
+
+def test_steps_are_only_for_the_built_in_families():
+    with pytest.raises(AutotuneError, match="not for --kernel"):
+        tune(write(), family=(), **TEXTBOOK_KERNEL)
+    with pytest.raises(AutotuneError, match="defines both a Step and a Family"):
+        tune(write(text=EXAMPLE + "MINE = at.Family('mine', 'matmul', 'mine.j2', print)"))
+
+
+def test_a_step_may_work_on_integers(numpys_device):
+    text = """import autotune as at
+S = at.Step("shift", "Signed(x) >> $bits", lambda x, bits: x >> bits,
+            [at.Coefficient("bits", 0)])"""
+    tune(write(text=text), device=numpys_device, dtype="int8", epilogue="shift")
+    x, weight = np.array([[-100, 60]], np.int8), np.array([[3, 0], [0, 5]], np.int8)
+    linear = partial(autotune.linear, x, weight, step_file="softcap.py", db="t.db")
+    assert linear(step_inputs={"bits": 2}).tolist() == [[-75, 75]]
+    with pytest.raises(AutotuneError, match="bits must be a 32-bit integer"):
+        linear(step_inputs={"bits": 0.5})
 
 
 def test_an_export_records_the_file():

@@ -220,6 +220,81 @@ def test_launches_follow_the_number_of_sms_of_the_current_device(set_candidates)
         assert workspace >= sum(plan.workspaces.values())
 
 
+# For each: the pointers, the strides, the coefficients, and what N is a multiple of.
+LAYER_STEPS = {
+    "constant_weight+weights_4_1_1+rms_norm+bias": (
+        "a b b2 b3 c norm_weight bias bias2 bias3",
+        "lda ldb ldb2 ldb3 ldc",
+        "eps",
+        6,
+    ),
+    "weights_1_1+rms_norm+alpha+swiglu": (
+        "a b b2 c norm_weight",
+        "lda ldb ldb2 ldc",
+        "eps alpha",
+        2,
+    ),
+    "pre_activation+geglu+residual+float32_output": (
+        "a b c pre_activation residual",
+        "lda ldb ldc ldpre_activation ldresidual",
+        "",
+        2,
+    ),
+}
+
+
+@pytest.mark.parametrize("epilogue", LAYER_STEPS)
+def test_a_layers_steps_are_launched_as_python_launches_them(set_candidates, epilogue):
+    set_candidates(wgmma_one_tile=family_of("matmul", "wgmma_one_tile").starts[::4])
+    pointers, strides, numbers, units = LAYER_STEPS[epilogue]
+    manner = {"dtype": "bfloat16", "layout": "nt", "epilogue": epilogue, "db": "t.db"}
+    store_winner("matmul", "32x96x32", "tiled", {**TILED, "bounds_check": 1}, **manner)
+    header = autotune.export("matmul", output="tuned.cuh", db="t.db")
+    name = f"matmul_bf16_nt_{epilogue.replace('+', '_')}"
+    declared = header.partition(f"cudaError_t {name}_strided(")[2].partition(")")[0]
+    parameters = [parameter.split()[-1] for parameter in declared.split(",")]
+    assert parameters == f"{pointers} m n k {strides} {numbers} workspace stream".split()
+    assert ("float* c," in declared) == ("float32_output" in epilogue)
+    assert ("c[m, n / 2]" in header) == ("glu" in epilogue)
+    assert ("Synchronise after you write them" in header) == ("constant_weight" in epilogue)
+
+    shapes = [(32, 96, 32), (1, 3072, 2048), (512, 6144, 4096), (33, 6, 7)]
+    arguments = ", ".join(
+        ["p"] * len(pointers.split()) + ["m, n, k"] + ["1e-5"] * len(numbers.split())
+    )
+    Path("main.cu").write_text(f"""{FAKE_RUNTIME}
+        #include "tuned.cuh"
+        struct {{
+          template <typename T>
+          operator T*() const {{ return (T*)256; }}
+        }} p;
+        int run(int m, int n, int k) {{
+          printf("\\n%zu ", {name}_workspace_size(m, n, k));
+          return {name}({arguments}, p, 0);
+        }}
+        int main() {{
+          current = 1;
+          if ({" || ".join(f"run{shape}" for shape in shapes)}) return 1;
+          return run(8, {8 * units + 1}, 8) != cudaErrorInvalidValue;
+        }}""")
+    nvcc("-c", "-arch=sm_80", "main.cu")
+    nvcc(HOPPER, "main.cu", "-o", "main")
+    *lines, refused = subprocess.check_output(["./main"], text=True).strip().splitlines()
+    assert refused.split() == ["0"]
+
+    kind = tunable_and_problem("matmul", shapes[0], "bf16", "nt", 1, epilogue)[1].kind
+    kernels = KernelCache("matmul", "t.db").kernels(replace(H100, sm_count=114), kind)
+    families = set()
+    for shape, line in zip(shapes, lines, strict=True):
+        workspace, *grids = map(int, line.split())
+        choice = kernels.decide((*shape, 1), {}).choice
+        plan = choice.plan.substituted(kernels.dispatcher.values((*shape, 1), {}), {})
+        assert grids == [step.grid[0] for step in plan.steps]
+        assert workspace >= sum(plan.workspaces.values())
+        families.add(choice.family)
+    assert {"tiled", "wgmma_one_tile"} <= families
+
+
 @pytest.mark.parametrize("op", ["matmul", "transpose"])
 def test_every_built_in_choice_can_leave_the_number_of_sms_open(op):
     with Database(Path("absent.db"), create=False) as database:
@@ -318,6 +393,11 @@ def test_users_words_become_distinct_harmless_names():
         ("4096x11008x4096", "bfloat16", "nt", 1, "bias+gelu", HOPPER),
         ("512x512x512", "bfloat16", "nn", 64, "", HOPPER),
         ("333x200x520", "bfloat16", "nt", 2, "row_scale+column_scale+silu+residual", HOPPER),
+        *(
+            (shape, "bfloat16", "nt", 1, epilogue, HOPPER)
+            for epilogue in LAYER_STEPS
+            for shape in ("32x3072x2048", "333x204x520")
+        ),
         ("64x64x65536", "float8_e4m3", "nt", 1, "", HOPPER),
         ("630x840x1001", "tf32", "nn", 1, "", HOPPER),
         ("512x512x512", "int32", "nn", 1, "", HOPPER),
@@ -331,7 +411,9 @@ def test_the_header_computes_what_python_does(shape, dtype, layout, batch, epilo
     torch = pytest.importorskip("torch")
     op = "matmul" if shape.count("x") == 2 else "transpose"
     manner = {"dtype": dtype, "layout": layout, "batch": batch, "epilogue": epilogue}
-    if "residual" in epilogue:  # No such winner ships.
+    if epilogue in LAYER_STEPS:  # No such winner ships.
+        autotune.tune(op, shape, **manner, trials=1)
+    elif "residual" in epilogue:
         autotune.tune(op, shape, **manner, family="wgmma", trials=1)
     header = autotune.export(op, shape, **manner, format="cuda")
     name = header.rpartition("static inline cudaError_t ")[2].partition("(")[0]
@@ -354,16 +436,19 @@ def test_the_header_computes_what_python_does(shape, dtype, layout, batch, epilo
     for scale in arrays.keys() & {"a_scale", "b_scale"}:
         arrays[scale].fill_(0.5)
     numbers = dict.fromkeys(tunable.operation.coefficients(problem), -2.0)
-    wanted = autotune.load(op, shape, **manner)(
-        **{n: a.clone() for n, a in arrays.items()}, **numbers
-    )
+    numbers |= {"eps": 0.5} if "eps" in numbers else {}
+    copies = {name: array.clone() for name, array in arrays.items()}
+    torch.cuda.synchronize()  # The weights may be promised to be constant.
+    wanted = autotune.load(op, shape, **manner)(**copies, **numbers)
     sizes = [ctypes.c_longlong(size) for size in (*problem.shape, *problem.batch_axis)]
     workspace = torch.empty(size(*sizes), dtype=torch.uint8, device="cuda")
     pointers = [ctypes.c_void_p(array.data_ptr()) for array in (*arrays.values(), workspace)]
     coefficients = map(ctypes.c_double, numbers.values())
     assert run(*pointers[:-1], *sizes, *coefficients, pointers[-1], None) == 0
-    assert torch.equal(arrays["c" if op == "matmul" else "output"], wanted)
-    assert wanted.any()
+    outputs = [arrays[t.name] for t in tunable.operation.tensors(problem) if t.is_written]
+    for found, right in zip(outputs, wanted if outputs[1:] else [wanted], strict=True):
+        assert torch.equal(found, right)
+        assert right.any()
 
 
 @pytest.mark.gpu

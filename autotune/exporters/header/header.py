@@ -14,14 +14,16 @@ from autotune.core.errors import AutotuneError, NoResultError, notify
 from autotune.core.operation import Tensor
 from autotune.core.problem import MAX_DIMENSION, Kind
 from autotune.core.strides import dense_strides
-from autotune.core.symbolic import Expr, Size, to_cpp
+from autotune.core.symbolic import Expr, Size, symbols_in, to_cpp
 from autotune.core.trial import digest, format_kernel, hash_source
 from autotune.device.gpu.nvcc import compile_target
+from autotune.exporters.header.formulas import Formulas
 from autotune.exporters.header.names import function_words, identifiers, plain
 from autotune.exporters.header.plans import SM_COUNT, print_plan
 from autotune.exporters.header.sources import Sources
-from autotune.runtime.choices import Choice
+from autotune.runtime.choices import Choice, open_problem
 from autotune.runtime.dispatcher import Dispatcher
+from autotune.runtime.linear_arguments import CONSTANT_WEIGHT
 from autotune.runtime.winner_index import WinnerIndex
 from autotune.store.database import Database, database_path
 from autotune.store.query import Query
@@ -167,7 +169,7 @@ def _function(
         "name": name,
         "title": plain(str(kind)),
         "headers": [tensor.dtype.header for tensor in tensors if tensor.dtype.header],
-        "shapes": [plain(f"{names[t.name]}[{', '.join(map(str, t.shape))}]") for t in tensors],
+        "shapes": [plain(f"{names[t.name]}[{_extents(t)}]") for t in tensors],
         "pointers": pointers,
         "sizes": [names[size] for size in sizes],
         "strides": {names[symbol]: to_cpp(dense, spell) for symbol, dense in strides.items()},
@@ -177,6 +179,8 @@ def _function(
             for t in tensors
             if t.strides
         ],
+        "multiples": {names[dim]: units for dim, units in _multiples(index, kind).items()},
+        "has_constants": CONSTANT_WEIGHT in kind.epilogue.split("+") and kind.op == "matmul",
         "batched": kind.batched,
         "numbers": numbers,
         "axes": dispatcher.axes,
@@ -187,6 +191,18 @@ def _function(
         "suited": _suited(dispatcher),
         "portable": portable,
     }
+
+
+def _extents(tensor: Tensor) -> str:
+    formulas = Formulas([], {symbol: symbol for symbol in symbols_in(*tensor.shape)})
+    return ", ".join(map(formulas.text, tensor.shape))
+
+
+def _multiples(index: WinnerIndex, kind: Kind) -> dict[str, int]:
+    if index.operation is None:
+        return {}
+    units = index.operation.multiples(open_problem(index.operation, kind))
+    return {dim: count for dim, count in units.items() if count > 1}
 
 
 def _strides(tensors: Sequence[Tensor]) -> dict[str, Size]:

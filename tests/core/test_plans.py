@@ -67,6 +67,7 @@ def test_every_start_is_in_the_space_and_legal_somewhere(op, name):
     shapes = itertools.product([4, 16, 512, 4095, 4096], repeat=len(operation.dims))
     manners = itertools.product(shapes, operation.dtypes, operation.layouts)
     problems = [operation.problem(*manner) for manner in manners]
+    problems += [replace(p, epilogue=step) for p in problems for step in operation.chained_steps]
 
     def is_legal(config, problem):
         with contextlib.suppress(IllegalConfigError):

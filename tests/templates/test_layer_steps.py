@@ -1,6 +1,7 @@
 """Gates, several weights, the norm and constant weights, in the families before Hopper's."""
 
 import random
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -16,8 +17,10 @@ from autotune.codegen.catalog import load_tunable
 from autotune.codegen.source import make_variant
 from autotune.codegen.space import legal_spaces, narrow
 from autotune.core.device import H100
+from autotune.core.family import make_plan
 from autotune.core.plan import IllegalConfigError
 from autotune.core.strides import Strides
+from autotune.core.symbolic import symbols_in
 from autotune.tuner.soak.draws import Draw
 from autotune.tuner.soak.loop import soak
 
@@ -71,6 +74,35 @@ def test_the_last_fallback_takes_any_alignment_and_strides(session, layout, epil
     strides = {t.name: Strides(3001 + i, 43 + 2 * i) for i, t in enumerate(matrices)}
     family = family_of("matmul", "register_tiled")
     assert_all_soak(session, replace(dense, strides=strides), family, family.fallbacks[-1:])
+
+
+@pytest.mark.parametrize("dtype", load_tunable("matmul").operation.dtypes)
+def test_the_last_fallback_asks_nothing_of_addresses_or_strides(dtype):
+    family, operation = family_of("matmul", "register_tiled"), load_tunable("matmul").operation
+    several = "weights_3_1_2+bias+pre_activation+relu"
+    for epilogue in [several, SEPARATE_GATE][: 1 if "int" in dtype else 2]:
+        problem = operation.symbolic(operation.problem("1x6x1", dtype, "nt", 2, epilogue))
+        plan = make_variant(family, problem, family.fallbacks[-1], H100).plan
+        assert symbols_in(*(guard.condition for guard in plan.guards)) <= {"m", "n", "batch"}
+        assert plan.holds_for({"m": 1, "n": 6, "batch": 2})
+
+
+@pytest.mark.parametrize("epilogue", [MERGED_GATE, SEPARATE_GATE, SEVERAL])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_traced_plan_launches_as_that_of_the_shape(name, epilogue):
+    tunable, problem = tunable_and_problem("matmul", "8x144x520", "tf32", "nn", 3, epilogue)
+    family, operation = family_of("matmul", name), tunable.operation
+    sizes, traced = operation.sizes(problem), operation.symbolic(problem)
+    sizes |= operation.signature(traced).stride_values(sizes)
+    compared = 0
+    for config in family.starts:
+        with suppress(IllegalConfigError):
+            plan = make_plan(family, problem, config, H100)
+            assert (
+                make_plan(family, traced, config, H100).substituted(sizes, {}).launches_like(plan)
+            )
+            compared += 1
+    assert compared
 
 
 @pytest.mark.parametrize("name", FAMILIES)

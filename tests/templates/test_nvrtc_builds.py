@@ -129,6 +129,33 @@ def test_portable_families_build_for_ampere(op, shape, name):
     assert variant.plan.entries[0] in build(variant.source, "sm_80")
 
 
+@pytest.mark.parametrize("epilogue", ["rms_norm+pre_activation+swiglu", "weights_4_1_1+bias"])
+@pytest.mark.parametrize(("name", "dtype"), [("mma", "bfloat16"), ("register_tiled", "float32")])
+def test_the_fallbacks_take_gates_and_weights_without_spills(name, dtype, epilogue):
+    config = family_of("matmul", name).fallbacks[0]
+    variant = built_in_variant("matmul", "64x768x512", name, config, dtype, epilogue=epilogue)
+    ptx = build(variant.source, "sm_80")
+    assert all(entry in ptx for entry in variant.plan.entries)
+
+
+@pytest.mark.parametrize("steps", ["rms_norm+swiglu", "weights_4_1_1+rms_norm"])
+def test_few_rows_loads_before_it_waits_only_what_is_constant(steps):
+    def before_the_wait(epilogue, **early):
+        config = {"block_m": 1, "block_n": 4, "threads": 128, "loads": 8, **early}
+        manner = ("bfloat16", "nt")
+        variant = built_in_variant(
+            "matmul", "1x3072x2048", "few_rows", config, *manner, epilogue=epilogue
+        )
+        return build(variant.source, "sm_90a").partition("griddepcontrol.wait")[0]
+
+    assert not re.search(r"ld\.global|prefetch|launch_dependents", before_the_wait(steps))
+    early = {"thread_n": 4, "early_release": 1, "evict_first": 1, "prefetch_kib": 64}
+    ptx = before_the_wait(f"constant_weight+{steps}", **early)
+    assert ptx.count("ld.global.L1::no_allocate.L2::cache_hint") == 8
+    assert "launch_dependents" in ptx
+    assert "cp.async.bulk.prefetch.L2" in ptx
+
+
 RELEASED_NAMES = """{% from "wgmma_instruction.j2" import wgmma_instruction %}
 #include "tma.cuh"
 #include "wgmma.cuh"

@@ -14,6 +14,7 @@ from autotune.codegen.catalog import built_in_operations, load_tunable
 from autotune.codegen.source import make_variant
 from autotune.core.device import H100
 from autotune.core.family import check_plan
+from autotune.core.problem import name_and_numbers
 from autotune.core.strides import Strides
 from autotune.core.trial import Status
 from autotune.tuner import tuner
@@ -42,10 +43,10 @@ def test_every_family_is_drawn_on_every_kind_of_problem():
     assert {problem.dtype.name for problem in problems} == set(matmul.dtypes)
     assert {problem.layout for problem in problems} == set(matmul.layouts)
     assert {problem.is_batched for problem in problems} == {False, True}
-    assert 0.25 < sum(bool(problem.strides) for problem in problems) / len(problems) < 0.5
+    assert 0.25 < sum(bool(problem.strides) for problem in problems) / len(problems) < 0.6
     batches = [problem.strides for problem in problems if problem.is_batched]
     broadcast = {name for strides in batches for name in strides if not strides[name].batch}
-    assert broadcast - {"residual"} == {"a", "b"}
+    assert {"a", "b", "b2"} <= broadcast <= {"a", "b", "b2", "b3", "b4", "residual"}
 
 
 def is_drawn(family, condition):
@@ -56,7 +57,25 @@ def is_drawn(family, condition):
 
 def test_every_epilogue_step_is_drawn():
     for step in built_in_operations()["matmul"].step_names:
-        assert is_drawn("naive", lambda draw, step=step: step in draw.problem.steps), step
+        assert is_drawn("naive", lambda draw, step=step: step in names_of(draw.problem)), step
+
+
+def names_of(problem):
+    return [name_and_numbers(step)[0] for step in problem.steps]
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        lambda draw: {"weights_1_1", "swiglu"} <= set(draw.problem.steps),
+        lambda draw: "b4" in draw.problem.strides,
+        lambda draw: "pre_activation" in draw.problem.strides,
+        lambda draw: draw.config["prefetch_kib"] > 0,
+    ],
+    ids=["separate gates", "a fourth weight's strides", "an output's strides", "a prefetch"],
+)
+def test_the_steps_are_drawn_together(condition):
+    assert is_drawn("few_rows", condition)
 
 
 @pytest.mark.parametrize(

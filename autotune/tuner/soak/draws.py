@@ -19,8 +19,8 @@ from autotune.tuner.soak.problems import draw_problem, draw_shape
 # Kernels share a problem's reference. They go on to other shapes as winners do, saving compiles.
 _KERNELS_A_PROBLEM, _SHAPES_A_KIND = 8, 3
 _CONFIG_TRIES, _PROBLEM_TRIES = 150, 200
-# Parameters that a family gained later are often legal for few problems, but their defaults always.
-_WITH_DEFAULTS = 0.05
+# Past this, a space grows by parameters that only some problems may use.
+_MOST_COMBINATIONS = 2**17
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Draws:
 
     def _share(self, family: Family) -> float:
         """The family with the least goes next. A larger space is due more draws."""
-        due: float = count_combinations(family) ** 0.25
+        due: float = _combinations(family) ** 0.25
         return self._by_family[family.operation, family.name] / due
 
     def _first_of_a_kind(self, tunable: Tunable, family: Family) -> Draw | None:
@@ -81,10 +81,11 @@ class Draws:
 
     def _draw(self, tunable: Tunable, problem: Problem, family: Family) -> Draw | None:
         # Of a large space, few combinations are legal.
-        for _ in range(max(_CONFIG_TRIES, math.isqrt(count_combinations(family)))):
+        tries = max(_CONFIG_TRIES, math.isqrt(_combinations(family)))
+        for attempt in range(2 * tries if family.defaults else tries):
             config = {name: self._random.choice(values) for name, values in family.space.items()}
-            if self._random.random() < _WITH_DEFAULTS:
-                config |= family.defaults
+            if attempt >= tries:  # Perhaps this problem may use only some of the later parameters.
+                config |= {k: v for k, v in family.defaults.items() if self._random.random() < 0.75}
             if self._is_legal(draw := Draw(tunable, problem, family, config)):
                 return draw
         return None
@@ -106,3 +107,7 @@ class Draws:
         self._by_family[draw.problem.op, draw.family.name] += 1
         self._by_dtype[draw.problem.op, draw.problem.dtype.name] += 1
         return draw
+
+
+def _combinations(family: Family) -> int:
+    return min(count_combinations(family), _MOST_COMBINATIONS)

@@ -22,22 +22,24 @@ _STRIDED_PROBLEMS, _STRIDED_MATRICES = 0.5, 0.7
 # A numbered step has a few small numbers, and this size divides into as many units as they make.
 _COUNTS, _LARGEST_NUMBER = (2, 2, 3, 4), 4
 _DIVISIBLE = 2 * math.lcm(*range(1, max(_COUNTS) * _LARGEST_NUMBER + 1))
+_NUMBER_TRIES = 10
 
 
 def draw_problem(
     operation: Operation, dtypes: Sequence[str], device: Device, random: Random
 ) -> Problem:
+    shape = [_DIVISIBLE] * len(operation.dims)
     while True:
         dtype, layout = random.choice(dtypes), random.choice(operation.layouts)
         batch = 2 if operation.takes_batches and random.random() < 0.25 else 1
         names = [random.choice(ways) for ways in operation.step_groups if random.random() < 0.25]
-        steps = [_numbered(n, random) if n in operation.numbered_steps else n for n in names]
-        shape = [_DIVISIBLE] * len(operation.dims)
-        try:
-            problem = operation.problem(shape, dtype, layout, batch, steps)
-        except AutotuneError:  # As for GELU on integers.
-            continue
-        return draw_shape(operation, problem, device, random)
+        for _ in range(_NUMBER_TRIES if operation.numbered_steps.keys() & names else 1):
+            steps = [_numbered(n, random) if n in operation.numbered_steps else n for n in names]
+            try:
+                problem = operation.problem(shape, dtype, layout, batch, steps)
+            except AutotuneError:  # As for GELU on integers, or a gate with three weights.
+                continue
+            return draw_shape(operation, problem, device, random)
 
 
 def _numbered(step: str, random: Random) -> str:

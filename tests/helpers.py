@@ -21,6 +21,8 @@ from autotune.device.gpu.nvcc import find_tool
 from autotune.store.database import Database, database_path
 from autotune.tuner.jobs import list_jobs
 from autotune.tuner.request import Request
+from autotune.tuner.soak.draws import Draw
+from autotune.tuner.soak.loop import soak
 from autotune.tuner.user_kernel.options import KernelOptions
 
 ROOT = Path(__file__).parent.parent
@@ -128,6 +130,13 @@ def assert_sample_passes(session, rng, family, problem, count):
     [space] = legal_spaces([family], problem, session.device)
     sample = rng.sample(space.configs, min(count, len(space.configs)))
     assert_all_pass(session, load_tunable(problem.op), problem, family, sample)
+
+
+def assert_all_soak(session, problem, family, configs):
+    """On the edge cases too, and in place."""
+    draws = [Draw(load_tunable("matmul"), problem, family, config) for config in configs]
+    failures = [(draw.config, str(found)) for draw, found in soak(session, draws, 0) if found]
+    assert not failures
 
 
 def wait_until(condition, seconds=120):

@@ -97,14 +97,25 @@ def legal_spaces(families: Sequence[Family], problem: Problem, device: Device) -
     """Raises, with each family's commonest reason, if nothing at all is legal."""
     spaces, refusals = [], []
     for family in families:
-        reasons = Counter[str]()
-        if configs := [c for c in check_each(family, problem, device, reasons) if c is not None]:
+        if configs := [c for c in check_each(family, problem, device, Counter()) if c is not None]:
             spaces.append(space_of(family, configs, problem, device))
         else:
-            refusals.append(f"{family.name}: {reasons.most_common(1)[0][0]}")
+            refusals.append(f"{family.name}: {_commonest_refusal(family, problem, device)}")
     if not spaces:
         raise AutotuneError(f"no config is legal for {problem} ({'; '.join(refusals)})")
     return spaces
+
+
+def _commonest_refusal(family: Family, problem: Problem, device: Device) -> str:
+    """With parameters at their defaults, as one that the problem has no use for says little."""
+    usual = {
+        name: [value]
+        for name, value in family.defaults.items()
+        if value in family.space.get(name, ())
+    }
+    reasons = Counter[str]()
+    deque(check_each(replace(family, space={**family.space, **usual}), problem, device, reasons), 0)
+    return reasons.most_common(1)[0][0]
 
 
 class _WatchedConfig(Mapping[str, Scalar]):

@@ -149,7 +149,10 @@ class LibraryPeer:
     workspace_bytes: int = 0
     """The size of the buffer named `workspace` that it is given."""
     then: Family | None = None
-    """A kernel that does what the library leaves undone. Its plan is illegal if that is nothing."""
+    """A kernel that does what the library leaves undone. Its plan is illegal if that is nothing.
+
+    Leading launches that are given no output run before the library.
+    """
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from autotune.codegen.catalog import built_in_operations, load_tunable
+from autotune.codegen.catalog import built_in_operations, is_family_file, load_tunable
 from autotune.core.dtypes import parse_dtype
 from autotune.core.errors import AutotuneError
 from autotune.core.operation import Operation
@@ -33,7 +33,7 @@ def warm_up(
     ]
     compiled, card = set(), target_at(default_place(device)).device
     for operation in takers or operations:  # If none takes them, the first one says why.
-        cache = shared_cache(operation.name, db)
+        cache = shared_cache(op if op and is_family_file(op) else operation.name, db)
         keys = cache.stored_problems(card)
         stored = {key.kind for key in keys if wanted_dtype in (None, key.dtype)}
         plain = Kind(operation.name, wanted_dtype or "float32", operation.layouts[0], False, "")

@@ -112,10 +112,13 @@ class WinnerIndex:
                 kind, key.kind, only_moves_bits=not flops, other_card=other_card
             ):
                 problems.append(TunedProblem(key, (*parse_shape(key.shape), key.batch), start))
-        # Of the winners for one shape, that of the closest kind stands for all.
-        closest = {
-            s.sizes: s for s in sorted(problems, key=lambda s: (s.kind_distance, s.key))[::-1]
-        }
+        # Of the winners for one shape, that of the closest kind, with most of these steps, serves.
+        steps = set(kind.epilogue.split("+"))
+
+        def remoteness(tuned: TunedProblem) -> tuple[int, int, ProblemKey]:
+            return tuned.kind_distance, -len(steps & {*tuned.key.epilogue.split("+")}), tuned.key
+
+        closest = {s.sizes: s for s in sorted(problems, key=remoteness, reverse=True)}
         return [closest[sizes] for sizes in sorted(closest)]
 
     def fallbacks(self, kind: Kind, device: Device) -> list[Choice]:

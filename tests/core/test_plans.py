@@ -31,6 +31,9 @@ def with_values(plan, values):
     return {**json.loads(plan.to_json(), object_hook=substitute), "guards": None}
 
 
+FUSED = ["constant_weight+rms_norm+swiglu", "constant_weight+residual", "weights_3_1+rms_norm+bias"]
+
+
 @pytest.mark.parametrize(("op", "name"), BUILT_IN)
 def test_a_traced_plan_equals_the_plan_for_each_shape(op, name):
     rng, family, operation = random.Random(2), family_of(op, name), load_tunable(op).operation
@@ -41,7 +44,12 @@ def test_a_traced_plan_equals_the_plan_for_each_shape(op, name):
         shape = [rng.choice([1, 7, 64, 128, 1000, 4096, 4099]) for _ in operation.dims]
         manner = [rng.choice(options) for options in (operation.dtypes, operation.layouts, [1, 3])]
         problem = operation.problem(shape, *manner)
+        if op == "matmul" and rng.random() < 0.7:
+            with contextlib.suppress(AutotuneError):  # As for a gate on an odd N.
+                problem = operation.problem(shape, *manner, rng.choice(FUSED))
         config = {parameter: rng.choice(values) for parameter, values in family.space.items()}
+        start = family.completed(rng.choice(family.starts))  # Few random configs are legal.
+        config |= {name: usual for name, usual in start.items() if rng.random() < 0.6}
         values = operation.sizes(problem)
         values |= {f"{tensor.name}_address": 256 for tensor in operation.tensors(problem)}
         values |= operation.signature(operation.symbolic(problem)).stride_values(values)

@@ -126,7 +126,7 @@ def tools():
     [
         ("matmul", "300x70x33", "bfloat16", ["nt"], "first < k", "first < k - 1"),
         ("matmul", "70x65x20", "int32", ["tn"], "row >= m ||", "row >= m - 1 ||"),
-        ("matmul", "3x5x7", "float64", ["nn", 300, "beta+gelu"], "item * n * k +", ""),
+        ("matmul", "3x5x7", "float64", ["nn", 300, "beta+gelu"], "item * in.width * k +", ""),
         ("matmul", "9x8x7", "float8_e4m3", ["nt", 1, "alpha+bias"], "bias[col]", "bias[0]"),
         ("matmul", "9x8x7", "int8", ["nt", 1, "alpha+beta+bias+relu"], "Signed(x)", "x"),
         ("transpose", "300x70", "float32", ["nn", 2], "index < batch", "index + 1 < batch"),

@@ -208,3 +208,19 @@ def test_unaligned_rows_get_a_candidate_whose_tile_suits_a_small_shape(layout):
         [answer] = autotune.query("matmul", shape, **manner).to_dict("records")
         assert answer["family"] == "wgmma_repacked", shape
         assert answer["config"]["block_m"] * answer["config"]["block_n"] <= 64 * 64, shape
+
+
+def test_of_one_shapes_winners_the_one_with_most_of_the_steps_serves():
+    for tile, epilogue in [(8, ""), (16, "rms_norm+bias"), (32, "rms_norm")]:
+        tiled("64x64x64", tile, epilogue=epilogue)
+    assert answer("64x64x64", epilogue="rms_norm+bias+relu")["config"]["tile"] == 16
+
+
+@pytest.mark.parametrize(("rows", "family"), [(1, "few_rows"), (4, "wgmma")])
+def test_a_constant_weight_has_candidates_that_start_early(rows, family):
+    shape, steps = f"{rows}x11008x1536", "constant_weight+rms_norm+swiglu"
+    _, problem = tunable_and_problem("matmul", shape, "bfloat16", "nt", 1, steps)
+    kernels = KernelCache("matmul", DB).kernels(H100, problem.kind)
+    choice = kernels.decide((*problem.shape, 1), {}).choice
+    assert choice.family.startswith(family)
+    assert [launch.starts_early for launch in choice.plan.steps] == [True]

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 from helpers import (
     assert_all_pass,
+    assert_all_soak,
     assert_sample_passes,
     built_in_variant,
     family_of,
@@ -21,21 +22,12 @@ from autotune.core.family import make_plan
 from autotune.core.plan import IllegalConfigError
 from autotune.core.strides import Strides
 from autotune.core.symbolic import symbols_in
-from autotune.tuner.soak.draws import Draw
-from autotune.tuner.soak.loop import soak
 
 MERGED_GATE = "rms_norm+column_scale+bias+pre_activation+swiglu+residual"
 SEPARATE_GATE = "constant_weight+weights_1_1+bias+geglu"
 SEVERAL = "constant_weight+weights_3_1_2+rms_norm+bias+pre_activation+relu"
 FAMILIES = ["naive", "linear", "tiled", "register_tiled", "warp_tiled", "few_rows", "mma"]
 ONE_ROW = {"block_m": 1, "block_n": 4, "threads": 128, "loads": 8}
-
-
-def assert_all_soak(session, problem, family, configs):
-    """On the edge cases too, and in place."""
-    draws = [Draw(load_tunable("matmul"), problem, family, config) for config in configs]
-    failures = [(draw.config, str(found)) for draw, found in soak(session, draws, 0) if found]
-    assert not failures
 
 
 @pytest.mark.parametrize(

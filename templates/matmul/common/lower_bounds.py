@@ -5,6 +5,7 @@ from dataclasses import replace
 from autotune import Config, Device, Problem, cdiv
 from autotune.core.symbolic import evaluate
 
+from ..definition.input_steps import is_constant
 from ..definition.operation import count_flops
 
 # What one SM of an H100 can do in a microsecond, at its highest clock.
@@ -31,9 +32,8 @@ def least_us(
     tiles = cdiv(m, height) * cdiv(n, width) * batch
     waves = tiles / device.sm_count if split else cdiv(tiles, device.sm_count)
     loading = (min(m, height) + min(n, width)) * problem.dtype.size / _LOAD_BYTES
-    return waves * k * max(2 * height * width / flops, loading) / _clock(device) + (
-        2 if split else 1
-    )
+    starting = 0 if is_constant(problem) else 2 if split else 1
+    return waves * k * max(2 * height * width / flops, loading) / _clock(device) + starting
 
 
 def wgmma_bound(

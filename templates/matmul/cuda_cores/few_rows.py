@@ -1,7 +1,11 @@
 """B streamed through the registers, for a matrix times one vector, or a few."""
 
+import math
+
 from autotune import Config, Device, Family, Launch, Plan, Problem, require
+from autotune.core.device import H100
 from autotune.core.plan import Scalar
+from autotune.core.symbolic import Size
 
 from ...launch_rules import (
     REGISTER_FILE,
@@ -122,6 +126,26 @@ SPACE = {
 }
 _config = config_factory(SPACE, block_m=1, **DEFAULTS)
 _early = config_factory(SPACE, block_m=1, early_release=1, evict_first=1, prefetch_kib=0)
+_CANDIDATES = [
+    _early(block_n=8, threads=256, loads=8, thread_n=4),
+    _early(block_n=4, threads=256, loads=4, thread_n=2, prefetch_kib=64),
+]
+
+
+def candidates(problem: Problem) -> list[Config]:
+    is_measured = is_constant(problem) and problem.dtype.size == 2 and problem.layout == "nt"
+    return _CANDIDATES if is_measured else []
+
+
+def expected(problem: Problem, config: Config, device: Device) -> Size | None:
+    """A prefetch takes a while to ask for, and then keeps the memory busier."""
+    if config not in candidates(problem):
+        return None
+    streamed = problem.batch * math.prod(problem.shape) * problem.dtype.size
+    percent, start = (106, 700_000) if config["prefetch_kib"] else (99, 300_000)
+    gb_per_s = round(device.peak_gb_per_s or H100.peak_gb_per_s or 1) * percent // 100
+    return start + streamed // gb_per_s * 1000
+
 
 FEW_ROWS = Family(
     name="few_rows",
@@ -135,17 +159,16 @@ FEW_ROWS = Family(
         _config(block_n=16, threads=512, loads=8),
         _config(block_n=4, threads=256, loads=4),
         _config(block_m=4, block_n=32, threads=512, loads=4),
-        _early(block_n=4, threads=256, loads=4, thread_n=1),
-        _early(block_n=4, threads=128, loads=16, thread_n=4),
+        *_CANDIDATES,
         _early(block_n=4, threads=256, loads=4, thread_n=2),
         _early(block_n=4, threads=128, loads=8, thread_n=2),
-        _early(block_n=4, threads=128, loads=8, thread_n=4),
-        _early(block_n=8, threads=256, loads=8, thread_n=4),
-        _early(block_n=2, threads=256, loads=8, thread_n=2),
-        _early(block_n=4, threads=128, loads=8, thread_n=4, prefetch_kib=64),
-        _early(block_n=4, threads=256, loads=4, thread_n=2, prefetch_kib=128),
+        _early(block_n=4, threads=128, loads=16, thread_n=4, prefetch_kib=64),
+        _early(block_n=8, threads=256, loads=8, thread_n=4, prefetch_kib=64),
+        _early(block_n=2, threads=256, loads=8, thread_n=2, prefetch_kib=64),
     ],
     level=3,
     least_us=bound,
+    estimate=expected,
+    candidates=candidates,
     defaults=DEFAULTS,
 )

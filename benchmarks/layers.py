@@ -37,7 +37,7 @@ HELD_OUT = [Model("qwen2.5-1.5b", 1536, 8960, 2048, 8), Model("phi-3-mini", 3072
 TOKENS, HELD_OUT_TOKENS = (1, 32, 512, 4096), (1, 8, 100, 1500)
 STEPS = ("residual", "rms_norm+swiglu", "residual", "rms_norm")
 MAX_AUTOTUNE = "max-autotune-no-cudagraphs"
-MAX_AUTOTUNE_LOST = set()
+MAX_AUTOTUNE_LOST = {("llama-1b", 32), ("llama-1b", 512)}
 """Rows where it took 5% longer than the default mode. It compiles slowly, so they leave it out."""
 EPS, ROUNDS, BYTES_PER_US, FLOPS_PER_US = 1e-5, 15, 3.02e6, 810e6
 
@@ -66,11 +66,11 @@ def normal(*shape):
     return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
 
 
-def capture(layer, x, weights):
+def capture(layer, x, attended, weights):
     def run():
         state = x
         for own in weights:
-            state, _ = layer(state, x, *own)
+            state, _ = layer(state, attended, *own)
 
     graph = torch.cuda.CUDAGraph()
     run()
@@ -117,8 +117,8 @@ def measure(model, tokens, weights):
         modes.append(MAX_AUTOTUNE)
     torch.compiler.reset()
     sides = {"ours": fused} | {m: torch.compile(unfused, dynamic=False, mode=m) for m in modes}
-    x = normal(tokens, model.hidden)
-    graphs = {name: capture(layer, x, weights) for name, layer in sides.items()}
+    x, attended = normal(tokens, model.hidden), normal(tokens, model.hidden)
+    graphs = {name: capture(layer, x, attended, weights) for name, layer in sides.items()}
     times = {name: us / model.layers for name, us in in_turns(graphs).items()}
     errors = [f"{error_ratio(model, tokens, weights[0], outlier):.2f}" for outlier in (1, 1000)]
     timed = (f"{name} {us:.1f}" for name, us in times.items())

@@ -17,7 +17,7 @@ def check_size(operation: Operation, problem: Problem, device: Device) -> None:
             f"{problem} is too large for the CPU device, which takes up to {CPU_MAX_FLOPS:,} "
             f"arithmetic operations and {CPU_MAX_BYTES >> 20} MiB of tensors"
         )
-    needed = dataset_bytes(operation, problem) + arena_bytes(operation.tensors(problem), device)
+    needed = dataset_bytes(operation, problem) + arena_bytes(operation, problem, device)
     if needed > device.memory_bytes:
         raise AutotuneError(
             f"{problem} is too large: with its reference it needs {needed / 2**30:,.1f} GiB, and "

@@ -31,7 +31,15 @@ def test_one_erratic_finalist_has_a_wide_spread():
 @pytest.mark.parametrize(("shape", "sets"), [("64x64", 64), ("1024x1024", 19), ("8192x8192", 1)])
 def test_buffers_rotate_over_three_times_l2(shape, sets):
     tunable, problem = tunable_and_problem("transpose", shape)
-    assert count_sets(tunable.operation.tensors(problem), H100) == sets
+    assert count_sets(tunable.operation, problem, H100) == sets
+
+
+def test_a_constant_weight_rotates_over_more_since_its_kernels_choose_what_l2_keeps():
+    def sets(epilogue):
+        tunable, problem = tunable_and_problem("matmul", "1x28672x4096", "bf16", "nt", 1, epilogue)
+        return count_sets(tunable.operation, problem, H100)
+
+    assert (sets(""), sets("constant_weight")) == (1, 8)
 
 
 def test_the_floor_is_the_slower_of_arithmetic_and_memory_plus_a_launch():

@@ -4,25 +4,34 @@ Each buffer has a fenced region of its own. To verify, the buffer lies flush aga
 with a guard band on its other side. To time, the region holds one copy for each rotating set.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from autotune.core.device import ALIGNMENT, Device
-from autotune.core.operation import Tensor
+from autotune.core.operation import Operation
+from autotune.core.problem import Problem
 from autotune.core.symbolic import cdiv
 from autotune.device.protocols import Region, Runner
 
 GUARD_BYTES = 2**18
 MAX_SETS = 64
+# A kernel that has most of a weight evicted first keeps the rest in L2 for much longer.
+_CACHES, _CACHES_WITH_HINTS = 3, 32
 
 
-def count_sets(tensors: Sequence[Tensor], device: Device) -> int:
+def count_sets(operation: Operation, problem: Problem, device: Device) -> int:
     """Enough copies that a launch finds nothing of its own in L2."""
-    return min(MAX_SETS, max(1, cdiv(3 * device.l2_bytes, sum(t.span for t in tensors))))
+    has_hints = not set(problem.steps).isdisjoint(operation.chained_steps)
+    wanted = (_CACHES_WITH_HINTS if has_hints else _CACHES) * device.l2_bytes
+    return min(MAX_SETS, max(1, cdiv(wanted, _set_bytes(operation, problem))))
 
 
-def arena_bytes(tensors: Sequence[Tensor], device: Device) -> int:
-    return count_sets(tensors, device) * sum(tensor.span for tensor in tensors)
+def arena_bytes(operation: Operation, problem: Problem, device: Device) -> int:
+    return count_sets(operation, problem, device) * _set_bytes(operation, problem)
+
+
+def _set_bytes(operation: Operation, problem: Problem) -> int:
+    return sum(tensor.span for tensor in operation.tensors(problem))
 
 
 @dataclass(frozen=True)
@@ -49,12 +58,12 @@ class Buffer:
 
 
 class Arena:
-    def __init__(self, runner: Runner, tensors: Sequence[Tensor]) -> None:
-        self.sets = count_sets(tensors, runner.device)
+    def __init__(self, runner: Runner, operation: Operation, problem: Problem) -> None:
+        self.sets = count_sets(operation, problem, runner.device)
         self._runner = runner
         self._tensors = {
             t.name: Buffer(runner.allocate(self.sets * _padded(t.span) + GUARD_BYTES), t.span, True)
-            for t in tensors
+            for t in operation.tensors(problem)
         }
         self._scratch: dict[str, Region] = {}
 

@@ -124,7 +124,7 @@ class _PreparedProblem:
         tensors = operation.tensors(problem)
         reference = self._load(setup.reference) if setup.reference else None
         datasets = Datasets(inspector, operation, problem, reference, setup.seed)
-        self._arena = Arena(runner, tensors)
+        self._arena = Arena(runner, operation, problem)
         self._verifier = Verifier(inspector, tensors, datasets)
         self._timer = self._chained_timer = Timer(runner, self._verifier, self._arena.sets)
         if setup.timing == APART and not runner.device.is_cpu:  # The CPU overlaps nothing.

@@ -37,6 +37,8 @@ def plan_streaming(problem: Problem, config: Config) -> Streaming:
         return NO_ROOM
     require(is_constant(problem), f"room needs {CONSTANT_WEIGHT}")
     require(problem.shape[0] <= _MOST_ROWS_WITH_ROOM, "so many rows need all of an SM's stages")
+    # A layer's kernels share an SM only if they divide its memory between L1 and stages alike.
+    require(problem.shape[0] > 1, "room is of no use beside few_rows, which serves one row")
     return Streaming(config["room"], config["prefetch"], config["release"])
 
 

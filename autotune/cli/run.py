@@ -96,7 +96,8 @@ def run(
         notify(description)
     if dry_run:
         records = [describe_job(job) for job in jobs]
-        print(json.dumps(records, indent=2) if as_json else "\n".join(str(j.problem) for j in jobs))
+        lines = (f"{job.problem}{f' count {job.count}' * (job.count > 1)}" for job in jobs)
+        print(json.dumps(records, indent=2) if as_json else "\n".join(lines))
         return
 
     from autotune.store.tables import to_json

@@ -35,6 +35,7 @@ def describe_job(job: Job) -> dict[str, object]:
         "layout": problem.layout,
         "batch": problem.batch,
         "epilogue": problem.epilogue,
+        "count": job.count,
     }
 
 
@@ -92,7 +93,7 @@ def _family_jobs(
             continue
         if op not in narrowed:
             narrowed[op] = own.narrowed(tunables[op], problem)
-        jobs.append(Job(narrowed[op], problem, workload.place(line), own))
+        jobs.append(Job(narrowed[op], problem, workload.place(line), own, workload.counts[problem]))
     return jobs
 
 
@@ -125,5 +126,6 @@ def _kernel_jobs(
         if kind not in bound:
             with errors_at(workload.place(line)):
                 bound[kind] = request.narrowed(tunables[problem.op.lower()], problem)
-        jobs.append(Job(bound[kind], problem, workload.place(line), request))
+        count = workload.counts[problem]
+        jobs.append(Job(bound[kind], problem, workload.place(line), request, count))
     return jobs

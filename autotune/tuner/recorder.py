@@ -76,9 +76,8 @@ class RunRecorder:
         for job in jobs:
             key = ProblemKey(**problem_key(job.problem, device))
             best_us, peer_us = (known.get(key, {}).get(column) for column in ("time_us", "peer_us"))
-            gain = expected_gain(
-                job.tunable.operation, job.problem, device, best_us, peer_us, trials.get(key, 0)
-            )
+            so_far = (best_us, peer_us, trials.get(key, 0))
+            gain = expected_gain(job.tunable.operation, job.problem, device, *so_far, job.count)
             priorities[job.problem] = Priority(gain, is_new=key not in stored)
             if key in stored:
                 self._stored_winners[key] = stored[key]

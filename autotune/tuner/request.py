@@ -29,6 +29,8 @@ class Job:
     """The file and line that asked for it, if one did."""
     request: "Request | None" = None
     """What narrowed the tunable, so that a worker can do so again."""
+    count: int = 1
+    """How often the problem runs, which weighs its share of a workload's seconds."""
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,9 @@ def tune_jobs(
             run = RunRecorder(database, settings, with_shipped=db is None)
             schedule = None
             if workload_began and settings.seconds:
-                priorities = run.priorities(jobs, session.device)
+                # Most to gain first, so that those are done if time runs out or the user stops it.
+                pairs = zip(jobs, run.priorities(jobs, session.device), strict=True)
+                jobs, priorities = zip(*sorted(pairs, key=lambda pair: -pair[1].gain), strict=True)
                 schedule = Schedule(workload_began + settings.seconds, priorities)
                 # Compiling what verifies every problem must not use up the first one's share.
                 begin_job(session, jobs[0], settings)

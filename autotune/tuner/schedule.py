@@ -32,8 +32,9 @@ def expected_gain(
     best_us: float | None = None,
     peer_us: float | None = None,
     trials: int = 0,
+    count: int = 1,
 ) -> float:
-    """A weight: the square root of the time that might be saved, since a search's returns fall."""
+    """A weight: the time that `count` calls might save, by its square root, since returns fall."""
     work = (problem.dtype.name, *operation.work(problem))
     floor_us = device.floor_us(*work)
     gain = 1.0
@@ -42,7 +43,7 @@ def expected_gain(
         gain = max(1 - target_us / best_us, _LEAST_GAIN if floor_us else _UNKNOWN_GAIN)
     gain /= 1 + trials / _TRIALS_TO_HALVE
     # Any device's floors serve to compare the sizes of problems.
-    return math.sqrt(gain * (floor_us or H100.floor_us(*work) or 1.0))
+    return math.sqrt(gain * count * (floor_us or H100.floor_us(*work) or 1.0))
 
 
 class Schedule:

@@ -2,12 +2,13 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, TEXTBOOK_KERNEL
+from helpers import ROOT, TEXTBOOK_KERNEL, tunable_and_problem
 
 import autotune
 from autotune import AutotuneError
 from autotune.tuner import run
 from autotune.tuner.workloads import workload as workload_module
+from autotune.tuner.workloads.writer import format_workload
 
 HEADER = "op,m,n,k,dtype\n"
 CLEAN = HEADER + "matmul,24,2048,40,bfloat16\ntranspose,30,50,,float32\n"
@@ -33,7 +34,6 @@ def read(text, *op, **options):
     "text",
     [
         CLEAN,
-        CLEAN + CLEAN,
         '"Tiny" model\n' + CLEAN,
         CLEAN.upper().replace(",", "\t"),
         CLEAN.replace(",", " | ").replace("\n", "\r"),
@@ -60,6 +60,45 @@ def test_options_fill_empty_cells_where_the_operation_takes_them():
         "matmul 2x3x5 float16 nt 2 bias+relu",
         "transpose 2x3 float16 2",
     ]
+
+
+def test_repeated_rows_add_their_counts_up(cli):
+    text = "m,n,k,Count\n2,3,4,30\n5,6,7,\n2,3,4,2.0\n8,8,8,1 000\n2,3,4\n"
+    assert cli("run", "--workload", written(text), "--dry-run").stdout.splitlines() == [
+        "matmul 2x3x4 float32 count 33",
+        "matmul 5x6x7 float32",
+        "matmul 8x8x8 float32 count 1000",
+    ]
+    assert read(text, "matmul", **TEXTBOOK_KERNEL)[0] == "matmul 2x3x4 float32 33"
+    assert read(CLEAN + CLEAN) == ["matmul 24x2048x40 bfloat16 2", "transpose 30x50 float32 2"]
+
+
+@pytest.mark.parametrize("count", ["0", "-3", "2.5", "often", '"1,024"', '"1,8"', "3000000000"])
+def test_a_bad_count_is_refused(count):
+    with pytest.raises(AutotuneError, match="line 2: count is '"):
+        read(f"m,n,k,count\n2,3,4,{count}")
+
+
+def test_repeats_in_an_export_or_a_recording_are_not_calls():
+    header, row, *_ = (ROOT / "results/winners-h100.csv").read_text().splitlines(keepends=True)
+    assert read(header + row * 3) == read(header + row)
+    assert read(GEMM * 3) == ["matmul 5x6x7 float32"]
+
+
+def test_a_written_workload_reads_back_whatever_the_options():
+    fused = ("bf16", "nt", 1, "weights_64_16_16+rms_norm+bias")
+    counts = {
+        tunable_and_problem("matmul", "16x96x64", *fused)[1]: 32,
+        tunable_and_problem("matmul", "1x128x256", batch=3)[1]: 1,
+        tunable_and_problem("transpose", "30x50", "half")[1]: 1024,
+    }
+    assert read(format_workload(counts), dtype="int8", layout="tt", batch=9, epilogue="relu") == [
+        "matmul 16x96x64 bfloat16 nt weights_4_1_1+rms_norm+bias 32",
+        "matmul 1x128x256 float32 3",
+        "transpose 30x50 float16 1024",
+    ]
+    with pytest.raises(AutotuneError, match=r"matmul 16x96x64 .*: count is '0'"):
+        format_workload(dict.fromkeys(counts, 0))
 
 
 def test_the_projects_own_tables_are_workloads():
@@ -173,6 +212,7 @@ def test_a_dry_run_needs_no_device_and_writes_nothing(cli):
             "layout": "nn",
             "batch": 1,
             "epilogue": "",
+            "count": 1,
         }
     ]
     assert not cli.db.exists()

@@ -1,1 +1,1 @@
-"""`--workload`: reads the lists of problems that users bring."""
+"""`--workload`: reads and writes lists of problems."""

@@ -15,6 +15,8 @@ class Row:
     cells: Cells
     remark: str = ""
     """How the problem differs from what the line says."""
+    count: int | None = None
+    """None where rows are not calls, so that a repeated one says nothing new."""
 
 
 class UnsupportedError(AutotuneError):

@@ -13,7 +13,7 @@ from autotune.tuner.workloads.rows import Cells, Row, UnsupportedError
 
 # These stand for the dimensions of any operation, in order.
 _POSITIONS = ("m", "n", "k")
-_COLUMNS = ("op", "shape", "dtype", "layout", "batch", "epilogue", "bias")
+_COLUMNS = ("op", "shape", "dtype", "layout", "batch", "epilogue", "bias", "count")
 _SYNONYMS = {
     "operation": "op",
     "operator": "op",
@@ -51,6 +51,8 @@ class Header:
                 raise AutotuneError(f"there are two columns named {name}")
         unread = (c for c, name in zip(cells, self._names, strict=True) if name not in self._known)
         self.ignored = [cell for cell in unread if cell]
+        # An export has a row for each device or trial of a problem, however often that runs.
+        self._is_export = "config" in self._names and "count" not in self._names
 
     def read(self, cells: Sequence[str]) -> Row | None:
         """None where the header comes again, as it does in files that were joined."""
@@ -65,7 +67,10 @@ class Header:
         filled = {name: cell for name, cell in known if not _is_blank(name, cell)}
         if not filled and any(map(_SIZES.search, cells)):
             raise AutotuneError("its sizes are in a column that is ignored; check its separator")
-        return Row(filled) if filled else None
+        if not filled:
+            return None
+        count = read_size("count", filled.pop("count", "1"))
+        return Row(filled, count=None if self._is_export else count)
 
 
 def is_header(cells: Sequence[str], operations: Mapping[str, Operation]) -> bool:

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -27,6 +28,7 @@ class Workload:
     path: Path
     problems: dict[Problem, int] = field(default_factory=dict)
     """Each with the line where it first appears."""
+    counts: Counter[Problem] = field(default_factory=Counter)
     skipped: dict[str, list[int]] = field(default_factory=dict)
     """Lines, by the reason for leaving them out."""
     remarks: dict[str, list[int]] = field(default_factory=dict)
@@ -36,6 +38,10 @@ class Workload:
         shown = ", ".join(map(str, lines[:_LINES_SHOWN]))
         more = f" and {len(lines) - _LINES_SHOWN} more" if len(lines) > _LINES_SHOWN else ""
         return f"{self.path}, line{'s' * (len(lines) > 1)} {shown}{more}"
+
+    def add(self, problem: Problem, line: int, count: int | None) -> None:
+        self.problems.setdefault(problem, line)
+        self.counts[problem] = self.counts[problem] + count if count else 1
 
     def skip(self, line: int, reason: str) -> None:
         self.skipped.setdefault(reason, []).append(line)
@@ -68,7 +74,7 @@ def read_workload(path: Path, operations: Mapping[str, Operation], defaults: Def
         with errors_at(workload.place(line)):
             try:
                 if row := read(cells):
-                    workload.problems.setdefault(problem(tuple(row.cells.items())), line)
+                    workload.add(problem(tuple(row.cells.items())), line, row.count)
                     if row.remark:
                         workload.remarks.setdefault(row.remark, []).append(line)
             except UnsupportedError as reason:

@@ -31,10 +31,11 @@ def run(
         ),
     ] = "",
     shapes: Annotated[
-        list[str] | None, Argument(metavar="SHAPE...", help="As 512x512x512.")
+        list[str] | None,
+        Argument(metavar="SHAPE...", help="As 512x512x512. 1,8,64x512x512 is three."),
     ] = None,
     workload: Annotated[
-        Path | None, Option(help="A CSV of shapes, or PyTorch TunableOp's recording.")
+        Path | None, Option(help="A CSV of shapes and counts, or PyTorch TunableOp's recording.")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the problems and stop.")] = False,
     dtype: options.Dtype = "float32",

@@ -10,7 +10,7 @@ from autotune.codegen.includes import without_line_markers
 from autotune.codegen.source import make_variant
 from autotune.codegen.space import legal_spaces
 from autotune.core.device import H100, KNOWN_DEVICES
-from autotune.core.errors import notify
+from autotune.core.errors import AutotuneError, notify
 from autotune.core.trial import format_kernel
 from autotune.tuner.user_kernel.options import KernelOptions
 
@@ -42,7 +42,9 @@ def source(
     chosen, fixed = options.parse_families(families), options.parse_values(values)
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs or ())
     request = Request(operation, [shape], dtype, layout, batch, epilogue, chosen, fixed, file)
-    tunable, [problem] = request.resolve()
+    tunable, [problem, *others] = request.resolve()
+    if others:
+        raise AutotuneError("source takes one shape, not a list of sizes")
     if tunable.description:
         notify(tunable.description)
     device = H100

@@ -103,7 +103,7 @@ def check_batch(batch: int) -> int:
     return int(batch)
 
 
-def format_shape(shape: Sequence[Size]) -> str:
+def format_shape(shape: Sequence[object]) -> str:
     return "x".join(map(str, shape))
 
 

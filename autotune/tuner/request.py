@@ -14,11 +14,11 @@ from autotune.codegen.space_sample import check_legal
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError, errors_at
 from autotune.core.plan import IllegalConfigError, Scalar
-from autotune.core.problem import Problem, format_shape
+from autotune.core.problem import Problem
 from autotune.device.backends import resolve_device, upper_bound
 from autotune.device.limits import check_size
 from autotune.tuner.user_kernel.options import KernelOptions
-from autotune.tuner.workloads.numbers import without_zero_fractions
+from autotune.tuner.workloads.size_lists import check_expansion, read_argument
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Request:
     """As the user spelled it."""
 
     op: str
-    shapes: Sequence[str | Sequence[int]]
+    shapes: Sequence[str | Sequence[int | Sequence[int]]]
     dtype: str
     layout: str
     batch: int
@@ -56,8 +56,12 @@ class Request:
                 f"give a shape: {operation.name} takes {' x '.join(operation.dims)}"
             )
         manner = (self.dtype, self.layout, self.batch, self.epilogue)
-        texts = [shape if isinstance(shape, str) else format_shape(shape) for shape in self.shapes]
-        problems = [operation.problem(without_zero_fractions(text), *manner) for text in texts]
+        texts: dict[str, None] = {}
+        for listed in map(read_argument, self.shapes):
+            texts |= dict.fromkeys(listed)
+            if len(listed) > 1:
+                check_expansion(len(texts))
+        problems = [operation.problem(text, *manner) for text in texts]
         if tunable.steps:
             tunable.steps.require_use(problems)
         tunable = self.narrowed(tunable, problems[0])

@@ -22,6 +22,14 @@ def test_the_expected_gain_grows_with_size_and_with_distance_from_the_floor_or_b
     assert gain() > expected_gain(tunable.operation, small, H100)
 
 
+def test_many_calls_of_a_small_problem_weigh_as_much_as_one_call_of_the_same_time():
+    tunable, large = tunable_and_problem("matmul", "4096x4096x4096", "bf16", batch=32)
+    _, small = tunable_and_problem("matmul", "4096x4096x4096", "bf16")
+    assert expected_gain(tunable.operation, small, H100, count=32) == pytest.approx(
+        expected_gain(tunable.operation, large, H100), rel=0.02
+    )
+
+
 def test_shares_follow_the_expected_gain_and_what_is_left(monkeypatch):
     now = 0
     monkeypatch.setattr(schedule.time, "monotonic", lambda: now)

@@ -7,6 +7,7 @@ from helpers import ROOT, TEXTBOOK_KERNEL, tunable_and_problem
 import autotune
 from autotune import AutotuneError
 from autotune.tuner import run
+from autotune.tuner.recorder import RunRecorder
 from autotune.tuner.workloads import workload as workload_module
 from autotune.tuner.workloads.writer import format_workload
 
@@ -77,6 +78,108 @@ def test_repeated_rows_add_their_counts_up(cli):
 def test_a_bad_count_is_refused(count):
     with pytest.raises(AutotuneError, match="line 2: count is '"):
         read(f"m,n,k,count\n2,3,4,{count}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'm,n,k,count\n"1,8","64, 128",32,5',
+        'shape,count\n"1,8,8x64;128x32",5',
+        "m,n,k,count\n1;8,64;128,32,5",
+        'm;n;k;count\n1,8;"64;128";32,0;5',
+        "shape\tcount\n1,8 x 64, 128 x 32\t5",
+        "m,n,k,count\n1;8,64;128,32,2\n1;8,64,32,3\n1;8,128,32,3",
+    ],
+)
+def test_lists_of_sizes_multiply_out_and_each_problem_has_the_rows_count(text):
+    assert read(text, "matmul") == [
+        f"matmul {m}x{n}x32 float32 5" for m in (1, 8) for n in (64, 128)
+    ]
+
+
+def shapes_of(*shapes):
+    return autotune.tune("transpose", *shapes, dry_run=True)["shape"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("cell", "sizes"),
+    [
+        ("1,8,64,512", [1, 8, 64, 512]),
+        ("512,1024", [512, 1024]),
+        ("1024,512", [1024, 512]),
+        ("1;128", [1, 128]),
+        ("1, 128", [1, 128]),
+        ("1,048,576", [1048576]),
+        ("64,0", [64]),
+        ("2,048E+03", [2048]),
+    ],
+)
+def test_commas_that_have_one_meaning_are_read(cell, sizes):
+    assert read(f'rows,cols\n"{cell}",7') == [f"transpose {size}x7 float32" for size in sizes]
+    assert shapes_of(f"{cell}x7") == [(size, 7) for size in sizes]
+
+
+@pytest.mark.parametrize(
+    "cell", ["1,128", "2,048", "16,384", "1,8,1,024", "8,192,16,384", "512, 16,384", "8;1,024"]
+)
+def test_commas_that_could_separate_thousands_are_refused(cell):
+    for text in (f'rows,cols\n"{cell}",7', f"op|shape\ntranspose|7x{cell}"):
+        with pytest.raises(AutotuneError, match=r"line 2: .* could .*; write .*;"):
+            read(text)
+    with pytest.raises(AutotuneError, match=r"could .*; write .*;"):
+        shapes_of(f"{cell}x7")
+
+
+def test_millions_in_a_file_stay_one_size_with_a_notice():
+    with pytest.warns(UserWarning, match="line 2: read as one size: .*'16;777;216' for a list"):
+        assert read('rows,cols\n"16,777,216",7') == ["transpose 16777216x7 float32"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "m,n,k\n1,8,64,64",
+        "m,n,k,count\n1,8,64,64,",
+        "m,n,k,note\n1,8,64,64,",
+        "m;n;k;batch\n1;8;64;64;",
+        "m,n,k,dtype,count\n1,8,64,64",
+        "shape,count\n1,8x64x64",
+        "shape,count\n64x64x1,8,",
+        "shape,note\n1,8x64x64",
+    ],
+)
+def test_an_unquoted_list_never_shifts_its_row(text):
+    with pytest.raises(AutotuneError, match=r"line 2: .*quote a list"):
+        read(text, "matmul")
+
+
+def test_python_takes_lists_of_sizes_but_no_list_of_shapes():
+    assert shapes_of(([1, 128], range(2, 4)), "1x2,5") == [
+        (1, 2),
+        (1, 3),
+        (128, 2),
+        (128, 3),
+        (1, 5),
+    ]
+    for shape, message in (([[8, 9], [16, 17]], "bad shape"), (([], 8), "is empty")):
+        with pytest.raises(AutotuneError, match=message):
+            shapes_of(shape)
+
+
+def test_the_limit_holds_for_lists_before_they_are_multiplied_out():
+    hundred, many = (";".join(map(str, range(1, last + 1))) for last in (100, 5000))
+    row = f"{hundred},{hundred},8\n"
+    assert len(read("m,n,k\n" + row * 2)) == 10_000
+    for rows, message in (
+        (f"{many},{many},{many}", "line 2: .* more than 10,000 problems"),
+        (row + "1,1,9", "more than 10,000 distinct problems"),
+        (row * 5000, "repeats included"),
+    ):
+        with pytest.raises(AutotuneError, match=message):
+            read("m,n,k\n" + rows)
+    for shapes in ([(range(1, 10**9), 8)], [f"{hundred}x{hundred}", "101;102x1"]):
+        with pytest.raises(AutotuneError, match="more than 10,000 problems"):
+            shapes_of(*shapes)
 
 
 def test_repeats_in_an_export_or_a_recording_are_not_calls():
@@ -251,6 +354,20 @@ def test_seconds_are_the_total(cli):
     winners = cli.json("run", "--workload", path, "--seconds", 4, "--device", "cpu")
     assert time.monotonic() - started < 6 * 4 / 2
     assert [winner["status"] for winner in winners] == ["ok"] * 6
+
+
+@pytest.mark.parametrize("device", ["cpu", "cpu,cpu"])
+def test_the_problem_that_runs_most_is_tuned_first_and_listed_in_place(monkeypatch, device):
+    begun, open_problem = [], RunRecorder.open
+    monkeypatch.setattr(
+        RunRecorder,
+        "open",
+        lambda run, job, *rest: begun.append(job) or open_problem(run, job, *rest),
+    )
+    path = written("rows,cols,count\n64,64,\n8,8,100\n16,16,10\n")
+    winners = autotune.tune(workload=path, seconds=0.01, family="naive", device=device, db="t.db")
+    assert [job.count for job in begun] == [100, 10, 1]
+    assert list(winners["shape"]) == [(64, 64), (8, 8), (16, 16)]
 
 
 def test_a_stored_problem_that_gets_no_time_keeps_its_winner_without_a_turn(monkeypatch):

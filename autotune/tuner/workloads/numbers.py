@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 
 from autotune.core.errors import AutotuneError
-from autotune.core.problem import MAX_DIMENSION, format_shape
+from autotune.core.problem import MAX_DIMENSION
 
 # Three zeros after the mark would be a thousands group.
 _ZERO_FRACTION = re.compile(r"(?<=[0-9])[.,](0{1,2}|0{4,})(?![0-9.,])")
@@ -16,6 +16,12 @@ _SCIENTIFIC = re.compile(r"[1-9]([.,][0-9]{1,30})?[eE]\+?[0-9]{1,2}")
 def without_zero_fractions(text: str) -> str:
     """`64.0x96.0` is `64x96`."""
     return _ZERO_FRACTION.sub("", text)
+
+
+def is_one_number(text: str) -> bool:
+    """Whether its marks fit a single number, as those of `64,0` and `1,048,576` do."""
+    plain = without_zero_fractions(text).removeprefix("+")
+    return plain.isdigit() or bool(_GROUPED.fullmatch(plain) or _SCIENTIFIC.fullmatch(text))
 
 
 def read_size(column: str, cell: str) -> int:
@@ -34,15 +40,6 @@ def read_size(column: str, cell: str) -> int:
             f"{column} is {cell[:40]!r}; give a whole number from 1 to {MAX_DIMENSION:,}"
         )
     return int(text)
-
-
-def read_shape(cell: str) -> str:
-    """Takes `(64, 96)` and `[64, 96]`, as a data frame writes a shape, as well as `64x96`."""
-    if listed := re.fullmatch(r"[(\[](.*?),?[)\]]", cell):
-        sizes = re.split(r",\s+" if ", " in cell else ",", listed[1])
-    else:
-        sizes = re.split(r"[xX\N{MULTIPLICATION SIGN}]", cell)
-    return format_shape([read_size("a size in shape", size.strip()) for size in sizes])
 
 
 def _from_scientific(column: str, cell: str) -> str:

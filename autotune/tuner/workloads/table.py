@@ -1,4 +1,4 @@
-"""A table of shapes: its header, and the problem that each row asks for."""
+"""A table of shapes: its header, and the problems that each row asks for."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,9 +7,16 @@ from dataclasses import dataclass
 from autotune.core.dtypes import parse_dtype
 from autotune.core.errors import AutotuneError, suggestion
 from autotune.core.operation import Operation
-from autotune.core.problem import Problem, format_shape, split_epilogue
-from autotune.tuner.workloads.numbers import read_shape, read_size
+from autotune.core.problem import Problem, split_epilogue
+from autotune.tuner.workloads.numbers import read_size
 from autotune.tuner.workloads.rows import Cells, Row, UnsupportedError
+from autotune.tuner.workloads.size_lists import (
+    LIST_SEPARATORS,
+    describe_doubt,
+    multiply_out,
+    read_shapes,
+    read_sizes,
+)
 
 # These stand for the dimensions of any operation, in order.
 _POSITIONS = ("m", "n", "k")
@@ -24,6 +31,8 @@ _SYNONYMS = {
 _BLANKS = ("", "-", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n")
 _YES, _NO = ("1", "1.0", "true", "yes", "y"), ("0", "0.0", "false", "no", "n")
 _SIZES = re.compile(r"\d[,;|\s]+\d")
+_PART_OF_SHAPE = re.compile(r"[0-9][0-9xX ]*")
+_QUOTE_IT = "write numbers in plain digits, and quote a list or other cell that holds the separator"
 # Tells a type that we lack from a slip of the hand, or a cell in the wrong column.
 _REAL_DTYPE = re.compile(
     r"((q?u?int|[usi]|(mx|nv)?fp|float|n?f|complex|c)(1|2|4|6|8|16|32|64|128)(_\w+)?"
@@ -43,9 +52,13 @@ class Defaults:
 
 
 class Header:
-    def __init__(self, cells: Sequence[str], operations: Mapping[str, Operation]) -> None:
-        self._names = _column_names(cells)
-        self._known = {*_COLUMNS, *_dimensions(operations)}
+    def __init__(
+        self, cells: Sequence[str], separator: str, operations: Mapping[str, Operation]
+    ) -> None:
+        self._width, self._splits_lists = len(cells), separator in LIST_SEPARATORS
+        cells = _trimmed(cells)
+        self._names, self._sizes = _column_names(cells), {"shape", *_dimensions(operations)}
+        self._known = {*_COLUMNS, *self._sizes}
         for name in self._known:
             if self._names.count(name) > 1:
                 raise AutotuneError(f"there are two columns named {name}")
@@ -56,13 +69,10 @@ class Header:
 
     def read(self, cells: Sequence[str]) -> Row | None:
         """None where the header comes again, as it does in files that were joined."""
+        width, cells = len(cells), _trimmed(cells)
         if len(cells) == len(self._names) and _column_names(cells) == self._names:
             return None
-        if len(cells) > len(self._names):
-            raise AutotuneError(
-                f"there are {len(cells)} cells under {len(self._names)} columns; "
-                "write numbers in plain digits, and quote a cell that holds the separator"
-            )
+        self._check_alignment(cells, width)
         known = (pair for pair in zip(self._names, cells, strict=False) if pair[0] in self._known)
         filled = {name: cell for name, cell in known if not _is_blank(name, cell)}
         if not filled and any(map(_SIZES.search, cells)):
@@ -70,7 +80,31 @@ class Header:
         if not filled:
             return None
         count = read_size("count", filled.pop("count", "1"))
-        return Row(filled, count=None if self._is_export else count)
+        doubts = (describe_doubt(cell) for name, cell in filled.items() if name in self._sizes)
+        remark = next((f"read as one size: {doubt}" for doubt in doubts if doubt), "")
+        return Row(filled, remark, None if self._is_export else count)
+
+    def _check_alignment(self, cells: Sequence[str], width: int) -> None:
+        """An unquoted list pushes a size into the next column. `width` counts empty cells too."""
+        if len(cells) > len(self._names):
+            raise AutotuneError(
+                f"there are {len(cells)} cells under {len(self._names)} columns; {_QUOTE_IT}"
+            )
+        if not self._splits_lists:
+            return
+        for before, name, cell in zip(self._names, self._names[1:], cells[1:], strict=False):
+            follows_sizes = before in self._sizes and name not in self._sizes
+            if not (follows_sizes and _PART_OF_SHAPE.fullmatch(cell)):
+                continue
+            if width > self._width:
+                raise AutotuneError(
+                    f"there are {width} cells under {self._width} columns; "
+                    f"remove the separator at its end, or {_QUOTE_IT}"
+                )
+            if name in ("dtype", "layout", "epilogue") or (
+                name in self._known and "x" in cell.lower()
+            ):
+                raise AutotuneError(f"unknown {name} {cell[:40]!r}; {_QUOTE_IT}")
 
 
 def is_header(cells: Sequence[str], operations: Mapping[str, Operation]) -> bool:
@@ -80,20 +114,27 @@ def is_header(cells: Sequence[str], operations: Mapping[str, Operation]) -> bool
     return any(sizes <= names for sizes in ({"shape"}, {"m", "n"}, {"op", "m"}, *named))
 
 
-def problem_of(cells: Cells, operations: Mapping[str, Operation], defaults: Defaults) -> Problem:
+def problems_of(
+    cells: Cells, operations: Mapping[str, Operation], defaults: Defaults
+) -> list[Problem]:
     """A default layout, batch or epilogue is only for the operations that take one."""
     operation = _operation(cells, operations, defaults.op)
     dtype = _dtype(cells.get("dtype", defaults.dtype), operation)
     layout = defaults.layout if len(operation.layouts) > 1 else operation.layouts[0]
     batch = defaults.batch if operation.takes_batches else 1
     epilogue = defaults.epilogue if operation.epilogue_steps else ""
-    return operation.problem(
-        _shape(cells, operation, _dimensions(operations)),
+    shapes = _shapes(cells, operation, _dimensions(operations))
+    manner = (
         dtype,
         cells.get("layout", layout),
         read_size("batch", cells["batch"]) if "batch" in cells else batch,
         _steps(operation, cells.get("epilogue", epilogue), cells.get("bias")),
     )
+    return [operation.problem(shape, *manner) for shape in shapes]
+
+
+def _trimmed(cells: Sequence[str]) -> Sequence[str]:
+    return cells[: max(index for index, cell in enumerate(cells, 1) if cell)]
 
 
 def _column_names(cells: Sequence[str]) -> list[str]:
@@ -138,23 +179,26 @@ def _dtype(text: str, operation: Operation) -> str:
     return name
 
 
-def _shape(cells: Cells, operation: Operation, dimensions: set[str]) -> str:
+def _shapes(cells: Cells, operation: Operation, dimensions: set[str]) -> list[str]:
     filled = [column for column in cells if column in dimensions]
-    whole = read_shape(cells["shape"]) if "shape" in cells else None
+    whole = read_shapes(cells["shape"]) if "shape" in cells else None
+    takes = f"{operation.name} takes {' x '.join(operation.dims)}"
     if whole and not filled:
+        if whole[0].count("x") + 1 < len(operation.dims):
+            raise AutotuneError(f"shape is {cells['shape'][:40]!r}, but {takes}; {_QUOTE_IT}")
         return whole
     columns = _column_names(operation.dims)
     if not set(columns) <= set(filled) and set(filled) & set(_POSITIONS):
         columns = [*_POSITIONS[: len(columns)], *columns[len(_POSITIONS) :]]
-    takes = f"{operation.name} takes {' x '.join(operation.dims)}"
     if missing := [column for column in columns if column not in filled]:
         raise AutotuneError(f"{missing[0]} is missing; {takes}")
     if extra := [column for column in filled if column not in columns]:
         raise AutotuneError(f"{extra[0]} is {cells[extra[0]][:40]!r}, but {takes}; leave it empty")
-    shape = format_shape([read_size(column, cells[column]) for column in columns])
-    if whole and whole != shape:
-        raise AutotuneError(f"shape is {whole}, but the other columns say {shape}")
-    return shape
+    shapes = multiply_out([read_sizes(column, cells[column]) for column in columns])
+    if whole and set(whole) != set(shapes):
+        said = "x".join(cells[column][:40] for column in columns)
+        raise AutotuneError(f"shape is {cells['shape'][:40]}, but the other columns say {said}")
+    return shapes
 
 
 def _steps(operation: Operation, epilogue: str | Sequence[str], bias: str | None) -> list[str]:

@@ -15,10 +15,13 @@ from autotune.core.problem import Problem
 from autotune.store.delimited import SEPARATORS, CsvTable, LineError, find_table
 from autotune.tuner.workloads import tunableop
 from autotune.tuner.workloads.rows import Row, UnsupportedError
-from autotune.tuner.workloads.table import Defaults, Header, is_header, problem_of
+from autotune.tuner.workloads.size_lists import MAX_PROBLEMS
+from autotune.tuner.workloads.table import Defaults, Header, is_header, problems_of
 
-MAX_FILE_BYTES, MAX_PROBLEMS = 4 * 2**20, 10_000
+MAX_FILE_BYTES = 4 * 2**20
 
+# Rows whose lists overlap add no problems, but could take hours to multiply out.
+_MAX_LISTED = 100_000
 _LINES_SHOWN = 10
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]|\d+$)")  # Unlike a spreadsheet's #REF!, or a #3.
 
@@ -57,30 +60,38 @@ def read_workload(path: Path, operations: Mapping[str, Operation], defaults: Def
     """`operations` are by their names in lower case. The first bad row raises `AutotuneError`."""
     workload = Workload(path)
     table = _find_table(path, operations)
-    first = _trimmed(table.header)
     read: Callable[[Sequence[str]], Row | None] = tunableop.read_call
-    if not tunableop.is_recorded(first):
+    if not tunableop.is_recorded(table.header):
         with errors_at(workload.place(table.first_line)):
-            header = Header(first, operations)
+            header = Header(table.header, table.separator, operations)
         read, workload.ignored_columns = header.read, header.ignored
 
     @cache
-    def problem(cells: tuple[tuple[str, str], ...]) -> Problem:
-        return problem_of(dict(cells), operations, defaults)
+    def problems_in(cells: tuple[tuple[str, str], ...]) -> list[Problem]:
+        return problems_of(dict(cells), operations, defaults)
 
+    listed = 0
     for line, cells in _rows(table, path):
         if _COMMENT.match(cells[0]):
             continue
         with errors_at(workload.place(line)):
             try:
                 if row := read(cells):
-                    workload.add(problem(tuple(row.cells.items())), line, row.count)
+                    problems = problems_in(tuple(row.cells.items()))
+                    listed += len(problems) if len(problems) > 1 else 0
+                    for problem in problems:
+                        workload.add(problem, line, row.count)
                     if row.remark:
                         workload.remarks.setdefault(row.remark, []).append(line)
             except UnsupportedError as reason:
                 workload.skip(line, str(reason))
         if len(workload.problems) + len(workload.skipped) > MAX_PROBLEMS:
             raise AutotuneError(f"{path} has more than {MAX_PROBLEMS:,} distinct problems")
+        if listed > _MAX_LISTED:
+            raise AutotuneError(
+                f"{path} lists more than {_MAX_LISTED:,} problems, repeats included; "
+                "give a repeated row once, with a count"
+            )
     return workload
 
 
@@ -115,11 +126,6 @@ def _find_table(path: Path, operations: Mapping[str, Operation]) -> CsvTable:
 def _rows(table: CsvTable, path: Path) -> Iterator[tuple[int, Sequence[str]]]:
     try:
         for line, cells in table.rows():
-            yield line, _trimmed(cells)
+            yield line, [cell.strip() for cell in cells]
     except LineError as error:
         raise AutotuneError(f"{path}, {error}") from None
-
-
-def _trimmed(cells: Sequence[str]) -> Sequence[str]:
-    cells = [cell.strip() for cell in cells]
-    return cells[: max(index for index, cell in enumerate(cells, 1) if cell)]

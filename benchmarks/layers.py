@@ -9,11 +9,12 @@ of Inductor's default mode and max-autotune. Every time, and both sides' errors,
 """
 
 import csv
-import statistics
 import sys
+from functools import partial
 from typing import NamedTuple
 
 import torch
+from graph_timing import capture, in_turns
 from torch.nn import functional
 
 import autotune
@@ -39,7 +40,7 @@ STEPS = ("residual", "rms_norm+swiglu", "residual", "rms_norm")
 MAX_AUTOTUNE = "max-autotune-no-cudagraphs"
 MAX_AUTOTUNE_LOST = {("llama-1b", 32), ("llama-1b", 512)}
 """Rows where it took 5% longer than the default mode. It compiles slowly, so they leave it out."""
-EPS, ROUNDS, BYTES_PER_US, FLOPS_PER_US = 1e-5, 15, 3.02e6, 810e6
+EPS, BYTES_PER_US, FLOPS_PER_US = 1e-5, 3.02e6, 810e6
 
 
 def fused(x, attended, output, gate_and_up, down, qkv, first_norm, second_norm):
@@ -66,32 +67,9 @@ def normal(*shape):
     return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
 
 
-def capture(layer, x, attended, weights):
-    def run():
-        state = x
-        for own in weights:
-            state, _ = layer(state, attended, *own)
-
-    graph = torch.cuda.CUDAGraph()
-    run()
-    with torch.cuda.graph(graph):
-        run()
-    return graph
-
-
-def in_turns(graphs):
-    """Median microseconds. Each timed replay follows one of the same graph."""
-    times = {name: [] for name in graphs}
-    for turn in range(ROUNDS):
-        for name in sorted(graphs, reverse=turn % 2):
-            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-            graphs[name].replay()
-            start.record()
-            graphs[name].replay()
-            end.record()
-            end.synchronize()
-            times[name].append(1e3 * start.elapsed_time(end))
-    return {name: statistics.median(each) for name, each in times.items()}
+def run_layers(layer, x, attended, weights):
+    for own in weights:
+        x, _ = layer(x, attended, *own)
 
 
 def error_ratio(model, tokens, weights, outlier):
@@ -118,7 +96,9 @@ def measure(model, tokens, weights):
     torch.compiler.reset()
     sides = {"ours": fused} | {m: torch.compile(unfused, dynamic=False, mode=m) for m in modes}
     x, attended = normal(tokens, model.hidden), normal(tokens, model.hidden)
-    graphs = {name: capture(layer, x, attended, weights) for name, layer in sides.items()}
+    graphs = {
+        name: capture(partial(run_layers, f, x, attended, weights)) for name, f in sides.items()
+    }
     times = {name: us / model.layers for name, us in in_turns(graphs).items()}
     errors = [f"{error_ratio(model, tokens, weights[0], outlier):.2f}" for outlier in (1, 1000)]
     timed = (f"{name} {us:.1f}" for name, us in times.items())

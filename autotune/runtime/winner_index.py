@@ -14,7 +14,7 @@ from autotune.codegen.catalog import (
 )
 from autotune.codegen.step_file import StepFile
 from autotune.core.device import Device
-from autotune.core.distance import kind_distance
+from autotune.core.distance import OTHER_TRAIT, kind_distance
 from autotune.core.errors import AutotuneError, NoResultError
 from autotune.core.family import Family
 from autotune.core.operation import Operation, Signature
@@ -111,6 +111,11 @@ class WinnerIndex:
             if start := kind_distance(
                 kind, key.kind, only_moves_bits=not flops, other_card=other_card
             ):
+                if (
+                    operation
+                    and len({*map(operation.default_timing, (kind.epilogue, key.epilogue))}) > 1
+                ):
+                    start *= OTHER_TRAIT  # One of them was not tuned to overlap its neighbours.
                 problems.append(TunedProblem(key, (*parse_shape(key.shape), key.batch), start))
         # Of the winners for one shape, that of the closest kind, with most of these steps, serves.
         steps = set(kind.epilogue.split("+"))

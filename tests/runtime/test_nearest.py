@@ -220,7 +220,11 @@ def test_of_one_shapes_winners_the_one_with_most_of_the_steps_serves():
 def test_a_constant_weight_has_candidates_that_start_early(rows, family):
     shape, steps = f"{rows}x11008x1536", "constant_weight+rms_norm+swiglu"
     _, problem = tunable_and_problem("matmul", shape, "bfloat16", "nt", 1, steps)
+    if rows == 1:  # A winner that was tuned without the promise must not displace them.
+        plain = family_of("matmul", "few_rows").starts[3]
+        store_winner("matmul", shape, "few_rows", plain, db=DB, dtype="bfloat16", layout="nt")
     kernels = KernelCache("matmul", DB).kernels(H100, problem.kind)
     choice = kernels.decide((*problem.shape, 1), {}).choice
     assert choice.family.startswith(family)
+    assert choice.is_candidate
     assert [launch.starts_early for launch in choice.plan.steps] == [True]

@@ -5,6 +5,7 @@ winners, their errors, and the vocabulary of a file of families or steps.
 """
 
 from autotune.api import (
+    explain,
     export,
     linear,
     load,
@@ -13,6 +14,7 @@ from autotune.api import (
     replace_linears,
     transpose,
     tune,
+    tune_model,
     warmup,
 )
 from autotune.core.device import Device
@@ -46,6 +48,7 @@ __all__ = [
     "Tolerance",
     "address",
     "cdiv",
+    "explain",
     "export",
     "linear",
     "load",
@@ -57,5 +60,6 @@ __all__ = [
     "select",
     "transpose",
     "tune",
+    "tune_model",
     "warmup",
 ]

@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from autotune.core.errors import AutotuneError
-from autotune.pytorch.routes import is_watched_by_torch
+from autotune.pytorch.routes import is_under_autocast, is_watched_by_torch
 from autotune.runtime.linear_arguments import name_arguments
 from autotune.tuner.cluster.placement import Placement
 from autotune.tuner.settings import SAMPLERS, Settings
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 def tune(
     op: str | os.PathLike[str] = "",
-    *shapes: str | Sequence[int],
+    *shapes: str | Sequence[int | Sequence[int]],
     workload: str | os.PathLike[str] | None = None,
     dry_run: bool = False,
     dtype: str = "float32",
@@ -201,7 +201,7 @@ def linear(
     stream: Any = None,
     db: str | os.PathLike[str] | None = None,
 ) -> Any:
-    """`activation(rms_norm(x) @ weight.T * scales + bias) + residual`, in one kernel.
+    """`activation(rms_norm(x) @ weight.T * scales + bias) + residual`, fused.
 
     `weight` may be a sequence of up to four, which act as if concatenated. The activation may be
     `relu`, `gelu` (the tanh form), `gelu_erf` or `silu`; or `swiglu` or `geglu`, which take the
@@ -213,6 +213,8 @@ def linear(
 
     Every step of a `step_file` is fused too, once `tune` has verified it. `step_inputs` has their
     tensors and coefficients by name. Such a call has no gradient, and cannot be traced.
+
+    Under autocast it multiplies in autocast's type, unless given `out`, `dtype` or a step file.
     """
     arrays, names, steps, numbers = named = name_arguments(
         x,
@@ -237,6 +239,10 @@ def linear(
             )
         manner = (activation, out_dtype, dtype, db, stream)
         return _calls().linear_with_steps(os.fspath(step_file), inputs, weight, named, *manner)
+    if out is None and dtype is None and is_under_autocast(x):
+        from autotune.pytorch.autocast import cast_arguments
+
+        arrays, steps, out_dtype = cast_arguments(arrays, names, steps, out_dtype)
     if is_watched_by_torch(arrays):
         from autotune.pytorch import operators
 
@@ -313,6 +319,37 @@ def replace_linears(
     from autotune.pytorch.layers import replace_in
 
     return replace_in(model, graphs, _text(db))
+
+
+def tune_model(
+    model: Any,
+    /,
+    *inputs: Any,
+    seconds: float = 120.0,
+    workload: str | os.PathLike[str] | None = None,
+    **named: Any,
+) -> pd.DataFrame:
+    """Runs `model(*inputs, **named)` once, and tunes its fused matmuls. Returns their winners.
+
+    `workload` is a CSV to write the problems to. With `seconds=0` it tunes nothing, and returns the
+    problems. Whatever has been compiled is compiled again at its next call.
+    """
+    from autotune.pytorch.compiler import tuning
+
+    return tuning.tune_model(model, inputs, named, seconds, workload)
+
+
+def explain(
+    model: Any, /, *inputs: Any, mode: str | None = "reduce-overhead", **named: Any
+) -> pd.DataFrame:
+    """A row for each matmul of a model: whether the backend takes it, or why not, and the gain.
+
+    The last row times the whole model beside Inductor, in this `mode` of `torch.compile`. That
+    calls it 24 times. Whatever has been compiled is compiled again at its next call.
+    """
+    from autotune.pytorch.compiler.explain import explain
+
+    return explain(model, inputs, named, mode)
 
 
 class _Loaded:

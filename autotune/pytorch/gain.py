@@ -1,24 +1,53 @@
-"""Whether a tuned kernel is known to beat PyTorch's own."""
+"""How a tuned kernel compares with what PyTorch would run instead."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import torch
 
 from autotune.codegen.catalog import built_in_operations
-from autotune.core.device import Device
+from autotune.core.device import KNOWN_DEVICES, Device
 from autotune.core.errors import AutotuneError
-from autotune.core.problem import Kind
+from autotune.core.problem import Problem
+from autotune.core.symbolic import evaluate
 from autotune.pytorch.routes import DIRECT, OPERATOR
+from autotune.runtime.dispatcher import Decision, Dispatcher
 from autotune.runtime.kernel_cache import KernelCache, shared_cache
+from autotune.runtime.linear_arguments import part_names
 from autotune.runtime.targets import gpu_at
 
-HOST_US = {DIRECT: 12.0, OPERATOR: 50.0}
+HOST_US = {DIRECT: 1.0, OPERATOR: 20.0}
 """What a call costs the host beyond PyTorch's own, by how it is made. A kernel must save more."""
 FURTHER_LAUNCH_US = 7.0
-EXACT_MARGIN = 1.03
+MARGIN = 1.02
 NEAR, NEAR_MARGIN = 4.0, 1.2
 """A winner this near stands for a shape that was not tuned, if it won by this much."""
+
+# On untuned shapes cuBLAS takes 1.1 times as long as we do or more, but with many rows it can win.
+_FEW_ROWS, _PEER_WITH_FEW_ROWS, _PEER_OTHERWISE, _PEER_WITH_A_TRANSPOSED = 1024, 1.05, 1.0, 0.97
+_ESTIMATED_UNIT, _ESTIMATED_LEAST = 64, 256
+"""That was measured where N and K are multiples of the one, and at least the other."""
+_SMALL_KERNEL_US = 1.2
+
+
+class Comparison(NamedTuple):
+    kernel: str
+    time_us: float
+    peer_us: float
+    basis: str
+    launches: int
+
+    @property
+    def wins(self) -> bool:
+        return self.peer_us >= MARGIN * self.time_us
+
+
+def dtype_name(stored: torch.dtype) -> str:
+    """Where PyTorch may round float32 to tf32, so may we; otherwise we would be the slower."""
+    rounds = stored is torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return "tf32" if rounds else str(stored).removeprefix("torch.")
 
 
 def is_worthwhile(
@@ -49,24 +78,92 @@ def _is_worthwhile(
     host_us: float,
 ) -> bool:
     try:
-        kind = built_in_operations()["matmul"].problem(shape, dtype, layout, 1, epilogue).kind
+        problem = built_in_operations()["matmul"].problem(shape, dtype, layout, 1, epilogue)
     except AutotuneError:  # An empty matrix, or a type that we lack.
         return False
-    return gains(cache, gpu_at((ordinal, 0)).device, kind, shape, host_us)
+    return gains(cache, gpu_at((ordinal, 0)).device, problem, host_us)
 
 
-def gains(
-    cache: KernelCache, device: Device, kind: Kind, shape: tuple[int, int, int], host_us: float
-) -> bool:
-    decision = cache.kernels(device, kind).decide((*shape, 1), {})
-    # A kernel that is expected to beat a near winner should gain what that one did.
-    measured = decision if decision.distance <= NEAR else decision.displaced or decision
-    winner = measured.choice.winner
-    if winner is None or winner["device"] != device.name:
+def gains(cache: KernelCache, device: Device, problem: Problem, host_us: float) -> bool:
+    if (found := compare(cache, device, problem)) is None:
         return False
     if host_us:  # In a graph, nothing costs the host anything.
-        host_us += FURTHER_LAUNCH_US * (len(decision.choice.plan.steps) - 1)
-    margin = EXACT_MARGIN if measured.distance == 1 else NEAR_MARGIN
-    if measured.distance > NEAR or math.isnan(winner["peer_us"]):
-        return False
-    return bool(winner["peer_us"] >= margin * winner["time_us"] + host_us)
+        host_us += FURTHER_LAUNCH_US * (found.launches - 1)
+    return found._replace(peer_us=found.peer_us - host_us).wins
+
+
+def compare(cache: KernelCache, device: Device, problem: Problem) -> Comparison | None:
+    """By this problem's own winner, an estimate, or a near winner, if there is one of those."""
+    kernels = cache.kernels(device, problem.kind)
+    decision = kernels.decide(_sizes(problem), {})
+    kernel, launches = decision.choice.family, len(decision.choice.plan.steps)
+    if decision.distance == 1 and (times := _measured(decision, device)):
+        return Comparison(kernel, *times, "measured", launches)
+    if times := _estimated(cache, device, problem, decision):
+        estimated = Comparison(kernel, *times, "estimated", launches)
+        if estimated.wins:
+            return estimated
+    # A kernel that is expected to beat a near winner should gain what that one did.
+    near = decision if decision.distance <= NEAR else decision.displaced or decision
+    winner, of_near = near.choice.winner, _measured(near, device)
+    is_alike = winner and winner["epilogue"] == problem.epilogue and near.distance <= NEAR
+    if winner and is_alike and of_near and of_near[1] >= NEAR_MARGIN * of_near[0]:
+        return Comparison(kernel, *of_near, f"measured at {winner['shape']}", launches)
+    return estimated if times else None
+
+
+def pass_us(device: Device, nbytes: int) -> float:
+    """The least that moving these bytes adds to a kernel."""
+    return nbytes / (1e3 * device.peak_gb_per_s) if device.peak_gb_per_s else 0.0
+
+
+def _sizes(problem: Problem) -> tuple[int, ...]:
+    return tuple(evaluate(size, {}) for size in (*problem.shape, problem.batch))
+
+
+def _measured(decision: Decision, device: Device) -> tuple[float, float] | None:
+    winner = decision.choice.winner
+    if winner is None or winner["device"] != device.name or math.isnan(winner["peer_us"]):
+        return None
+    return winner["time_us"], winner["peer_us"]
+
+
+def _estimated(
+    cache: KernelCache, device: Device, problem: Problem, decision: Decision
+) -> tuple[float, float] | None:
+    """PyTorch runs a plain product for each weight, and small kernels for the steps."""
+    m, _, k = (evaluate(size, {}) for size in problem.shape)
+    operation, dispatcher = cache.tunable.operation, cache.kernels(device, problem.kind).dispatcher
+    tensors = {tensor.name: tensor for tensor in operation.tensors(problem)}
+    weights = [tensors[name] for name in part_names("b") if name in tensors]
+    widths = [math.prod(weight.extents) // k for weight in weights]
+    is_usual = all(x % _ESTIMATED_UNIT == 0 and x >= _ESTIMATED_LEAST for x in (k, sum(widths)))
+    if device.name not in KNOWN_DEVICES or problem.is_batched or not is_usual:
+        return None
+    plain = cache.kernels(device, replace(problem, epilogue="").kind).dispatcher
+    products = [_best_estimate(plain, (m, width, k, 1)) for width in widths]
+    ours = _best_estimate(dispatcher, _sizes(problem), decision)
+    if math.inf in (ours, *products):
+        return None
+
+    a, c = tensors["a"].nbytes, tensors["c"].nbytes
+    product = m * sum(widths) * problem.dtype.size
+    has_own_kernel = (
+        "float32_output" in problem.steps or operation.activations.keys() & problem.steps
+    )
+    moved = [2 * a] * ("rms_norm" in problem.steps) + [product + c] * bool(has_own_kernel)
+    added = c if "residual" in problem.steps else 0
+    steps_us = len(moved) * _SMALL_KERNEL_US + pass_us(device, sum(moved) + added)
+    ratio = _PEER_WITH_FEW_ROWS if m <= _FEW_ROWS else _PEER_OTHERWISE
+    ratio = _PEER_WITH_A_TRANSPOSED if problem.layout[0] == "t" else ratio
+    return ours, ratio * sum(products) + steps_us
+
+
+def _best_estimate(
+    dispatcher: Dispatcher, sizes: tuple[int, ...], decision: Decision | None = None
+) -> float:
+    """In µs. A winner's family may have no estimate, but it has beaten the candidates' families."""
+    values = dispatcher.values(sizes, {})
+    choices = [decision.choice] if decision and decision.choice.estimate else dispatcher.candidates
+    legal = (c.estimate(values) for c in choices if c.estimate and c.plan.holds_for(values))
+    return min(legal, default=math.inf) / 1e6

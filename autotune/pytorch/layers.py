@@ -1,5 +1,6 @@
 """`nn.Linear` layers that choose, at each call, between a tuned kernel and PyTorch's own."""
 
+from types import MethodType
 from typing import Any
 
 import torch
@@ -9,22 +10,16 @@ from torch.fx.experimental.symbolic_shapes import has_static_value
 from autotune.core.errors import AutotuneError
 from autotune.core.problem import parse_shape
 from autotune.pytorch import operators
-from autotune.pytorch.gain import HOST_US, is_worthwhile
+from autotune.pytorch.gain import HOST_US, dtype_name, is_worthwhile
 from autotune.pytorch.routes import DIRECT, OPERATOR, TRANSFORMED, route_of
-from autotune.runtime.kernel_cache import shared_cache
+from autotune.runtime.kernel_cache import generation, shared_cache
 from autotune.runtime.targets import gpu_at
 
 
 def _winning_dtype(device: torch.device, stored: torch.dtype, *problem: Any) -> str:
     """The dtype of a tuned kernel that is worth taking, or else nothing."""
-    dtype = _dtype(stored)
+    dtype = dtype_name(stored)
     return dtype if is_worthwhile(device, dtype, *problem) else ""
-
-
-def _dtype(stored: torch.dtype) -> str:
-    """Where PyTorch may round float32 to tf32, so may we; otherwise we would be the slower."""
-    rounds = stored is torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    return "tf32" if rounds else str(stored)
 
 
 torch.compiler.assume_constant_result(_winning_dtype)
@@ -38,11 +33,16 @@ class TunedLinear(nn.Linear):  # type: ignore[misc]
     hopeless: set[int]
     """The sizes of input for which PyTorch's kernel has been chosen: asking takes microseconds.
     Saved models hold these attributes, and this class by its module and name."""
+    hopeless_with: tuple[object, ...] = ()
+    """The type, device and results that those choices were made for."""
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.weight, self.bias
-        if not torch.compiler.is_compiling() and x.numel() in self.hopeless:
-            return nn.functional.linear(x, weight, bias)
+        if not torch.compiler.is_compiling():
+            if (now := (x.dtype, x.device, generation())) != self.hopeless_with:
+                self.hopeless, self.hopeless_with = set(), now
+            if x.numel() in self.hopeless:
+                return nn.functional.linear(x, weight, bias)
         route = route_of(torch, (x, weight, bias))
         if route != TRANSFORMED and _is_plain(x, weight):
             (n, k), host_us = weight.shape, 0.0 if self.graphs else HOST_US[route]
@@ -69,22 +69,31 @@ def replace_in(model: Any, graphs: bool, db: str | None) -> list[str]:
         )
     replaced = []
     for name, layer in model.named_modules():
-        if type(layer) in (nn.Linear, TunedLinear) and _may_gain(
-            layer, 0.0 if graphs else HOST_US[DIRECT], db
-        ):
+        if type(layer) not in (nn.Linear, TunedLinear):
+            continue
+        # Hooks such as accelerate's give a layer a `forward` of its own, which calls a kept one.
+        kept = [key for key, value in vars(layer).items() if _is_linears_forward(value, layer)]
+        is_reached = kept or "forward" not in vars(layer)
+        if is_reached and _may_gain(layer, 0.0 if graphs else HOST_US[DIRECT], db):
+            vars(layer).update(dict.fromkeys(kept, MethodType(TunedLinear.forward, layer)))
             layer.__class__ = TunedLinear  # This keeps its hooks, and every reference to it.
             layer.graphs, layer.db, layer.hopeless = graphs, db, set()
             replaced.append(name)
     return replaced
 
 
+def _is_linears_forward(value: Any, layer: nn.Linear) -> bool:
+    is_own = isinstance(value, MethodType) and value.__self__ is layer
+    return is_own and value.__func__ in (nn.Linear.forward, TunedLinear.forward)
+
+
 def _may_gain(layer: nn.Linear, host_us: float, db: str | None) -> bool:
-    """For any number of rows that has been tuned. Other layers are spared even the asking."""
+    """For one row, or any number that has been tuned. Other layers are spared even the asking."""
     weight = layer.weight
     if not weight.is_cuda or type(weight) is not nn.Parameter:
         return False
     stored = shared_cache("matmul", db).stored_problems(gpu_at((weight.device.index, 0)).device)
-    kind = (_dtype(weight.dtype), "nt", "" if layer.bias is None else "bias")
-    rows = {parse_shape(key.shape)[0] for key in stored}
+    kind = (dtype_name(weight.dtype), "nt", "" if layer.bias is None else "bias")
+    rows = sorted({1, *(parse_shape(key.shape)[0] for key in stored)})
     n, k = weight.shape
     return any(is_worthwhile(weight.device, *kind, m, n, k, host_us, db) for m in rows)

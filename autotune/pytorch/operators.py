@@ -1,8 +1,9 @@
 """The custom operators `torch.ops.autotune.*`, which autograd and `torch.compile` can see."""
 
+import json
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -61,6 +62,45 @@ def _numbers(coefficients: str, values: Sequence[float]) -> dict[str, float]:
     return dict(zip(coefficients.split(), values, strict=True))
 
 
+class CompiledCall(NamedTuple):
+    """What a call of `linear` in a compiled graph takes beside its tensors."""
+
+    names: str
+    steps: str
+    numbers: Mapping[str, float]
+    activation: str | None
+    out_dtype: str | None
+    dtype: str
+    only_if_faster: bool
+    """For a product of dynamic size, with a bias at most: at other sizes PyTorch's may win."""
+
+    def to_text(self) -> str:
+        return json.dumps(self)
+
+
+@cache
+def _compiled_call(text: str) -> CompiledCall:
+    return CompiledCall(*json.loads(text))
+
+
+def _compiled_linear(tensors: Sequence[Tensor], text: str) -> Tensor:
+    names, steps, numbers, activation, out_dtype, dtype, only_if_faster = _compiled_call(text)
+    if only_if_faster:
+        x, weight, (n, k) = tensors[0], tensors[1], tensors[1].shape
+        layout = ("n" if x.stride(1) == 1 else "t") + ("t" if weight.stride(1) == 1 else "n")
+        if not is_worthwhile(x.device, dtype, layout, steps, len(x), n, k, 0.0, None):
+            return torch.nn.functional.linear(*tensors)
+    return calls.linear(tensors, names, steps, numbers, activation, out_dtype, dtype, None)
+
+
+def _fake_compiled_linear(tensors: Sequence[Tensor], text: str) -> Tensor:
+    call = _compiled_call(text)
+    named = call.names, call.steps, " ".join(call.numbers)
+    return _fake_fused_linear(
+        tensors, *named, [], call.activation, call.out_dtype, call.dtype, None
+    )[0]
+
+
 def _transpose(x: Tensor, db: str | None) -> Tensor:
     return calls.transpose(x, None, db)
 
@@ -69,6 +109,14 @@ matmul = torch.library.custom_op("autotune::matmul", _matmul, mutates_args=())
 linear = torch.library.custom_op("autotune::linear", launch_linear, mutates_args=())
 fused_linear = torch.library.custom_op("autotune::fused_linear", _fused_linear, mutates_args=())
 transpose = torch.library.custom_op("autotune::transpose", _transpose, mutates_args=())
+# The backend's. It comes after autograd, and so spares the host all that `custom_op` wraps it in.
+_LIBRARY = torch.library.Library("autotune", "FRAGMENT")
+_LIBRARY.define(
+    "compiled_linear(Tensor[] tensors, str call) -> Tensor", tags=[torch.Tag.flexible_layout]
+)
+_LIBRARY.impl("compiled_linear", _compiled_linear, "CompositeExplicitAutograd")
+COMPILED_LINEAR = torch.ops.autotune.compiled_linear.default
+MATMUL = torch.ops.autotune.matmul.default
 
 
 def run_linear(
@@ -94,7 +142,8 @@ def run_linear(
     is_only_saved = (
         is_trained and needs_pre_activation(activation, words) and PRE_ACTIVATION not in steps
     )
-    if is_only_saved:
+    # A trace is checked against one without gradients, so its backward pass computes it again.
+    if is_only_saved := is_only_saved and not torch.jit.is_tracing():
         steps += "+" + PRE_ACTIVATION
     activation, dtype = None if activation is None else str(activation), _dtype_name(dtype)
     options = (activation, _dtype_name(out_dtype), dtype, db)
@@ -246,5 +295,6 @@ linear.register_autograd(_linear_backward, setup_context=_keep_linear)
 fused_linear.register_fake(_fake_fused_linear)
 fused_linear.register_autograd(_fused_linear_backward, setup_context=_keep_fused_linear)
 fused_linear.register_vmap(_map_fused_linear)
+torch.library.register_fake(COMPILED_LINEAR, _fake_compiled_linear, lib=_LIBRARY)
 transpose.register_fake(lambda x, db: x.new_empty(x.mT.shape))
 transpose.register_autograd(lambda ctx, gradient: (gradient.mT, None))

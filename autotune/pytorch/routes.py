@@ -20,6 +20,11 @@ def is_watched_by_torch(arrays: Sequence[Any]) -> bool:
     return route != DIRECT
 
 
+def is_under_autocast(array: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and torch._C._is_any_autocast_enabled() and isinstance(array, torch.Tensor))
+
+
 def route_of(torch: Any, arrays: Sequence[Any]) -> str:
     if torch.compiler.is_compiling():
         return OPERATOR

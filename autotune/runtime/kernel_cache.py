@@ -162,6 +162,7 @@ class KernelCache:
 
 
 _shared: dict[tuple[str, object], KernelCache] = {}
+_generation = object()
 
 
 def shared_cache(op: str, db: str | os.PathLike[str] | None) -> KernelCache:
@@ -171,4 +172,11 @@ def shared_cache(op: str, db: str | os.PathLike[str] | None) -> KernelCache:
 
 
 def drop_shared_caches() -> None:
+    global _generation
     _shared.clear()
+    _generation = object()
+
+
+def generation() -> object:
+    """Another object whenever the shared caches have been dropped, and in every process."""
+    return _generation

@@ -162,3 +162,29 @@ def test_bad_arguments_are_named_where_gradients_are_wanted(random):
         autotune.linear(x, (weight, [1.0]))
     with pytest.raises(AutotuneError, match="unknown activation"):
         autotune.linear(x, weight, None, "mish")
+
+
+def test_a_trained_layer_with_an_activation_can_be_traced():
+    class Layer(torch.nn.Linear):
+        def forward(self, x):
+            return autotune.linear(x, self.weight, self.bias, "gelu")
+
+    layer, x = Layer(8, 4), torch.randn(3, 8)
+    wanted = F.gelu(F.linear(x, layer.weight, layer.bias), approximate="tanh")
+    outputs = [torch.jit.trace(layer, x)(x), wanted]
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), layer.weight) for y in outputs))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_linear_follows_autocast(compiled):
+    x, weight, bias = (torch.randn(s, requires_grad=True) for s in ((3, 8), (4, 8), (4,)))
+    residual, linear = torch.randn(3, 4), autotune.linear
+    linear = torch.compile(linear, fullgraph=True, backend="aot_eager") if compiled else linear
+    with torch.autocast("cpu", torch.bfloat16):
+        found, wanted = linear(x, weight, bias), F.linear(x, weight, bias)
+        with_residual = linear(x, weight, bias, residual=residual)
+        assert linear(x, weight, dtype="float32").dtype is torch.float32
+    torch.testing.assert_close(found, wanted)
+    torch.testing.assert_close(with_residual, wanted + residual, atol=0.05, rtol=0.01)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), weight) for y in (found, wanted)))

@@ -221,12 +221,12 @@ def test_a_lazily_negated_tensor_keeps_its_sign(random, device, shape):
 
 
 def test_a_replaced_layer_follows_pytorchs_choice_of_tf32():
-    from autotune.pytorch import layers
+    from autotune.pytorch import gain
 
     settings = torch.backends.cuda.matmul
     before, settings.fp32_precision = settings.fp32_precision, "tf32"
-    rounded, settings.fp32_precision = layers._dtype(torch.float32), before
-    assert (rounded, layers._dtype(torch.float32)) == ("tf32", "torch.float32")
+    rounded, settings.fp32_precision = gain.dtype_name(torch.float32), before
+    assert (rounded, gain.dtype_name(torch.float32)) == ("tf32", "float32")
 
 
 def test_an_output_cannot_be_given_where_gradients_are_wanted(random):
@@ -251,8 +251,8 @@ def test_pytorchs_kernel_stays_unless_ours_is_known_to_be_faster(peer_us, shape,
     from autotune.pytorch import gain
 
     store_winner("matmul", "64x64x64", "tiled", TILED, peer_us=peer_us, db="t.db", layout="nt")
-    kind = Kind("matmul", "float32", "nt", False, "")
-    assert gain.gains(KernelCache("matmul", "t.db"), H100, kind, shape, host_us) is gains
+    problem = Kind("matmul", "float32", "nt", False, "").problem(shape, 1)
+    assert gain.gains(KernelCache("matmul", "t.db"), H100, problem, host_us) is gains
 
 
 def test_a_kernel_gains_what_the_near_winner_that_it_displaces_did(set_candidates):
@@ -263,13 +263,13 @@ def test_a_kernel_gains_what_the_near_winner_that_it_displaces_did(set_candidate
     store_winner("matmul", "4096x4096x4096", "wgmma", starts[-1], peer_us=20, db="t.db", **manner)
     cache, kind = KernelCache("matmul", "t.db"), Kind("matmul", "bfloat16", "nt", False, "")
     assert cache.kernels(H100, kind).decide((4000, 4096, 4096, 1), {}).choice.is_candidate
-    assert gain.gains(cache, H100, kind, (4000, 4096, 4096), 0)
-    assert not gain.gains(cache, H100, kind, (400, 4096, 4096), 0)
+    assert gain.gains(cache, H100, kind.problem((4000, 4096, 4096), 1), 0)
+    assert not gain.gains(cache, H100, kind.problem((1500, 4096, 4096), 1), 0)
 
     store_winner("matmul", "512x512x512", "wgmma", starts[0], peer_us=5, db="t.db", **manner)
     cache = KernelCache("matmul", "t.db")
     assert cache.kernels(H100, kind).decide((4000, 4096, 4096, 1), {}).choice.winner["peer_us"] == 5
-    assert gain.gains(cache, H100, kind, (4000, 4096, 4096), 0)
+    assert gain.gains(cache, H100, kind.problem((4000, 4096, 4096), 1), 0)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -282,6 +282,34 @@ def test_a_replaced_layer_falls_back_and_remembers_that(compiled):
     with torch.no_grad():
         assert all(torch.equal(model(x), F.linear(x, layer.weight, layer.bias)) for _ in range(2))
     assert layer.hopeless == (set() if compiled else {24})
+
+
+def test_a_refusal_ends_with_tuning_or_another_type(monkeypatch):
+    from autotune.pytorch import layers
+    from autotune.runtime.prepared_call import forget_results
+
+    asked = []
+    monkeypatch.setattr(layers, "is_worthwhile", lambda _, dtype, *rest: asked.append(dtype))
+    layer, x = layers.TunedLinear(8, 4), torch.randn(3, 8)
+    layer.graphs, layer.db, layer.hopeless = False, None, set()
+    with torch.no_grad():
+        layer(x), layer(x), forget_results(), layer(x), layer.double()(x.double())
+    assert asked == ["float32", "float32", "float64"]
+
+
+def test_a_layer_with_accelerates_hooks_runs_our_kernel(monkeypatch):
+    hooks = pytest.importorskip("accelerate.hooks")
+    from autotune.pytorch import layers
+
+    monkeypatch.setattr(layers, "_may_gain", lambda *_: True)
+    monkeypatch.setattr(layers, "is_worthwhile", lambda *_: True)
+    monkeypatch.setattr(layers.operators, "launch_linear", lambda *_: "ours")
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+    hooks.add_hook_to_module(model[0], hooks.ModelHook())
+    model[1].forward = torch.relu
+    assert autotune.replace_linears(model) == ["0"]
+    with torch.no_grad():
+        assert model[0](torch.ones(1, 4)) == "ours"
 
 
 def test_a_model_on_the_cpu_is_left_alone():

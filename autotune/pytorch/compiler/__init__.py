@@ -1,0 +1,13 @@
+"""The `torch.compile` backend. It rewrites the ATen graphs that Inductor is about to compile.
+
+nodes        What a graph's nodes hold, and which of them only reshape or widen a value.
+activations  Recognises an activation by what it computes.
+norms        Recognises RMSNorm.
+products     A matmul with its bias.
+sites        Products with the steps around them, as one launch could compute them.
+selection    Which sites are taken.
+rewrite      Puts our operator in a site's place.
+backend      The entry point.
+inductor     Every private name of PyTorch's that all this needs.
+recording    Which problems a model runs, for `tuning`; and `explain`.
+"""

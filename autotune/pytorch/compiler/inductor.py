@@ -1,0 +1,93 @@
+"""Every private name of PyTorch's that the backend needs. Tested with PyTorch 2.11 and 2.13."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._functorch.aot_autograd import make_boxed_func
+from torch._inductor import config, list_mode_options
+from torch._inductor.compile_fx import compile_fx
+from torch._inductor.cudagraph_trees import reset_cudagraph_trees
+from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch._inductor.fx_passes.post_grad import view_to_reshape
+from torch.fx import Graph, GraphModule, Node
+
+_HOOK = "post_grad_custom_pre_pass"
+UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
+
+
+class _Pass(CustomGraphPass):  # type: ignore[misc]
+    def __init__(self, passes: Sequence[Callable[[Graph], None]], key: str | None) -> None:
+        self._passes, self._key = passes, key
+
+    def __call__(self, graph: Graph) -> None:
+        for each in self._passes:
+            each(graph)
+
+    def uuid(self) -> str | None:
+        return self._key
+
+    def __deepcopy__(self, memo: Any) -> "_Pass":  # Inductor copies its options.
+        return self
+
+
+def options_of(mode: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name.replace("-", "_"): value for name, value in options.items()}
+    return {**(list_mode_options(mode) if mode else {}), **given}
+
+
+def uses_cuda_graphs(options: Mapping[str, Any]) -> bool:
+    return bool(options.get("triton.cudagraphs", config.triton.cudagraphs))
+
+
+def compile_after(
+    rewrite: Callable[[Graph], None],
+    key: str | None,
+    module: GraphModule,
+    inputs: Sequence[Any],
+    options: Mapping[str, Any],
+) -> Any:
+    """`rewrite` gets the forward and the backward graph, unless they are cached under its `key`."""
+    own = options.get(_HOOK, getattr(config, _HOOK)) or []
+    passes = [*(own if isinstance(own, list | tuple) else [own]), rewrite]
+    hook = _Pass(passes, None if own else key)
+    return compile_fx(module, inputs, config_patches={**options, _HOOK: hook})
+
+
+def trace_only(
+    make_runner: Callable[[GraphModule], Callable[..., Any]],
+    module: GraphModule,
+    inputs: Sequence[Any],
+) -> Any:
+    """The graphs that `compile_after` would rewrite go to `make_runner`, and not to Inductor."""
+
+    def instead_of_compiling(graph: GraphModule, *_: Any, **__: Any) -> Any:
+        view_to_reshape(graph)
+        return make_boxed_func(make_runner(graph))
+
+    uncached = {_HOOK: _Pass([], None)}
+    return compile_fx(module, inputs, inner_compile=instead_of_compiling, config_patches=uncached)
+
+
+def forget_cuda_graphs() -> None:
+    if torch.cuda.is_initialized():
+        reset_cudagraph_trees()
+
+
+def uncompiled(model: Any) -> Any:
+    return getattr(model, "_orig_mod", model)
+
+
+def example_of(size: Any) -> int | None:
+    """What a size is in the call that is being compiled. None if it depends on a tensor's data."""
+    hint = size if isinstance(size, int) else size.node.hint
+    return None if hint is None else int(hint)
+
+
+def writes_an_input(node: Node) -> bool:
+    return hasattr(node.target, "_schema") and bool(node.target._schema.is_mutable)
+
+
+def tensors_in(outputs: Any) -> list[torch.Tensor]:
+    leaves = torch.utils._pytree.tree_leaves(outputs)
+    return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]

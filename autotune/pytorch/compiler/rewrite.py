@@ -1,0 +1,112 @@
+"""Puts our operator in the place of each site that is taken."""
+
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from typing import Any
+
+from torch.fx import Graph, Node, map_arg
+
+from autotune.pytorch import operators
+from autotune.pytorch.compiler.nodes import aten, first_input, static, value_of
+from autotune.pytorch.compiler.products import Product
+from autotune.pytorch.compiler.sites import Site
+from autotune.pytorch.gain import dtype_name
+from autotune.runtime.linear_arguments import name_arguments
+
+
+def rewrite(graph: Graph, sites: Iterable[Site]) -> None:
+    """A result's node stays, and becomes a view of our output, since other sites may name it."""
+    places = {node: place for place, node in enumerate(graph.nodes)}
+    # Every site reads its products' operands before any node is changed.
+    outputs = [(site, _Builder(graph, site, places).outputs()) for site in sites]
+    for site, parts in outputs:
+        for result, (part, sizes) in zip(site.results, parts, strict=True):
+            result.kwargs = {}
+            result.target, result.args = (
+                (aten.reshape.default, (part, sizes)) if sizes else (aten.alias.default, (part,))
+            )
+    graph.eliminate_dead_code()
+    graph.lint()
+
+
+class _Builder:
+    def __init__(self, graph: Graph, site: Site, places: dict[Node, int]) -> None:
+        self._graph, self._site, self._places = graph, site, places
+        self._first_result = min(site.results, key=places.__getitem__)
+
+    def outputs(self) -> list[tuple[Node, list[Any] | None]]:
+        """For each result, its columns of the output, and the sizes to reshape them to."""
+        site, first = self._site, self._site.first
+        if site.is_batched:
+            operands = first.left, first.right, dtype_name(first.dtype), None
+            return [(self._add(operators.MATMUL, *operands), None)]
+        output = self._linear()
+        if len(site.results) == 1:
+            [result] = site.results
+            return [(output, None if result is first.node else first.sizes_of(result))]
+        ends = list(accumulate((int(product.width) for product in site.products), initial=0))
+        return [(self._add(aten.slice.Tensor, output, 1, *run), None) for run in pairwise(ends)]
+
+    def _linear(self) -> Node:
+        site, norm = self._site, self._site.norm
+        weights = [self._part(self._transposed(p.right), p) for p in site.products]
+        biases = [self._part(self._flat(p.bias), p) for p in site.products if p.bias]
+        tensors, names, steps, numbers = name_arguments(
+            self._matrix(site.x),
+            weights,
+            biases or None,
+            norm and self._flat(norm.weight),
+            norm and norm.eps,
+            row_scale=None,
+            column_scale=None,
+            residual=site.residual and self._matrix(site.residual),
+            out=None,
+            pre_activation=False,
+            constant_weight=site.is_constant,
+        )
+        is_dynamic = any(static(size) is None for size in value_of(site.first.left).shape)
+        call = operators.CompiledCall(
+            names,
+            steps,
+            numbers,
+            site.activation,
+            "float32" if site.is_widened else None,
+            dtype_name(site.first.dtype),
+            only_if_faster=is_dynamic and site.is_plain,
+        )
+        return self._add(operators.COMPILED_LINEAR, tensors, call.to_text())
+
+    def _transposed(self, matrix: Node) -> Node:
+        if matrix.target is aten.permute.default and list(matrix.args[1]) == [1, 0]:
+            return first_input(matrix)
+        return self._add(aten.permute.default, matrix, [1, 0])
+
+    def _part(self, along_columns: Node, product: Product) -> Node:
+        if product.columns is None:
+            return along_columns
+        return self._add(aten.slice.Tensor, along_columns, 0, *product.columns)
+
+    def _flat(self, node: Node) -> Node:
+        return node if value_of(node).dim() == 1 else self._add(aten.reshape.default, node, [-1])
+
+    def _matrix(self, node: Node) -> Node:
+        if value_of(node).dim() == 2:
+            return node
+        return self._add(aten.reshape.default, node, [-1, int(value_of(node).shape[-1])])
+
+    def _add(self, target: Any, *arguments: Any) -> Node:
+        map_arg(arguments, self._bring_forward)
+        with self._graph.inserting_before(self._first_result):
+            node = self._graph.call_function(target, arguments)
+        with value_of(self._first_result).fake_mode:
+            node.meta["val"] = target(*map_arg(arguments, lambda each: each.meta["val"]))
+        return node
+
+    def _bring_forward(self, node: Node) -> None:
+        """The later ones of several weights are only viewed or cast after the first is used."""
+        due = self._places[self._first_result]
+        if self._places.get(node, -1) > due:
+            for each in node.all_input_nodes:
+                self._bring_forward(each)
+            self._first_result.prepend(node)
+            self._places[node] = due - 1

@@ -1,0 +1,88 @@
+"""Which sites the backend takes, judged for an H100 without one."""
+
+from dataclasses import replace
+
+import pytest
+from helpers import family_of, store_winner
+
+from autotune.core.device import H100
+from autotune.runtime.prepared_call import forget_results
+
+torch = pytest.importorskip("torch")
+from autotune.pytorch.compiler import inductor  # noqa: E402
+from autotune.pytorch.compiler.selection import select_sites  # noqa: E402
+from autotune.pytorch.compiler.sites import find_sites  # noqa: E402
+
+F = torch.nn.functional
+
+
+def verdicts_of(function, *shapes, device=H100, has_graphs=True, dtype=torch.bfloat16, **options):
+    """Nothing is computed."""
+    verdicts = []
+
+    def judge(module):
+        verdicts.extend(select_sites(find_sites(module.graph, True), lambda _: device, has_graphs))
+        return lambda *_: [torch.empty(0)]
+
+    torch.compiler.reset()
+    inputs = [torch.empty(shape, dtype=dtype) for shape in shapes]
+    if options.get("is_dynamic"):
+        torch._dynamo.mark_dynamic(inputs[0], 0)
+    torch.compile(function, backend=lambda m, given: inductor.trace_only(judge, m, given))(*inputs)
+    return verdicts
+
+
+def mlp(x, norm, gate, up, down):
+    normed = F.rms_norm(x, norm.shape, norm, 1e-5)
+    return x + F.linear(F.silu(F.linear(normed, gate)) * F.linear(normed, up), down)
+
+
+def mlp_shapes(rows):
+    return (rows, 1280), (1280,), (4864, 1280), (4864, 1280), (1280, 4864)
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_an_untuned_layer_is_taken_whole_by_its_estimates(is_dynamic):
+    verdicts = verdicts_of(mlp, *mlp_shapes(12), is_dynamic=is_dynamic)
+    assert [(v.problem.epilogue, v.comparison.basis, v.reason) for v in verdicts] == [
+        ("weights_1_1+rms_norm+swiglu", "estimated", ""),
+        ("constant_weight+residual", "estimated", ""),
+    ]
+
+
+def test_a_large_plain_product_is_left_unless_it_was_measured_to_win():
+    def verdict():
+        [found] = verdicts_of(F.linear, (5000, 1280), (2560, 1280))
+        return found.comparison.basis, found.reason
+
+    assert verdict() == ("estimated", "PyTorch's kernel is about as fast, or faster")
+    config, manner = family_of("matmul", "wgmma").starts[0], {"dtype": "bfloat16", "layout": "nt"}
+    store_winner("matmul", "5000x2560x1280", "wgmma", config, peer_us=11, **manner)
+    forget_results()
+    assert verdict() == ("measured", "")
+
+
+def test_a_measured_loss_outweighs_an_estimate():
+    config, manner = family_of("matmul", "wgmma").starts[-1], {"dtype": "bfloat16", "layout": "nt"}
+    assert not verdicts_of(F.linear, (12, 1280), (2560, 1280))[0].reason
+    store_winner("matmul", "12x2560x1280", "wgmma", config, peer_us=9, **manner)
+    forget_results()
+    assert verdicts_of(F.linear, (12, 1280), (2560, 1280))[0].reason
+
+
+@pytest.mark.parametrize(
+    "options", [{"device": replace(H100, name="Another card")}, {"dtype": torch.float32}]
+)
+def test_nothing_is_taken_without_a_measurement_or_a_safe_estimate(options):
+    reasons = [verdict.reason for verdict in verdicts_of(mlp, *mlp_shapes(12), **options)]
+    assert len(reasons) == 2
+    assert all("no safe estimate" in reason for reason in reasons)
+
+
+def test_without_graphs_the_host_gets_no_more_to_do_unless_the_gpu_hides_it():
+    def reasons(function, *shapes):
+        return [verdict.reason for verdict in verdicts_of(function, *shapes, has_graphs=False)]
+
+    assert "cost the host more" in reasons(F.linear, (12, 1280), (2560, 1280))[0]
+    assert reasons(F.linear, (12, 8192), (65536, 8192)) == [""]
+    assert reasons(mlp, *mlp_shapes(12)) == ["", ""]

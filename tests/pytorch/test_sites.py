@@ -1,0 +1,168 @@
+"""What the backend finds in a graph, and that the rewritten graph computes the same."""
+
+import math
+
+import pytest
+
+torch = pytest.importorskip("torch")
+from rewriting import Rewritten  # noqa: E402
+
+F = torch.nn.functional
+ROWS, K, N = 6, 64, 128
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def operands(dtype=torch.float32):
+    shapes = {"x": (2, ROWS // 2, K), "w": (N, K), "v": (N, K), "b": (N,), "g": (K,)}
+    shapes |= {"r": (2, ROWS // 2, N)}
+    return {name: (torch.randn(shape) / 4).to(dtype) for name, shape in shapes.items()}
+
+
+def steps_of(function, runs=True, dtype=torch.float32):
+    """It checks the result too, if the graph `runs`."""
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    given = [operands(dtype)[name] for name in names]
+    rewritten = Rewritten(function, runs=runs)
+    found, wanted = rewritten(*(x.clone() for x in given)), function(*given)
+    if runs:
+        torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
+    return [steps.removeprefix("constant_weight").lstrip("+") for steps in rewritten.steps]
+
+
+def tanh_gelu(y):
+    return 0.5 * y * (1 + torch.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3)))
+
+
+def rms(x, axis=-1):
+    return torch.rsqrt(x.pow(2).mean(axis, keepdim=True) + 1e-3)
+
+
+def gated(activation, y, order=(0, 1)):
+    gate, up = (y.chunk(2, -1)[i] for i in order)
+    return up * activation(gate)
+
+
+@pytest.mark.parametrize(
+    ("function", "steps"),
+    [
+        (lambda x, w, b: F.gelu(x @ w.T + b), ["bias+gelu_erf"]),
+        (lambda x, w, b, r: r + tanh_gelu(F.linear(x, w, b)), ["bias+gelu+residual"]),
+        (lambda x, w, r: torch.addmm(r.flatten(0, 1), x.flatten(0, 1), w.T), ["residual"]),
+        (lambda x, w, v: F.linear(x, v) * F.silu(F.linear(x, w)), ["weights_1_1+swiglu"]),
+        (lambda x, w, b: gated(tanh_gelu, F.linear(x, w, b), (1, 0)), ["weights_1_1+bias+geglu"]),
+        (lambda x, w, g: F.linear(F.rms_norm(x, [K], g, 0.5), w), ["rms_norm"]),
+        (lambda x, w, v, g: ((n := x * g * rms(x)) @ w.T, n @ v[:64].T), ["weights_2_1+rms_norm"]),
+        (lambda x, w, v: x @ w.T + x.sin() @ v.T, ["residual", ""]),
+        (lambda x: torch.bmm(x, x.mT), [""]),
+    ],
+)
+def test_a_rewritten_graph_computes_the_same(function, steps):
+    assert steps_of(function) == steps
+
+
+@pytest.mark.parametrize(
+    ("activation", "step"),
+    [
+        (F.relu, "relu"),
+        (F.silu, "silu"),
+        (lambda y: y * y.sigmoid(), "silu"),
+        (lambda y: F.gelu(y, approximate="tanh"), "gelu"),
+        (lambda y: 0.5 * y * (1 + torch.tanh(y * 0.7978845608 * (1 + 0.044715 * y * y))), "gelu"),
+        (lambda y: y * 0.5 * (1 + torch.erf(y / math.sqrt(2))), "gelu_erf"),
+        (lambda y: y * (1.702 * y).sigmoid(), ""),
+        (F.relu6, ""),
+        (lambda y: y.relu() - (y - 1e6).relu(), ""),
+        (lambda y: 0.5 * y * (1 + torch.tanh(0.7978845608 * (y + 0.0447 * y**3))), ""),
+        (lambda y: (F.silu(y), y), ""),
+        (lambda y: (y * (s := y.sigmoid()), s), ""),
+        (lambda y: y * y.mT.sigmoid().reshape(y.shape), ""),
+    ],
+)
+def test_an_activation_is_known_by_what_it_computes(activation, step):
+    assert steps_of(lambda x, w: activation(F.linear(x, w)), runs=False) == [step]
+
+
+@pytest.mark.parametrize(
+    "normed",
+    [
+        lambda x, g: x * rms(x, axis=1) * g,
+        lambda x, g: x * rms(x + 1) * g,
+        lambda x, g: x * rms(x).flip(1) * g,
+        lambda x, g: x * rms(x) * g[:3, None],
+        lambda x, g: x * torch.rsqrt(x.pow(4).mean(-1, keepdim=True) + 1e-3) * g,
+        lambda x, g: x * torch.rsqrt(x.pow(2).sum(-1, keepdim=True) + 1e-3) * g,
+        lambda x, g: F.layer_norm(x, [K], g),
+    ],
+)
+def test_what_only_resembles_rms_norm_stays(normed):
+    assert steps_of(lambda x, w, g: F.linear(normed(x, g), w), runs=False) == [""]
+
+
+@pytest.mark.parametrize(
+    ("function", "steps"),
+    [
+        (lambda x, w, g: ((n := x * rms(x) * g) @ w.T, n), [""]),
+        (lambda x, w, r: x @ w.T + r[:1], [""]),
+        (lambda x, w, r: torch.add(x @ w.T, r, alpha=2), [""]),
+        (lambda x, w: (y := x @ w.T) + y, [""]),
+        (lambda x, w, v: F.silu(x @ w.T) * (x.sin() @ v.T), ["silu", ""]),
+        (lambda x, w, v: (F.silu(x @ w.T) * (up := x @ v.T), up), ["silu", ""]),
+        (lambda x, w: gated(F.silu, (x @ w.T).unflatten(-1, (2, -1))), [""]),
+    ],
+)
+def test_a_step_stays_if_fusing_would_change_the_result(function, steps):
+    assert steps_of(function, runs=False) == steps
+
+
+def test_a_sum_that_is_kept_in_float32_is_not_rounded():
+    def function(x, w, r):
+        return (x @ w.T).float() + r.float()
+
+    assert steps_of(function, runs=False, dtype=torch.bfloat16) == [""]
+
+
+def test_a_weight_is_constant_only_if_nothing_can_still_be_writing_it():
+    def is_constant(function):
+        rewritten, given = Rewritten(function, runs=False), operands()
+        rewritten(given["x"], given["w"])
+        [steps] = rewritten.steps
+        return steps == "constant_weight"
+
+    assert is_constant(lambda x, w: x.sin() @ w.T)
+    assert not is_constant(lambda x, w: x @ w.T), "the caller's last kernel may write it"
+    assert not is_constant(lambda x, w: x.sin() @ w.cos().T)
+    assert not is_constant(lambda x, w: (x.sin() @ w.T, w.mul_(2)))
+    with torch.enable_grad():
+        trained = torch.zeros(N, K, requires_grad=True)
+        assert not is_constant(lambda x, w: x.sin() @ trained.T)
+
+
+def test_a_scaled_sum_is_left_with_its_reason():
+    rewritten, given = Rewritten(lambda b, x, w: torch.addmm(b, x, w.T, beta=2)), operands()
+    inputs = given["b"], given["x"][0], given["w"]
+    torch.testing.assert_close(rewritten(*inputs), 2 * inputs[0] + inputs[1] @ inputs[2].T)
+    assert rewritten.refusals == ["it adds or scales in a way that has no fused form"]
+
+
+def test_sizes_change_without_another_graph():
+    def function(x, w, v, g):
+        x = x + gated(F.silu, F.linear(F.rms_norm(x, [K], g, 0.5), w))
+        return F.linear(x, v), F.linear(x, w)
+
+    rewritten, given = Rewritten(function), operands()
+    for batch, length in [(2, 7), (3, 9), (2, 11), (2, 7)]:
+        x = torch.randn(batch, length, K)
+        torch._dynamo.mark_dynamic(x, [0, 1])
+        inputs = x, given["w"], given["v"], given["g"]
+        torch.testing.assert_close(rewritten(*inputs), function(*inputs), atol=1e-4, rtol=1e-4)
+    assert rewritten.graphs == 1
+    assert rewritten.steps == [
+        "weights_1_1+rms_norm+swiglu+residual",
+        "constant_weight+weights_1_1",
+    ]

@@ -21,6 +21,7 @@ from autotune.core.operation import LibraryPeer, Operation
 from autotune.core.plan import Config, Plan, require
 from autotune.core.problem import Problem, name_and_numbers, split_epilogue
 from autotune.core.step import Step
+from autotune.core.tokens import end_of_code, tokens_of
 from autotune.core.trial import Recipe, digest, hash_python
 
 DEFINITION = "step_definition"
@@ -118,8 +119,7 @@ class StepFile:
             expect(np.shape(result) == x.shape, f"numpy of {step.name} must return the new x")
             return result
 
-        cuda = dedent(step.cuda).strip()
-        cuda = cuda if ";" in cuda or not cuda else f"x = {cuda};"
+        cuda = _as_statements(dedent(step.cuda).strip())
         # In the source, so that no trial of the same CUDA against another twin counts for this one.
         mark = f'static_assert(true, "The step {step.name}, as defined by {self.definition}.");'
         return replace(
@@ -140,3 +140,9 @@ class StepFile:
                 )
             if self.names.count(name) > 1 or set(split_epilogue(name, known)) <= set(known):
                 raise AutotuneError(f"{name!r} already has a meaning in an epilogue")
+
+
+def _as_statements(cuda: str) -> str:
+    """An expression becomes an assignment to `x`, which must end before any comment after it."""
+    end = end_of_code(cuda)
+    return cuda if not end or ";" in tokens_of(cuda) else f"x = {cuda[:end]};{cuda[end:]}"

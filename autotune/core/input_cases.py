@@ -1,9 +1,10 @@
 """The kinds of test data that a kernel is verified on, each with its own bound."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from typing import Any
 
 from autotune.core.dtypes import DType
 from autotune.core.tolerance import Tolerance
@@ -36,6 +37,11 @@ class InputCase:
     Every input follows the same course."""
     most_growth: float = math.inf
     """The bound holds only if the exponents make no output over this many times as large."""
+    supply: Callable[[], Mapping[str, Any]] = dict
+    """Makes the arrays, by name, of the inputs that do not follow the pattern."""
+    perturbation: float = 0.0
+    """Unless this is 0, an output element is left out if it is out of range, or ill-conditioned:
+    a relative change of this size in the supplied inputs moves it by much of its bound."""
 
 
 def ordinary_cases(tolerance: Tolerance) -> list[InputCase]:

@@ -19,6 +19,12 @@ _TOKEN = re.compile(
 )
 
 
+def end_of_code(source: str) -> int:
+    """Only comments and white space follow this position."""
+    code = (match for match in _TOKEN.finditer(source) if not match["comment"] and match[0] != "\n")
+    return max((match.end() for match in code), default=0)
+
+
 def tokens_of(source: str) -> list[str]:
     """A directive ends with a newline, since only there does a line's end count."""
     lines: list[list[str]] = [[]]

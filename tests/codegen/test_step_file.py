@@ -112,6 +112,14 @@ def test_a_step_whose_cuda_disagrees_with_its_twin_is_caught(device, mistake):
     load(device=device)
 
 
+@pytest.mark.parametrize(
+    "cuda", ["x / 2 // halve", "x / 2 /* a; b */ // c; d", "// a;\nx // b\n/ 2", "x /= 2; // halve"]
+)
+def test_cuda_may_have_comments(cuda):
+    text = f"import autotune\nS = autotune.Step('halve', {cuda!r}, lambda x: x / 2)"
+    assert tune(write(text=text), epilogue="halve")["status"][0] == "ok"
+
+
 def test_a_wrong_step_is_not_called_our_bug(cli):
     run = ("run", write(*WRONG_CUDA), "9x10x11", "--epilogue=softcap", "--trials=1")
     failed = cli(*run, "--device=cpu", expect=1)
@@ -130,7 +138,8 @@ def test_a_step_is_served_only_for_a_type_that_it_was_verified_in():
 
 
 def test_a_step_that_fails_one_problem_serves_none():
-    tune(write("$cap * tanh(", "x > 25 && x < 40 ? x : $cap * tanh("), "9x10x2")
+    between_the_swept_values = "x > 25.5f && x < 29.5f ? x : $cap * tanh("
+    tune(write("$cap * tanh(", between_the_swept_values), "9x10x2")
     load()
     with pytest.raises(NoResultError):
         tune(shape="9x10x400")

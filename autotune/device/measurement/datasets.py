@@ -24,6 +24,8 @@ from autotune.device.program import Program
 
 # The edge cases are kept if they fit in this part of the device's memory.
 _KEPT_FRACTION = 1 / 16
+# Only a small output has more, and on a GPU each of its buffers would take a whole page.
+_MOST_KEPT = 32
 
 
 def dataset_bytes(operation: Operation, problem: Problem) -> int:
@@ -58,7 +60,7 @@ class Datasets:
         """They are made when first needed. Large ones take turns in an ordinary one's memory."""
         each = dataset_bytes(self._operation, self._problem) / len(self.ordinary)
         room = _KEPT_FRACTION * self._inspector.runner.device.memory_bytes
-        if each * len(self._edge_cases) <= room:
+        if len(self._edge_cases) <= min(room / each, _MOST_KEPT):
             for dataset in self._kept:
                 use(dataset)
             return
@@ -93,10 +95,12 @@ class Datasets:
         random = np.random.default_rng([self._seed, case.pattern])
         inputs = [tensor for tensor in self._tensors if tensor.is_read]
         outputs = [in_reference_precision(t, case) for t in self._tensors if t.is_written]
-        given = self._operation.inputs(self._problem, random)
+        given, supplied = self._operation.inputs(self._problem, random), case.supply()
         for tensor in inputs:
             address = dataset.inputs[tensor.name].address
-            if tensor.name in given:
+            if tensor.name in supplied:
+                inspector.runner.upload(address, as_tensor(supplied, tensor, "supply").tobytes())
+            elif tensor.name in given:
                 inspector.runner.upload(address, as_tensor(given, tensor, "inputs").tobytes())
             else:
                 inspector.fill(address, tensor, case, int(random.integers(2**63)))
@@ -106,7 +110,7 @@ class Datasets:
             inspector, self._operation, self._problem, dataset, inputs, outputs, given, is_edge_case
         )
         if self._reference_kernel is None:
-            reference.compute_with_numpy()
+            reference.compute_with_numpy(perturbed=supplied.keys())
         else:
             reference.compute_on_device(self._reference_kernel)
             reference.check_against_numpy(random)

@@ -7,7 +7,7 @@ using Index = unsigned long long;
 
 // As in input_cases.py and inspector.py.
 enum Pattern { BITS, SIGNS, NORMAL, ONE_SIGN };
-enum Comparison { SAME_BITS, SAME_WHEN_ROUNDED, WITHIN_BOUND };
+enum Comparison { SAME_BITS, SAME_WHEN_ROUNDED, WITHIN_BOUND, WITHIN_BOUND_UNLESS_NAN };
 
 struct Format {
   int bytes, precision;  // A precision of 0 is an integer.
@@ -146,7 +146,7 @@ __global__ void fill(void* data, Index count, Format format, Style style, Index 
   }
 }
 
-// `want` has the format of `got` for SAME_BITS, and is float64 otherwise. NaN fails every test.
+// `want` has the format of `got` for SAME_BITS, and is float64 otherwise. NaN in `got` fails.
 __global__ void compare(Report* report, const void* got, const void* want, Index count,
                         Format format, Comparison comparison, double relative, double absolute,
                         double slack) {
@@ -157,13 +157,14 @@ __global__ void compare(Report* report, const void* got, const void* want, Index
       continue;
     }
     const double value = load_real(got, i, format), exact = static_cast<const double*>(want)[i];
+    if (comparison == WITHIN_BOUND_UNLESS_NAN && exact != exact) continue;
     // No answer is better than the rounded one, even where it overflows or underflows.
     if (value == round_to(format, exact)) continue;
     if (comparison == SAME_WHEN_ROUNDED && round_to(format, exact - slack) <= value &&
         value <= round_to(format, exact + slack))
       continue;
     const double error = fabs(value - exact) / (absolute + relative * fabs(exact));
-    tally.count(i, comparison == WITHIN_BOUND && error <= 1);
+    tally.count(i, comparison != SAME_WHEN_ROUNDED && error <= 1);
     if (error > tally.worst_error) tally.worst_error = error;
   }
   tally.submit(report);

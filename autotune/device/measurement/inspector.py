@@ -38,6 +38,8 @@ class Comparison(IntEnum):
     SAME_BITS = 0
     SAME_WHEN_ROUNDED = 1
     WITHIN_BOUND = 2
+    WITHIN_BOUND_UNLESS_NAN = 3
+    """A NaN in the reference leaves that element out."""
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune.core.dtypes import DTYPES
+from autotune.core.dtypes import DTYPES, DType
 from autotune.core.errors import AutotuneError
-from autotune.core.input_cases import InputCase, Pattern
+from autotune.core.input_cases import InputCase, Pattern, usable_exponent
 from autotune.core.operation import Operation, Tensor
 from autotune.core.problem import Problem
 from autotune.core.symbolic import Expr, symbols_in
@@ -22,6 +22,7 @@ from autotune.device.protocols import Region
 
 # How much of the device's reference NumPy recomputes.
 _SAMPLE_SIDES, _SAMPLE_BYTES = (256, 64, 16, 4, 2), 2**21
+_NEED_NUMBERS = (Comparison.SAME_WHEN_ROUNDED, Comparison.WITHIN_BOUND)
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Dataset:
     def comparison(self, output: Tensor) -> Comparison:
         if self.case.tolerance.is_bitwise or not output.dtype.is_float:
             return Comparison.SAME_BITS
+        if self.case.perturbation:
+            return Comparison.WITHIN_BOUND_UNLESS_NAN
         signs = self.case.pattern is Pattern.SIGNS
         return Comparison.SAME_WHEN_ROUNDED if signs else Comparison.WITHIN_BOUND
 
@@ -44,6 +47,13 @@ class OutOfRangeError(Exception):
 def in_reference_precision(tensor: Tensor, case: InputCase) -> Tensor:
     widened = tensor.dtype.is_float and not case.tolerance.is_bitwise
     return replace(tensor, dtype=DTYPES["float64"]) if widened else tensor
+
+
+def _largest_judged(dtype: DType) -> float:
+    """A type with the accumulator's range leaves room for larger values on the way to a result."""
+    if dtype.max_exponent < DTYPES["float32"].max_exponent:
+        return math.ldexp(15 / 16, dtype.max_exponent)
+    return math.ldexp(1, usable_exponent(dtype))
 
 
 def as_tensor(arrays: Mapping[str, Any], tensor: Tensor, function: str) -> NDArray[Any]:
@@ -73,17 +83,22 @@ class Reference:
     """The inputs that the operation has supplied, which no case changes."""
     is_edge_case: bool
 
-    def compute_with_numpy(self) -> None:
+    def compute_with_numpy(self, perturbed: Collection[str]) -> None:
         arrays = {
             tensor.name: self.inspector.read(
                 self.dataset.inputs[tensor.name].address, tensor.dtype, tensor.count
             ).reshape(tensor.extents)
             for tensor in self.inputs
         }
-        results = self._numpy(self.problem, arrays)
+        if self.dataset.case.perturbation:
+            results = self._well_conditioned(arrays, perturbed)
+        else:
+            results = self._numpy(self.problem, arrays)
         for tensor in self.outputs:
-            compared_by_value = self.dataset.comparison(tensor) is not Comparison.SAME_BITS
-            if compared_by_value and np.isnan(results[tensor.name]).any():
+            if (
+                self.dataset.comparison(tensor) in _NEED_NUMBERS
+                and np.isnan(results[tensor.name]).any()
+            ):
                 raise AutotuneError(
                     f"the operation's reference() puts NaN in {tensor.name}, which nothing can "
                     "match; its inputs() can supply test data that it is defined on"
@@ -124,15 +139,38 @@ class Reference:
         return tolerance.absolute / 1024
 
     def _numpy(self, problem: Problem, arrays: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-        case = self.dataset.case
-        widened = {
-            t.name: arrays[t.name].astype(in_reference_precision(t, case).dtype.numpy)
-            for t in self.inputs
-        }
+        widened = self._widened(arrays)
         results = self._results(problem, widened)
         if self.is_edge_case:
             self._check_range(problem, widened, results)
         return results
+
+    def _well_conditioned(
+        self, arrays: Mapping[str, Any], perturbed: Collection[str]
+    ) -> dict[str, NDArray[Any]]:
+        """The results, with NaN for those that a right kernel may miss, such as sin(1e9)."""
+        case, inputs = self.dataset.case, self._widened(arrays)
+        results = self._results(self.problem, inputs)
+        # They differ in size, so that both do not land a whole period away.
+        for factor in (1 - case.perturbation, 1 + case.perturbation * 2**0.5):
+            changed = {name: inputs[name] * factor for name in perturbed}
+            for name, moved in self._results(self.problem, inputs | changed).items():
+                want = results[name]
+                bound = case.tolerance.absolute + case.tolerance.relative * np.abs(want)
+                with np.errstate(all="ignore"):
+                    want[~(np.abs(moved - want) <= bound / 4)] = np.nan
+        for tensor in self.operation.tensors(self.problem):
+            if tensor.is_written:
+                want = results[tensor.name]
+                want[np.abs(want) > _largest_judged(tensor.dtype)] = np.nan
+        return results
+
+    def _widened(self, arrays: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+        case = self.dataset.case
+        return {
+            t.name: arrays[t.name].astype(in_reference_precision(t, case).dtype.numpy)
+            for t in self.inputs
+        }
 
     def _results(self, problem: Problem, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
         with np.errstate(all="ignore"):

@@ -15,6 +15,7 @@ from autotune.core.input_cases import (
 from .epilogue import epilogue_of
 from .input_steps import has_norm
 from .operands import is_gated, is_k_major, result_type, weights
+from .sweep import sweep_cases
 from .tolerance import tolerance
 
 # The squares of such values still fit float32, and so does their sum.
@@ -27,6 +28,7 @@ def edge_cases(problem: Problem) -> list[InputCase]:
     growth = allowed.terms**0.5 if is_gated(problem) else 1
     wider = replace(allowed, absolute=allowed.absolute * growth)
     cases = [zeros_case(allowed), *one_sign_cases(wider, ("a", *_weight_names(problem)))]
+    cases += sweep_cases(problem)
     if not problem.dtype.is_float:
         return cases
     if has_norm(problem):

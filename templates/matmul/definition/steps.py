@@ -153,6 +153,5 @@ def step_groups(user_steps: Sequence[Step]) -> list[tuple[Step, ...]]:
     """A user's activation or gate is one more alternative. Their other steps follow it."""
     activations = [step for step in user_steps if step.is_activation or step.is_gated]
     others = [(step,) for step in user_steps if step not in activations]
-    groups = [(group,) if isinstance(group, Step) else tuple(group) for group in STEPS]
-    at = next(at for at, group in enumerate(groups) if RELU in group)
-    return [*groups[:at], (*groups[at], *activations), *others, *groups[at + 1 :]]
+    at = next(at for at, group in enumerate(STEPS) if RELU in group)
+    return [*STEPS[:at], (*STEPS[at], *activations), *others, *STEPS[at + 1 :]]

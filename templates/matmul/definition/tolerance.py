@@ -26,6 +26,11 @@ def tolerance(problem: Problem, a_size: float | None = None) -> Tolerance:
     return replace(_bounds(problem, a_size), mirrored=mirrored)
 
 
+def accumulator_ulp(problem: Problem) -> float:
+    """Of 1."""
+    return math.ldexp(1, 1 - max(24, problem.dtype.precision))
+
+
 def _bounds(problem: Problem, a_size: float) -> Tolerance:
     if not problem.dtype.is_float:
         return Tolerance()
@@ -33,7 +38,7 @@ def _bounds(problem: Problem, a_size: float) -> Tolerance:
     if not (epilogue.steps or has_norm(problem)):
         return allowed
     # The epilogue works in the accumulators' type, and rounds a few times more.
-    last_place = math.ldexp(1, 1 - max(24, problem.dtype.precision))
+    last_place = accumulator_ulp(problem)
     gain = math.prod(step.gain for step in epilogue.steps)
     slack = sum(step.slack_ulps for step in epilogue.steps) * last_place
     # A gate multiplies two sums. Smaller weights keep those near 1, where it bends, and in range.

@@ -8,7 +8,7 @@ from typing import Any
 from autotune.core.errors import AutotuneError
 
 MOST_WEIGHTS = 4
-CONSTANT_WEIGHT, PRE_ACTIVATION = "constant_weight", "pre_activation"
+CONSTANT_WEIGHT, PRE_ACTIVATION, RMS_NORM = "constant_weight", "pre_activation", "rms_norm"
 SEQUENCES = (tuple, list)
 _KEYWORDS = {"a": "x", "b": "weight", "c": "out"}
 
@@ -20,7 +20,7 @@ def part_names(name: str) -> list[str]:
 
 _PARTS = {name: part_names(name) for name in ("b", "bias", "column_scale")}
 CONSTANT_TENSORS = (*_PARTS["b"], "norm_weight")
-"""Those that the step `constant_weight` lets a kernel read before the previous kernel ends."""
+"""Those that the step `constant_weight` lets a kernel read before earlier kernels have ended."""
 
 
 def name_arguments(
@@ -109,6 +109,12 @@ def as_coefficient(name: str, value: Any, kind: type[float]) -> float:
     return kind(value)
 
 
+def as_eps(eps: Any) -> float:
+    if not (isinstance(eps, (float, Real)) and 0 <= float(eps) < math.inf):
+        raise AutotuneError(f"eps must be a finite number, 0 or more, not {eps!r}")
+    return float(eps)
+
+
 def _sliced(name: str, vector: Any, weights: Sequence[Any]) -> list[Any]:
     start, parts = 0, []
     try:
@@ -128,6 +134,4 @@ def _checked_eps(eps: Any, norm_weight: Any) -> float:
         raise AutotuneError("eps is for the norm, so it needs norm_weight")
     if eps is None:
         raise AutotuneError("norm_weight needs eps, which has no default")
-    if not (isinstance(eps, (float, Real)) and 0 <= float(eps) < math.inf):
-        raise AutotuneError(f"eps must be a finite number, 0 or more, not {eps!r}")
-    return float(eps)
+    return as_eps(eps)

@@ -13,7 +13,7 @@ from autotune.core.trial import format_kernel
 from autotune.runtime.arrays import View
 from autotune.runtime.call_spec import CallSpec, Operand
 from autotune.runtime.kernel_cache import KernelCache
-from autotune.runtime.linear_arguments import as_coefficient
+from autotune.runtime.linear_arguments import RMS_NORM, as_coefficient, as_eps
 from autotune.runtime.prepared_call import invoke
 from autotune.runtime.targets import default_place, target_at
 from autotune.store.database import Database, database_path
@@ -36,6 +36,7 @@ class LoadedKernel:
         self.tensors = sorted(kernels.tensors(self._sizes), key=lambda tensor: not tensor.is_read)
         self._names = [tensor.name for tensor in self.tensors]
         self._coefficients = kernels.dispatcher.signature.coefficients
+        self._has_norm = problem.op == "matmul" and RMS_NORM in problem.steps
         self._strided = {t.name for t in kernels.dispatcher.signature.tensors if t.strides}
 
     def __repr__(self) -> str:
@@ -58,6 +59,8 @@ class LoadedKernel:
 
     def _numbers(self, given: Mapping[str, Any]) -> dict[str, float]:
         tested = self._coefficients
+        if self._has_norm:
+            as_eps(given["eps"])
         return {name: as_coefficient(name, it, type(tested[name])) for name, it in given.items()}
 
     def _describe(self, *views: View | None) -> CallSpec:

@@ -256,11 +256,11 @@ def test_a_layers_steps_are_launched_as_python_launches_them(set_candidates, epi
     assert parameters == f"{pointers} m n k {strides} {numbers} workspace stream".split()
     assert ("float* c," in declared) == ("float32_output" in epilogue)
     assert ("c[m, n / 2]" in header) == ("glu" in epilogue)
-    assert ("Synchronise after you write them" in header) == ("constant_weight" in epilogue)
+    assert ("before earlier kernels have" in header) == ("constant_weight" in epilogue)
 
     shapes = [(32, 96, 32), (1, 3072, 2048), (512, 6144, 4096), (33, 6, 7)]
     arguments = ", ".join(
-        ["p"] * len(pointers.split()) + ["m, n, k"] + ["1e-5"] * len(numbers.split())
+        ["p"] * len(pointers.split()) + ["m, n, k"] + ["number"] * len(numbers.split())
     )
     Path("main.cu").write_text(f"""{FAKE_RUNTIME}
         #include "tuned.cuh"
@@ -268,13 +268,19 @@ def test_a_layers_steps_are_launched_as_python_launches_them(set_candidates, epi
           template <typename T>
           operator T*() const {{ return (T*)256; }}
         }} p;
+        int launch(int m, int n, int k, [[maybe_unused]] double number) {{
+          return {name}({arguments}, p, 0);
+        }}
         int run(int m, int n, int k) {{
           printf("\\n%zu ", {name}_workspace_size(m, n, k));
-          return {name}({arguments}, p, 0);
+          return launch(m, n, k, 1e-5);
         }}
         int main() {{
           current = 1;
           if ({" || ".join(f"run{shape}" for shape in shapes)}) return 1;
+          for (double eps : {{-5.0, double(INFINITY), double(NAN)}})
+            if ({int("eps" in numbers)} && launch(32, 96, 32, eps) != cudaErrorInvalidValue)
+              return 2;
           return run(8, {8 * units + 1}, 8) != cudaErrorInvalidValue;
         }}""")
     nvcc("-c", "-arch=sm_80", "main.cu")

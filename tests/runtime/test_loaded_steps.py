@@ -47,6 +47,16 @@ def test_a_gate_with_a_second_output_in_float32(random, device):
     torch.testing.assert_close((residual, wide[..., 32:]), wanted, atol=1e-4, rtol=1e-5)
 
 
+@pytest.mark.parametrize("eps", [-5, float("nan"), float("inf"), "1"])
+def test_a_bad_eps_is_refused_as_linear_refuses_it(random, device, eps):
+    kernel = autotune.load("matmul", "4x6x8", layout="nt", epilogue="rms_norm", device=device)
+    x, weight, norm = random(4, 8), random(6, 8), random(8)
+    for call in (kernel, autotune.linear):
+        with pytest.raises(AutotuneError, match="eps must be a finite number, 0 or more"):
+            call(x, weight, norm_weight=norm, eps=eps)
+    assert kernel(x, weight, norm, eps=0).isfinite().all()
+
+
 def test_what_does_not_fit_is_named(random, device):
     with pytest.raises(AutotuneError, match="n must be a multiple of 2, not 7"):
         autotune.load("matmul", "4x7x8", epilogue="swiglu", device=device)

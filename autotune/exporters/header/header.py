@@ -23,7 +23,7 @@ from autotune.exporters.header.plans import SM_COUNT, print_plan
 from autotune.exporters.header.sources import Sources
 from autotune.runtime.choices import Choice, open_problem
 from autotune.runtime.dispatcher import Dispatcher
-from autotune.runtime.linear_arguments import CONSTANT_WEIGHT
+from autotune.runtime.linear_arguments import CONSTANT_WEIGHT, RMS_NORM
 from autotune.runtime.winner_index import WinnerIndex
 from autotune.store.database import Database, database_path
 from autotune.store.query import Query
@@ -161,6 +161,7 @@ def _function(
     numbers = [
         ("double" if isinstance(v, float) else "int", names[n]) for n, v in coefficients.items()
     ]
+    matmul_steps = kind.epilogue.split("+") if kind.op == "matmul" else []
 
     def spell(part: Expr) -> str | None:
         return names.get(part.op)
@@ -180,7 +181,8 @@ def _function(
             if t.strides
         ],
         "multiples": {names[dim]: units for dim, units in _multiples(index, kind).items()},
-        "has_constants": CONSTANT_WEIGHT in kind.epilogue.split("+") and kind.op == "matmul",
+        "has_constants": CONSTANT_WEIGHT in matmul_steps,
+        "eps": names["eps"] if RMS_NORM in matmul_steps else None,
         "batched": kind.batched,
         "numbers": numbers,
         "axes": dispatcher.axes,

@@ -75,9 +75,48 @@ def test_repeated_rows_add_their_counts_up(cli):
 
 
 @pytest.mark.parametrize("count", ["0", "-3", "2.5", "often", '"1,024"', '"1,8"', "3000000000"])
-def test_a_bad_count_is_refused(count):
-    with pytest.raises(AutotuneError, match="line 2: count is '"):
-        read(f"m,n,k,count\n2,3,4,{count}")
+def test_a_bad_count_is_read_as_one_with_a_notice(count):
+    with pytest.warns(UserWarning, match="line 2: count is read as 1; give a whole number"):
+        assert read(f"m,n,k,count\n2,3,4,{count}") == ["matmul 2x3x4 float32"]
+
+
+@pytest.mark.filterwarnings("ignore:.*(skipped|ignoring|count is read as 1)")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "m,n,k,count\n2,3,4,\n,,,100",
+        "m,n,k,count\n2,3,4,3x",
+        "m,n,k,count,Count\n2,3,4,5,6",
+        "op,m,n,k,dtype\nconv,8,8,8,16\nmatmul,2,3,4,",
+        "dtype,m,n,k,layout\nint4,8,8,8,0\n,2,3,4,",
+    ],
+)
+def test_a_file_from_before_counts_and_lists_reads_as_it_did(text):
+    assert read(text, "matmul") == ["matmul 2x3x4 float32"]
+
+
+def test_a_users_dimension_may_be_named_count():
+    for name in ("reduction.py", "reduction.cu.j2"):
+        Path(name).write_text((ROOT / "examples" / name).read_text())
+    Path("reduction.py").write_text(
+        Path("reduction.py").read_text().replace('("n",)', '("count",)')
+    )
+    [problem] = read("count\n900", "reduction.py")
+    assert problem.endswith(" 900 float32")
+
+
+@pytest.mark.parametrize(
+    ("text", "problems"),
+    [
+        ("m,n,k,batch\n8,8,8,2,\n9,9,9,3,", ["8x8x8 float32 2", "9x9x9 float32 3"]),
+        ("m;n;k;batch\n8;8;8;2;\n9;9;9;3;;", ["8x8x8 float32 2", "9x9x9 float32 3"]),
+        ("shape,count\n8x8x8,2,\n9x9x9,3,", ["8x8x8 float32 2", "9x9x9 float32 3"]),
+    ],
+)
+def test_a_separator_at_the_end_of_rows_is_ignored_with_one_notice(text, problems):
+    with pytest.warns(UserWarning, match="lines 2, 3: .*quote a list") as notices:
+        assert read(text, "matmul") == [f"matmul {problem}" for problem in problems]
+    assert len(notices) == 1
 
 
 @pytest.mark.parametrize(
@@ -139,16 +178,13 @@ def test_millions_in_a_file_stay_one_size_with_a_notice():
     "text",
     [
         "m,n,k\n1,8,64,64",
-        "m,n,k,count\n1,8,64,64,",
-        "m,n,k,note\n1,8,64,64,",
-        "m;n;k;batch\n1;8;64;64;",
         "m,n,k,dtype,count\n1,8,64,64",
         "shape,count\n1,8x64x64",
-        "shape,count\n64x64x1,8,",
+        "shape,batch\n64x64x1,8x8",
         "shape,note\n1,8x64x64",
     ],
 )
-def test_an_unquoted_list_never_shifts_its_row(text):
+def test_a_row_that_an_unquoted_list_spoils_is_refused(text):
     with pytest.raises(AutotuneError, match=r"line 2: .*quote a list"):
         read(text, "matmul")
 

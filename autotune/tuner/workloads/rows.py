@@ -1,6 +1,6 @@
 """What the readers make of a line, before it is checked against its operation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,10 +13,12 @@ Cells: TypeAlias = Mapping[str, str]
 @dataclass(frozen=True)
 class Row:
     cells: Cells
-    remark: str = ""
-    """How the problem differs from what the line says."""
+    remarks: Sequence[str] = ()
+    """How the problem differs from what the line says, or from what it may mean."""
     count: int | None = None
     """None where rows are not calls, so that a repeated one says nothing new."""
+    advice: str = ""
+    """For the message, if the row turns out to be bad."""
 
 
 class UnsupportedError(AutotuneError):

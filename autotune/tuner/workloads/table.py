@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from autotune.core.dtypes import parse_dtype
 from autotune.core.errors import AutotuneError, suggestion
 from autotune.core.operation import Operation
-from autotune.core.problem import Problem, split_epilogue
+from autotune.core.problem import MAX_DIMENSION, Problem, split_epilogue
 from autotune.tuner.workloads.numbers import read_size
 from autotune.tuner.workloads.rows import Cells, Row, UnsupportedError
 from autotune.tuner.workloads.size_lists import (
@@ -20,7 +20,7 @@ from autotune.tuner.workloads.size_lists import (
 
 # These stand for the dimensions of any operation, in order.
 _POSITIONS = ("m", "n", "k")
-_COLUMNS = ("op", "shape", "dtype", "layout", "batch", "epilogue", "bias", "count")
+_COLUMNS = ("op", "shape", "dtype", "layout", "batch", "epilogue", "bias")
 _SYNONYMS = {
     "operation": "op",
     "operator": "op",
@@ -33,6 +33,11 @@ _YES, _NO = ("1", "1.0", "true", "yes", "y"), ("0", "0.0", "false", "no", "n")
 _SIZES = re.compile(r"\d[,;|\s]+\d")
 _PART_OF_SHAPE = re.compile(r"[0-9][0-9xX ]*")
 _QUOTE_IT = "write numbers in plain digits, and quote a list or other cell that holds the separator"
+_EXTRA_SEPARATOR = (
+    "the separator at the end is ignored, and each cell is one value; "
+    "quote a list that holds the separator"
+)
+_BAD_COUNT = f"count is read as 1; give a whole number from 1 to {MAX_DIMENSION:,} in plain digits"
 # Tells a type that we lack from a slip of the hand, or a cell in the wrong column.
 _REAL_DTYPE = re.compile(
     r"((q?u?int|[usi]|(mx|nv)?fp|float|n?f|complex|c)(1|2|4|6|8|16|32|64|128)(_\w+)?"
@@ -62,49 +67,60 @@ class Header:
         for name in self._known:
             if self._names.count(name) > 1:
                 raise AutotuneError(f"there are two columns named {name}")
-        unread = (c for c, name in zip(cells, self._names, strict=True) if name not in self._known)
+        # Releases that ignored this column took anything in it, so it never makes a file bad.
+        has_counts = self._names.count("count") == 1 and "count" not in self._sizes
+        self._count_at = self._names.index("count") if has_counts else None
+        read = self._known | ({"count"} if has_counts else set())
+        unread = (c for c, name in zip(cells, self._names, strict=True) if name not in read)
         self.ignored = [cell for cell in unread if cell]
         # An export has a row for each device or trial of a problem, however often that runs.
-        self._is_export = "config" in self._names and "count" not in self._names
+        self._is_export = "config" in self._names and not has_counts
 
     def read(self, cells: Sequence[str]) -> Row | None:
         """None where the header comes again, as it does in files that were joined."""
         width, cells = len(cells), _trimmed(cells)
         if len(cells) == len(self._names) and _column_names(cells) == self._names:
             return None
-        self._check_alignment(cells, width)
+        if len(cells) > len(self._names):
+            raise AutotuneError(
+                f"there are {len(cells)} cells under {len(self._names)} columns; {_QUOTE_IT}"
+            )
         known = (pair for pair in zip(self._names, cells, strict=False) if pair[0] in self._known)
         filled = {name: cell for name, cell in known if not _is_blank(name, cell)}
         if not filled and any(map(_SIZES.search, cells)):
             raise AutotuneError("its sizes are in a column that is ignored; check its separator")
         if not filled:
             return None
-        count = read_size("count", filled.pop("count", "1"))
         doubts = (describe_doubt(cell) for name, cell in filled.items() if name in self._sizes)
-        remark = next((f"read as one size: {doubt}" for doubt in doubts if doubt), "")
-        return Row(filled, remark, None if self._is_export else count)
+        remarks = [f"read as one size: {doubt}" for doubt in doubts if doubt][:1]
+        shifted = self._perhaps_shifted(cells)
+        if shifted and width > self._width:
+            remarks.append(_EXTRA_SEPARATOR)
+        is_misplaced = any(
+            name in ("dtype", "layout", "epilogue") or (name in self._known and "x" in cell.lower())
+            for name, cell in shifted
+        )
+        try:
+            count = self._count(cells)
+        except AutotuneError:
+            count = 1
+            remarks.append(_BAD_COUNT)
+        return Row(filled, remarks, None if self._is_export else count, _QUOTE_IT * is_misplaced)
 
-    def _check_alignment(self, cells: Sequence[str], width: int) -> None:
-        """An unquoted list pushes a size into the next column. `width` counts empty cells too."""
-        if len(cells) > len(self._names):
-            raise AutotuneError(
-                f"there are {len(cells)} cells under {len(self._names)} columns; {_QUOTE_IT}"
-            )
+    def _count(self, cells: Sequence[str]) -> int:
+        at = self._count_at
+        cell = cells[at] if at is not None and at < len(cells) else ""
+        return 1 if _is_blank("count", cell) else read_size("count", cell)
+
+    def _perhaps_shifted(self, cells: Sequence[str]) -> list[tuple[str, str]]:
+        """Columns with their cells. An unquoted list pushes a size into the one after the sizes."""
         if not self._splits_lists:
-            return
-        for before, name, cell in zip(self._names, self._names[1:], cells[1:], strict=False):
-            follows_sizes = before in self._sizes and name not in self._sizes
-            if not (follows_sizes and _PART_OF_SHAPE.fullmatch(cell)):
-                continue
-            if width > self._width:
-                raise AutotuneError(
-                    f"there are {width} cells under {self._width} columns; "
-                    f"remove the separator at its end, or {_QUOTE_IT}"
-                )
-            if name in ("dtype", "layout", "epilogue") or (
-                name in self._known and "x" in cell.lower()
-            ):
-                raise AutotuneError(f"unknown {name} {cell[:40]!r}; {_QUOTE_IT}")
+            return []
+        return [
+            (name, cell)
+            for before, name, cell in zip(self._names, self._names[1:], cells[1:], strict=False)
+            if before in self._sizes and name not in self._sizes and _PART_OF_SHAPE.fullmatch(cell)
+        ]
 
 
 def is_header(cells: Sequence[str], operations: Mapping[str, Operation]) -> bool:

@@ -56,7 +56,7 @@ def read_call(cells: Sequence[str]) -> Row | None:
         "epilogue": "bias" if has_bias else "none",
     }
     dense = _is_dense(call, layout)
-    return Row(read, "" if dense else "rows are padded or strided there, and dense here")
+    return Row(read, [] if dense else ["rows are padded or strided there, and dense here"])
 
 
 def _fields(cells: Sequence[str]) -> tuple[str, str]:

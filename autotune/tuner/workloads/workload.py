@@ -70,6 +70,14 @@ def read_workload(path: Path, operations: Mapping[str, Operation], defaults: Def
     def problems_in(cells: tuple[tuple[str, str], ...]) -> list[Problem]:
         return problems_of(dict(cells), operations, defaults)
 
+    def problems_for(row: Row) -> list[Problem]:
+        try:
+            return problems_in(tuple(row.cells.items()))
+        except AutotuneError as error:
+            if isinstance(error, UnsupportedError) or row.advice in str(error):
+                raise
+            raise AutotuneError(f"{error}; {row.advice}") from None
+
     listed = 0
     for line, cells in _rows(table, path):
         if _COMMENT.match(cells[0]):
@@ -77,12 +85,12 @@ def read_workload(path: Path, operations: Mapping[str, Operation], defaults: Def
         with errors_at(workload.place(line)):
             try:
                 if row := read(cells):
-                    problems = problems_in(tuple(row.cells.items()))
+                    problems = problems_for(row)
                     listed += len(problems) if len(problems) > 1 else 0
                     for problem in problems:
                         workload.add(problem, line, row.count)
-                    if row.remark:
-                        workload.remarks.setdefault(row.remark, []).append(line)
+                    for remark in row.remarks:
+                        workload.remarks.setdefault(remark, []).append(line)
             except UnsupportedError as reason:
                 workload.skip(line, str(reason))
         if len(workload.problems) + len(workload.skipped) > MAX_PROBLEMS:

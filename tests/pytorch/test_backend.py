@@ -166,3 +166,12 @@ def test_tune_model_records_the_backward_pass_and_leaves_no_gradients():
         listed = autotune.tune_model(torch.compile(model), torch.randn(5, 64), seconds=0)
     assert sorted(listed["layout"]) == ["nt", "tn"]
     assert model.weight.grad is None
+
+
+def test_generate_with_a_static_cache():
+    model, prompt = build("LlamaForCausalLM", torch.float32, **DECODER), tokens(2, 5)
+    options = {"max_new_tokens": 6, "do_sample": False, "cache_implementation": "static"}
+    wanted = model.generate(prompt, use_cache=True, **options)
+    model.forward = rewritten = Rewritten(model.forward)
+    assert torch.equal(model.generate(prompt, use_cache=True, **options), wanted)
+    assert without_constant(rewritten.steps)[GATE] == rewritten.graphs == 2

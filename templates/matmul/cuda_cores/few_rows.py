@@ -61,7 +61,8 @@ def plan(problem: Problem, config: Config, device: Device) -> Plan:
 
     n = tiled_columns(problem, block_n, is_gated(problem))
     grid = (count_tiles(m, n, block_m, block_n, problem.batch),)
-    given = arguments(problem, n, *((NORM_WEIGHT, EPS) if normed else ()))
+    sms = (device.sm_count,) if config.get("prefetch_kib") else ()
+    given = arguments(problem, n, *sms, *((NORM_WEIGHT, EPS) if normed else ()))
     launch = Launch(
         "matmul_few_rows", grid, (threads,), given, starts_early=can_start_early(device)
     )
@@ -106,7 +107,6 @@ def _plan_streaming(problem: Problem, config: Config, device: Device) -> dict[st
         "resident_blocks": REGISTER_FILE // (max(registers, 64) * threads),
         "normed": normed,
         "constant": is_constant(problem),
-        **({"sm_count": device.sm_count} if chosen["prefetch_kib"] else {}),
     }
 
 

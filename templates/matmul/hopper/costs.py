@@ -151,8 +151,6 @@ def picoseconds(work: Work, costs: Costs = COSTS) -> Size:
         + work.starts_early * costs.early_start
         + work.has_second_kernel * costs.second_kernel
         + work.adding_rounds * costs.adding_round
-        - work.streams_weights * costs.early_weights
-        - work.early_share * costs.early_next_kernel // UNIT
     )
     ending = (
         work.streamed_bytes * costs.streamed_byte
@@ -161,7 +159,23 @@ def picoseconds(work: Work, costs: Costs = COSTS) -> Size:
         + work.loaded_elements * costs.loaded_element
         + work.staged_elements * costs.staged_element
     ) // UNIT
-    return _overlapped(busy, moved * 1000 // work.gb_per_s, costs.unhidden_memory) + ending + fixed
+    memory = moved * 1000 // work.gb_per_s
+    return (
+        _overlapped(busy, memory, costs.unhidden_memory)
+        + ending
+        + fixed
+        - _hidden(work, memory, costs)
+    )
+
+
+def _hidden(work: Work, memory: Size, costs: Costs) -> Size:
+    """Beside the previous kernel, which hides no more than a set-up and the reading of weights."""
+    share = (
+        work.streams_weights * costs.early_weights
+        + work.early_share * costs.early_next_kernel // UNIT
+    )
+    most = memory + 2 * costs.early_start
+    return select(work.streams_weights > 0, select(share < most, share, most), 0)
 
 
 def _k_tile(work: Work, costs: Costs) -> Size:

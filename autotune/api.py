@@ -345,7 +345,7 @@ def explain(
     """A row for each matmul of a model: whether the backend takes it, or why not, and the gain.
 
     The last row times the whole model beside Inductor, in this `mode` of `torch.compile`. That
-    calls it 24 times. Whatever has been compiled is compiled again at its next call.
+    calls it 25 times. Whatever has been compiled is compiled again at its next call.
     """
     from autotune.pytorch.compiler.explain import explain
 

@@ -175,3 +175,20 @@ def test_generate_with_a_static_cache():
     model.forward = rewritten = Rewritten(model.forward)
     assert torch.equal(model.generate(prompt, use_cache=True, **options), wanted)
     assert without_constant(rewritten.steps)[GATE] == rewritten.graphs == 2
+
+
+@pytest.mark.parametrize("how", ["method", "forward", "loop"])
+def test_tune_model_sees_a_model_that_is_already_compiled(how):
+    model = torch.nn.Sequential(torch.nn.Linear(8, 4))
+    if how == "method":
+        model.compile(backend="autotune")
+    else:
+        model.forward = torch.compile(model.forward, backend="autotune")
+    before = dict(vars(model))
+
+    def loop(x):
+        return [model(x).tolist() for _ in range(3)]
+
+    listed = autotune.tune_model(loop if how == "loop" else model, torch.ones(2, 8), seconds=0)
+    assert list(listed["count"]) == [3 if how == "loop" else 1]
+    assert vars(model) | before == vars(model)

@@ -57,9 +57,18 @@ def gated(activation, y, order=(0, 1)):
         (lambda x, w, v: F.linear(x, v) * F.silu(F.linear(x, w)), ["weights_1_1+swiglu"]),
         (lambda x, w, b: gated(tanh_gelu, F.linear(x, w, b), (1, 0)), ["weights_1_1+bias+geglu"]),
         (lambda x, w, g: F.linear(F.rms_norm(x, [K], g, 0.5), w), ["rms_norm"]),
-        (lambda x, w, v, g: ((n := x * g * rms(x)) @ w.T, n @ v[:64].T), ["weights_2_1+rms_norm"]),
+        (
+            lambda x, w, v, g: (((n := x * g * rms(x)) @ w.T).sin(), (n @ v[:64].T).cos()),
+            ["weights_2_1+rms_norm"],
+        ),
         (lambda x, w, v: x @ w.T + x.sin() @ v.T, ["residual", ""]),
         (lambda x: torch.bmm(x, x.mT), [""]),
+        (lambda g, w, v: g @ w.T + g @ v.T, ["residual", ""]),
+        (
+            lambda x, w, v: F.silu((y := x @ w.T)[..., :64]) * (x @ v[:64].T) + y[..., 64:],
+            ["weights_2_1"],
+        ),
+        (lambda x, w: F.silu((y := x @ w.T)[..., :64]) * y[..., -192:64], [""]),
     ],
 )
 def test_a_rewritten_graph_computes_the_same(function, steps):
@@ -120,6 +129,34 @@ def test_a_step_stays_if_fusing_would_change_the_result(function, steps):
     assert steps_of(function, runs=False) == steps
 
 
+@torch.library.custom_op("tests::double_in_place", mutates_args=["x"])
+def double_in_place(x: torch.Tensor) -> None:
+    x.mul_(2)
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        lambda q, k: (q.sin(), k.mT),
+        lambda q, k: (q.sin(), k.clone()),
+        lambda q, k: double_in_place(k) or q * k,
+        lambda q, k: q.flatten()[:4] * k.as_strided([4], [100]),
+    ],
+)
+def test_weights_are_not_merged_where_the_strides_of_a_result_matter(then):
+    assert steps_of(lambda x, w, v: then(x @ w.T, x @ v.T), runs=False) == ["", ""]
+
+
+def test_a_late_view_of_a_weight_is_brought_before_every_site_that_needs_it():
+    def function(x, w, v):
+        y, stacked = x.sin(), w.view(2, 64, K)
+        first, second = x @ v.T, y @ v.T
+        late = stacked[1].T
+        return first.sin(), second.sin(), (x @ late).sin(), (y @ late).sin()
+
+    assert steps_of(function) == ["weights_2_1"] * 2
+
+
 def test_a_sum_that_is_kept_in_float32_is_not_rounded():
     def function(x, w, r):
         return (x @ w.T).float() + r.float()
@@ -136,6 +173,7 @@ def test_a_weight_is_constant_only_if_nothing_can_still_be_writing_it():
 
     assert is_constant(lambda x, w: x.sin() @ w.T)
     assert not is_constant(lambda x, w: x @ w.T), "the caller's last kernel may write it"
+    assert not is_constant(lambda x, w: x.unbind()[1].chunk(2)[0] @ w.T)
     assert not is_constant(lambda x, w: x.sin() @ w.cos().T)
     assert not is_constant(lambda x, w: (x.sin() @ w.T, w.mul_(2)))
     with torch.enable_grad():
@@ -153,7 +191,7 @@ def test_a_scaled_sum_is_left_with_its_reason():
 def test_sizes_change_without_another_graph():
     def function(x, w, v, g):
         x = x + gated(F.silu, F.linear(F.rms_norm(x, [K], g, 0.5), w))
-        return F.linear(x, v), F.linear(x, w)
+        return F.linear(x, v) * F.linear(x, w)
 
     rewritten, given = Rewritten(function), operands()
     for batch, length in [(2, 7), (3, 9), (2, 11), (2, 7)]:

@@ -9,9 +9,10 @@ from typing import Any
 import pandas as pd
 import torch
 
+from autotune.core.errors import AutotuneError
 from autotune.core.problem import format_shape
 from autotune.pytorch.compiler.backend import Backend
-from autotune.pytorch.compiler.recording import step_of
+from autotune.pytorch.compiler.recording import compiling_anew, step_of
 from autotune.pytorch.compiler.selection import Verdict
 
 WHOLE_MODEL = "whole model"
@@ -22,12 +23,14 @@ def explain(
     model: Any, inputs: Sequence[Any], named: Mapping[str, Any], mode: str | None
 ) -> pd.DataFrame:
     verdicts: list[Verdict] = []
-    torch.compiler.reset()
-    try:
-        ours = step_of(model, inputs, named, backend=Backend(verdicts.extend), mode=mode)
-        time_us, peer_us = _in_turns([ours, step_of(model, inputs, named, mode=mode)])
-    finally:
-        torch.compiler.reset()
+    with compiling_anew(model) as plain:
+        ours = step_of(plain, inputs, named, backend=Backend(verdicts.extend), mode=mode)
+        ours()
+        if not verdicts:
+            raise AutotuneError(
+                "no matmul was traced; give the model itself, not a function that calls it compiled"
+            )
+        time_us, peer_us = _in_turns([ours, step_of(plain, inputs, named, mode=mode)])
     taken = sum(not verdict.reason for verdict in verdicts)
     whole = _row(WHOLE_MODEL, time_us, peer_us) | {
         "basis": "measured",

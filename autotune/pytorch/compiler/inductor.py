@@ -1,6 +1,7 @@
 """Every private name of PyTorch's that the backend needs. Tested with PyTorch 2.11 and 2.13."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch._inductor.compile_fx import compile_fx
 from torch._inductor.cudagraph_trees import reset_cudagraph_trees
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.fx_passes.post_grad import view_to_reshape
+from torch._ops import HigherOrderOperator
 from torch.fx import Graph, GraphModule, Node
 
 _HOOK = "post_grad_custom_pre_pass"
@@ -74,8 +76,19 @@ def forget_cuda_graphs() -> None:
         reset_cudagraph_trees()
 
 
-def uncompiled(model: Any) -> Any:
-    return getattr(model, "_orig_mod", model)
+@contextmanager
+def uncompiled(model: Any) -> Iterator[Any]:
+    """Meanwhile, modules that were compiled in place are not: their own backend would prevail."""
+    model = getattr(model, "_orig_mod", model)
+    with ExitStack() as restoring:
+        for module in model.modules() if isinstance(model, torch.nn.Module) else ():
+            own = vars(module)
+            originals = {"_compiled_call_impl": None} if own.get("_compiled_call_impl") else {}
+            if forward := getattr(own.get("forward"), "_torchdynamo_orig_callable", None):
+                originals["forward"] = forward
+            restoring.callback(own.update, {name: own[name] for name in originals})
+            own.update(originals)
+        yield model
 
 
 def example_of(size: Any) -> int | None:
@@ -86,6 +99,11 @@ def example_of(size: Any) -> int | None:
 
 def writes_an_input(node: Node) -> bool:
     return hasattr(node.target, "_schema") and bool(node.target._schema.is_mutable)
+
+
+def is_opaque(node: Node) -> bool:
+    """As control flow is, and a user's operator that writes its inputs."""
+    return isinstance(node.target, HigherOrderOperator) or writes_an_input(node)
 
 
 def tensors_in(outputs: Any) -> list[torch.Tensor]:

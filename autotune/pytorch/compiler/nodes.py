@@ -4,6 +4,7 @@ A value is taken as a matrix: its last axis has the columns, and all others are 
 are the same matrix in another shape, or in a type that is at least as wide as the product's.
 """
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_static_value, statically_known_true
 
-from autotune.pytorch.compiler.inductor import UNSAFE_VIEW
+from autotune.pytorch.compiler.inductor import UNSAFE_VIEW, is_opaque
 
 aten = torch.ops.aten
 CAST = torch.ops.prims.convert_element_type.default
@@ -21,7 +22,6 @@ _SAME_IF_AS_LARGE = (
     *(aten.alias.default, aten.expand.default, aten.slice.Tensor, aten.select.int),
     *(aten.squeeze.dim, aten.squeeze.dims, aten.unsqueeze.default),
 )
-_VIEWS = (*_SAME_IF_AS_LARGE, aten.permute.default)
 
 
 def value_of(node: Any) -> Any:
@@ -117,6 +117,22 @@ def is_row_vector(node: Node, width: Any) -> bool:
 
 def given_as(node: Node, *, or_cast: bool = False) -> Node | None:
     """The graph's input that this is a view of."""
-    while node.target in _VIEWS or (or_cast and node.target in (CAST, aten.clone.default)):
+    while _is_view(node) or (or_cast and node.target in (CAST, aten.clone.default)):
         node = first_input(node)
     return node if node.op in ("placeholder", "get_attr") else None
+
+
+def may_change_strides(node: Node) -> bool:
+    """Not if the caller, or code that Inductor does not see into, gets a view of it."""
+    for user in node.users:
+        if user.op == "output" or is_opaque(user) or "as_strided" in str(user.target):
+            return False
+        # Inductor drops a copy that would change nothing.
+        is_same = user.target is aten.clone.default and is_alias(user, value_of(user).dtype)
+        if (is_same or _is_view(user)) and not may_change_strides(user):
+            return False
+    return True
+
+
+def _is_view(node: Node) -> bool:
+    return node.target in (*RESHAPES, operator.getitem) or getattr(node.target, "is_view", False)

@@ -81,6 +81,9 @@ def product_at(node: Node) -> Product:
         total, bias = added[0], as_operand(added[1], product.dtype)
         # For a single row, a residual has the same shape. It has more than one axis, though.
         is_vector = value_of(added[1]).dim() == 1 or static(value_of(node).shape[0]) != 1
+        is_vector &= (
+            origin(added[1], product.dtype).target not in MATMULS
+        )  # Each would take the other.
         if bias and is_vector and is_row_vector(bias, product.width) and product.result_at(total):
             return Product(node, total, bias)
     return product
@@ -108,7 +111,7 @@ def _parts_of(node: Node, width: int) -> dict[int, Node]:
     if node.target is aten.slice.Tensor:
         _, axis, start, _, step = list(node.args) + [None, 0, 0, None, 1][len(node.args) :]
         is_run = axis in last_axis and step == 1 and isinstance(start, int | None)
-        return {(start or 0) % width: node} if is_run and not node.kwargs else {}
+        return {slice(start, None).indices(width)[0]: node} if is_run and not node.kwargs else {}
     if len(node.args) < 3 or node.args[2] not in last_axis or len(node.meta["val"]) != 2:
         return {}
     if any(user.target is not operator.getitem for user in node.users):

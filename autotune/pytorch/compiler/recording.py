@@ -1,8 +1,8 @@
 """Which fused problems a model runs, and how often."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,21 +51,33 @@ def record(model: Any, inputs: Sequence[Any], named: Mapping[str, Any]) -> Recor
             lambda graph: _Recorder(graph, is_inference, recording).run, module, examples
         )
 
+    with compiling_anew(model) as plain:
+        if not isinstance(plain, torch.nn.Module):
+            # It may call compiled models, from a loop that would not compile.
+            with torch.compiler.set_stance(force_backend=backend):
+                plain(*inputs, **named)
+        if not recording.counts:
+            step_of(plain, inputs, named, backend=backend)()
+    return recording
+
+
+@contextmanager
+def compiling_anew(model: Any) -> Iterator[Any]:
+    """Gives the model as it was before compiling. Afterwards, models choose their sites anew."""
+    if not callable(model):
+        raise AutotuneError(f"a model is a module or a function, not a {type(model).__name__}")
     torch.compiler.reset()
     try:
-        step_of(model, inputs, named, backend=backend)()
+        with inductor.uncompiled(model) as plain:
+            yield plain
     finally:
-        torch.compiler.reset()  # So that compiled models choose their sites anew.
-    return recording
+        torch.compiler.reset()
 
 
 def step_of(
     model: Any, inputs: Sequence[Any], named: Mapping[str, Any], **options: Any
 ) -> Callable[[], None]:
     """One compiled call. A module that is in training goes backward too, and keeps no gradients."""
-    if not callable(model):
-        raise AutotuneError(f"a model is a module or a function, not a {type(model).__name__}")
-    model = inductor.uncompiled(model)
     compiled = torch.compile(model, **options)
     is_training = isinstance(model, torch.nn.Module) and model.training
     trained = [p for p in model.parameters() if p.requires_grad] if is_training else []

@@ -16,7 +16,7 @@ from autotune.runtime.linear_arguments import name_arguments
 
 def rewrite(graph: Graph, sites: Iterable[Site]) -> None:
     """A result's node stays, and becomes a view of our output, since other sites may name it."""
-    places = {node: place for place, node in enumerate(graph.nodes)}
+    places = {node: float(place) for place, node in enumerate(graph.nodes)}
     # Every site reads its products' operands before any node is changed.
     outputs = [(site, _Builder(graph, site, places).outputs()) for site in sites]
     for site, parts in outputs:
@@ -30,7 +30,7 @@ def rewrite(graph: Graph, sites: Iterable[Site]) -> None:
 
 
 class _Builder:
-    def __init__(self, graph: Graph, site: Site, places: dict[Node, int]) -> None:
+    def __init__(self, graph: Graph, site: Site, places: dict[Node, float]) -> None:
         self._graph, self._site, self._places = graph, site, places
         self._first_result = min(site.results, key=places.__getitem__)
 
@@ -109,4 +109,4 @@ class _Builder:
             for each in node.all_input_nodes:
                 self._bring_forward(each)
             self._first_result.prepend(node)
-            self._places[node] = due - 1
+            self._places[node] = due - 0.5

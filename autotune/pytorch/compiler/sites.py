@@ -23,6 +23,7 @@ from autotune.pytorch.compiler.nodes import (
     consumers,
     first_input,
     given_as,
+    may_change_strides,
     origin,
     other_operand,
     static,
@@ -106,8 +107,7 @@ def find_sites(graph: Graph, is_inference: bool) -> list[Choices]:
     sharing = defaultdict[tuple[Node, torch.dtype], list[Site]](list)
     for site in _with_epilogues([product_at(n) for n in graph.nodes if n.target in MATMULS]):
         sharing[input_of(site.first), site.first.dtype].append(site)
-    may_merge = is_inference and not any("as_strided" in str(n.target) for n in graph.nodes)
-    found = [_choices(sites, may_merge) for sites in sharing.values()]
+    found = [_choices(sites, may_merge=is_inference) for sites in sharing.values()]
     normed = {site.norm.x for choices in found for site in choices[0] if site.norm}
 
     def completed(site: Site) -> Site:
@@ -170,6 +170,7 @@ def _gated(gate: Product, parts: dict[Node, Product]) -> Site | None:
     if not (multiplied and up and consumers(up.value, gate.dtype) == [multiplied[0]]):
         return None
     is_alike = input_of(up) is input_of(gate) and (up.bias is None) == (gate.bias is None)
+    is_alike &= up.node is gate.node or not (up.columns or gate.columns)
     is_alike &= are_equal(value_of(multiplied[1]).shape, value_of(multiplied[0]).shape)
     result = gate.result_at(multiplied[0])
     if not (is_alike and result and _letter(up.right) == _letter(gate.right)):
@@ -255,7 +256,12 @@ def _can_merge(site: Site) -> bool:
     operands = [product.right, *([product.bias] if product.bias else [])]
     is_given = all(given_as(operand, or_cast=True) for operand in operands)
     is_whole = (static(product.width) or 1) % _MERGED_UNIT == 0
-    return is_given and is_whole and site.results[0] is product.node
+    return (
+        is_given
+        and is_whole
+        and site.results[0] is product.node
+        and may_change_strides(product.node)
+    )
 
 
 def _has_constant_weights(site: Site) -> bool:

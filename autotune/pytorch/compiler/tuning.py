@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,8 @@ def tune_model(
     seconds: float,
     workload: str | os.PathLike[str] | None,
 ) -> pd.DataFrame:
+    if not isinstance(seconds, Real) or not isinstance(workload, str | os.PathLike | None):
+        raise AutotuneError("seconds must be a number, and workload a path")
     settings = Settings(seconds=seconds) if seconds != 0 else None
     recording = record(model, inputs, named)
     counts, matmul = in_buckets(recording.counts), load_tunable("matmul")

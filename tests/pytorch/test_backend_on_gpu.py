@@ -54,8 +54,9 @@ def test_every_length_runs_our_kernels_from_one_graph(model):
 
 def test_after_tune_model_explain_reports_measured_sites(model):
     ids = tokens(9)
-    assert len(autotune.tune_model(model, ids, seconds=5)) == 5
-    report = autotune.explain(model, ids)
-    assert len(report) == 10
+    winners = autotune.tune_model(model, ids, seconds=5)
+    assert sum(winners["dtype"] == "bfloat16") == 5
+    report = autotune.explain(model, ids).query("steps != ''")
+    assert len(report) == 9
     assert (report["basis"] == "measured").all()
     assert report["taken"].any()

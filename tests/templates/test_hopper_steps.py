@@ -10,6 +10,7 @@ from autotune.codegen.source import make_variant
 from autotune.codegen.space import legal_spaces, narrow
 from autotune.core.device import H100
 from autotune.core.plan import IllegalConfigError
+from autotune.runtime.kernel_cache import KernelCache
 
 GATE, RESIDUAL = "constant_weight+rms_norm+swiglu", "constant_weight+bias+residual"
 STREAMING = {"room": 1, "prefetch": 4, "release": 2, "early_start": 1}
@@ -94,6 +95,16 @@ def test_the_best_estimate_uses_what_the_steps_allow(epilogue):
     assert best == best | WIDE | {"early_start": 1, "staged_residual": int(epilogue == RESIDUAL)}
     assert best in family.candidates(problem)
     assert make_variant(family, problem, best, H100).plan.steps[0].starts_early
+
+
+@pytest.mark.parametrize(
+    ("shape", "epilogue"),
+    [("4096x2304x768", "weights_1_1_1+bias"), ("4096x3072x768", "bias+gelu_erf")],
+)
+def test_an_untuned_encoder_layer_gets_a_kernel_that_does_not_spill(shape, epilogue):
+    _, problem = tunable_and_problem("matmul", shape, "bfloat16", "nt", 1, epilogue)
+    kernels = KernelCache("matmul", "absent.db").kernels(H100, problem.kind)
+    assert "wgmma" in build(kernels.decide((*problem.shape, 1), {}).choice.source, "sm_90a")
 
 
 @pytest.mark.gpu

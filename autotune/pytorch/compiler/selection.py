@@ -14,7 +14,7 @@ from autotune.pytorch.compiler.sites import Choices, Site
 from autotune.runtime.kernel_cache import shared_cache
 
 # What the host spends on a launch from Inductor's code: ours, a matmul's, and any other kernel's.
-_OUR_CALL_US, _MATMUL_CALL_US, _KERNEL_CALL_US = 24.0, 14.0, 10.0
+_OUR_CALL_US, _MATMUL_CALL_US, _KERNEL_CALL_US = 26.0, 17.0, 10.0
 _HIDES_THE_HOST_US = 100.0
 """Where products take this long on average, the host runs ahead of the GPU."""
 _OTHER_ROWS, _MOST_LOSS = (16, 256, 4096), 1.03

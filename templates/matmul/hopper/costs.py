@@ -63,7 +63,9 @@ class Work:
     squared_rows: int
     """Of the right operand, that each reads again for a norm."""
     activations: int
-    """Of a tile."""
+    """Of a tile, weighed by their instructions."""
+    activations_in_turns: Size
+    """That the busiest block computes in ping-pong, one consumer at a time."""
     loaded_elements: Size
     """That the busiest block's steps read from global memory."""
     staged_elements: Size
@@ -111,12 +113,13 @@ class Costs:
     adding_round: int = 514_000
     adding_thread: int = 3910
     partial_byte: int = 423
-    # Fused steps. The fitted timings have none, so these are set from those of a decoder layer.
+    # Fused steps. The fitted timings have none, so these are set from those of whole layers.
     normed_slice: int = 130_000
     contended_slice: int = 100_000
     """More, while another consumer's products use the register file."""
     squared_row: int = 1400
     activation: int = 50_000
+    activation_in_turns: int = 160_000
     loaded_element: int = 160_000
     staged_element: int = 50_000
     early_weights: int = 1_200_000
@@ -141,6 +144,8 @@ def picoseconds(work: Work, costs: Costs = COSTS) -> Size:
         + work.activations * costs.activation
     ) // UNIT
     busy = work.k_tiles * _k_tile(work, costs) + (work.stores - 1) * store
+    in_turns = work.activations_in_turns * costs.activation_in_turns // UNIT
+    busy = select(in_turns > 0, _longer(busy, in_turns), busy)
     busy += work.restarts * costs.restart
     moved = work.operand_bytes // UNIT * costs.read + work.result_bytes // UNIT * costs.write
     fixed = (

@@ -7,6 +7,7 @@ from autotune.core.symbolic import Size
 from ..definition.epilogue import epilogue_of
 from ..definition.input_steps import is_constant
 from ..definition.operands import accumulator_bytes, matrices, result_type
+from ..definition.steps import GELU_ERF
 from .costs import UNIT, Work, picoseconds
 from .pipeline.epilogue import StoreC
 from .pipeline.pipeline import Pipeline
@@ -15,7 +16,9 @@ from .pipeline.tile import ROW_BYTES, SLICE_ROWS, Tile
 
 # How many eighths a row counts for, by the bytes that it is aligned to.
 _EIGHTHS = {16: 23, 32: 13, 64: 11, ROW_BYTES: 8}
-_MOST_BESIDE_LOADS, _LATE_RELEASE = 160, 4
+# Registers of the main loop that still leave enough for the steps.
+_MOST_BESIDE_LOADS, _MOST_BESIDE_LONG_STEPS = 160, 144
+_LATE_RELEASE = 4
 
 
 def estimate(
@@ -41,12 +44,9 @@ def _count_work(
     results, result_size = problem.batch * m * n, result_type(problem).size
     direct_rows = max(0, epilogue.stored_rows - epilogue.rows_in_slabs)
     products, outputs = tile.left_rows * tile.right_rows, tile.left_span * epilogue.stored_rows
-    steps, has_norm = epilogue_of(problem), pipeline.mainloop.summed_rows > 0
-    read = 0 if is_split else outputs * sum(t.per == "element" for t in steps.tensors)
+    has_norm = pipeline.mainloop.summed_rows > 0
     is_staged = isinstance(epilogue, StoreC) and epilogue.stages_residual
-    is_curved = not is_split and any(
-        step.is_activation and step.floats_only for step in steps.steps
-    )
+    activations, loads = (0, 0) if is_split else _weigh_steps(pipeline, is_staged)
     return Work(
         blocks=blocks,
         k_tiles=scheduler.k_tiles,
@@ -79,19 +79,30 @@ def _count_work(
         multiplying_consumers=1 if tile.ping_pong else tile.consumers,
         normed_slices=has_norm * tile.row_slices,
         squared_rows=has_norm * tile.swapped * tile.right_rows,
-        activations=is_curved * outputs,
-        loaded_elements=0
-        if is_staged or not read
-        else read * _load_factor(pipeline) * scheduler.waves,
-        staged_elements=read * scheduler.waves if is_staged else 0,
+        activations=activations * outputs,
+        activations_in_turns=activations * outputs * scheduler.waves
+        if tile.ping_pong and activations
+        else 0,
+        loaded_elements=loads * outputs * scheduler.waves if loads else 0,
+        staged_elements=outputs * scheduler.waves if is_staged else 0,
         streams_weights=int(starts_early and is_constant(problem)),
         early_share=_early_share(pipeline, scheduler),
     )
 
 
-def _load_factor(pipeline: Pipeline) -> int:
-    """Single elements take twice the loads of pairs, and large tiles spill around theirs."""
-    return 2 // pipeline.tile.run * (3 if pipeline.mainloop.registers > _MOST_BESIDE_LOADS else 1)
+def _weigh_steps(pipeline: Pipeline, is_staged: bool) -> tuple[int, int]:
+    """For each element of C: in activations like SiLU, and in loads from global memory."""
+    steps = epilogue_of(pipeline.tile.problem)
+    curved = (step for step in steps.steps if step.is_activation and step.floats_only)
+    activations = sum(3 if step is GELU_ERF else 1 for step in curved)
+    # Single elements take twice the loads of pairs.
+    loads = sum(t.per == "element" for t in steps.tensors if not is_staged) * 2 // pipeline.tile.run
+    # Spills around the steps cost about as much as further loads.
+    registers = pipeline.mainloop.registers
+    is_long = GELU_ERF in steps.steps or any(steps.parts(t)[1:] for t in steps.tensors)
+    spills = 2 * loads * (registers > _MOST_BESIDE_LOADS)
+    spills += 2 * (is_long and registers > _MOST_BESIDE_LONG_STEPS)
+    return activations, loads + spills
 
 
 def _early_share(pipeline: Pipeline, scheduler: Scheduler) -> Size:

@@ -99,17 +99,17 @@ def compare(cache: KernelCache, device: Device, problem: Problem) -> Comparison 
     kernel, launches = decision.choice.family, len(decision.choice.plan.steps)
     if decision.distance == 1 and (times := _measured(decision, device)):
         return Comparison(kernel, *times, "measured", launches)
-    if times := _estimated(cache, device, problem, decision):
-        estimated = Comparison(kernel, *times, "estimated", launches)
-        if estimated.wins:
-            return estimated
+    times = _estimated(cache, device, problem, decision)
+    estimated = Comparison(kernel, *times, "estimated", launches) if times else None
+    if estimated and estimated.wins:
+        return estimated
     # A kernel that is expected to beat a near winner should gain what that one did.
     near = decision if decision.distance <= NEAR else decision.displaced or decision
     winner, of_near = near.choice.winner, _measured(near, device)
     is_alike = winner and winner["epilogue"] == problem.epilogue and near.distance <= NEAR
     if winner and is_alike and of_near and of_near[1] >= NEAR_MARGIN * of_near[0]:
         return Comparison(kernel, *of_near, f"measured at {winner['shape']}", launches)
-    return estimated if times else None
+    return estimated
 
 
 def pass_us(device: Device, nbytes: int) -> float:

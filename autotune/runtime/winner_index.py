@@ -106,15 +106,13 @@ class WinnerIndex:
             return []
         operation, problems = self.operation, []
         flops = operation and operation.flops(kind.problem([1] * len(operation.dims), 1))
+        timing = operation and operation.default_timing(kind.epilogue)
         for key in self.keys:
             other_card = key.device != self.device.name
             if start := kind_distance(
                 kind, key.kind, only_moves_bits=not flops, other_card=other_card
             ):
-                if (
-                    operation
-                    and len({*map(operation.default_timing, (kind.epilogue, key.epilogue))}) > 1
-                ):
+                if operation and operation.default_timing(key.epilogue) != timing:
                     start *= OTHER_TRAIT  # One of them was not tuned to overlap its neighbours.
                 problems.append(TunedProblem(key, (*parse_shape(key.shape), key.batch), start))
         # Of the winners for one shape, that of the closest kind, with most of these steps, serves.

@@ -95,13 +95,12 @@ def _check_values(parameter: str, values: Sequence[Scalar], declared: Sequence[S
 
 def legal_spaces(families: Sequence[Family], problem: Problem, device: Device) -> list[Space]:
     """Raises, with each family's commonest reason, if nothing at all is legal."""
-    spaces, refusals = [], []
+    spaces = []
     for family in families:
         if configs := [c for c in check_each(family, problem, device, Counter()) if c is not None]:
             spaces.append(space_of(family, configs, problem, device))
-        else:
-            refusals.append(f"{family.name}: {_commonest_refusal(family, problem, device)}")
     if not spaces:
+        refusals = (f"{f.name}: {_commonest_refusal(f, problem, device)}" for f in families)
         raise AutotuneError(f"no config is legal for {problem} ({'; '.join(refusals)})")
     return spaces
 

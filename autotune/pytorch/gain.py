@@ -132,7 +132,7 @@ def _estimated(
     cache: KernelCache, device: Device, problem: Problem, decision: Decision
 ) -> tuple[float, float] | None:
     """PyTorch runs a plain product for each weight, and small kernels for the steps."""
-    m, _, k = (evaluate(size, {}) for size in problem.shape)
+    m, _, k, _ = sizes = _sizes(problem)
     operation, dispatcher = cache.tunable.operation, cache.kernels(device, problem.kind).dispatcher
     tensors = {tensor.name: tensor for tensor in operation.tensors(problem)}
     weights = [tensors[name] for name in part_names("b") if name in tensors]
@@ -142,7 +142,7 @@ def _estimated(
         return None
     plain = cache.kernels(device, replace(problem, epilogue="").kind).dispatcher
     products = [_best_estimate(plain, (m, width, k, 1)) for width in widths]
-    ours = _best_estimate(dispatcher, _sizes(problem), decision)
+    ours = _best_estimate(dispatcher, sizes, decision)
     if math.inf in (ours, *products):
         return None
 

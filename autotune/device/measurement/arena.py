@@ -11,6 +11,7 @@ from autotune.core.device import ALIGNMENT, Device
 from autotune.core.operation import Operation
 from autotune.core.problem import Problem
 from autotune.core.symbolic import cdiv
+from autotune.core.trial import CHAINED
 from autotune.device.protocols import Region, Runner
 
 GUARD_BYTES = 2**18
@@ -21,7 +22,7 @@ _CACHES, _CACHES_WITH_HINTS = 3, 32
 
 def count_sets(operation: Operation, problem: Problem, device: Device) -> int:
     """Enough copies that a launch finds nothing of its own in L2."""
-    has_hints = not set(problem.steps).isdisjoint(operation.chained_steps)
+    has_hints = operation.default_timing(problem.epilogue) == CHAINED
     wanted = (_CACHES_WITH_HINTS if has_hints else _CACHES) * device.l2_bytes
     return min(MAX_SETS, max(1, cdiv(wanted, _set_bytes(operation, problem))))
 

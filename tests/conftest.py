@@ -61,6 +61,13 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def random(device):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    return lambda *shape, dtype=torch.float32: torch.randn(shape, device=device).to(dtype)
+
+
 @pytest.fixture(scope="module")
 def session(device):
     with DeviceSession(device) as opened:

@@ -11,12 +11,6 @@ torch = pytest.importorskip("torch")
 F = torch.nn.functional
 
 
-@pytest.fixture
-def random(device):
-    torch.manual_seed(0)
-    return lambda *shape, dtype=torch.float32: torch.randn(shape, device=device).to(dtype)
-
-
 @pytest.mark.parametrize("rows", [(), (5,), (2, 3)])
 @pytest.mark.parametrize(
     ("dtype", "name", "activation"),

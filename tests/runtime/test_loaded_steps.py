@@ -9,12 +9,6 @@ torch = pytest.importorskip("torch")
 F = torch.nn.functional
 
 
-@pytest.fixture
-def random(device):
-    torch.manual_seed(0)
-    return lambda *shape, dtype=torch.float32: torch.randn(shape, device=device).to(dtype)
-
-
 @pytest.mark.parametrize("layout", ["nt", "nn"])
 def test_several_weights_and_a_norm(random, device, layout):
     steps = "constant_weight+weights_32_8_8+rms_norm+bias"

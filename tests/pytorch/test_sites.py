@@ -204,3 +204,13 @@ def test_sizes_change_without_another_graph():
         "weights_1_1+rms_norm+swiglu+residual",
         "constant_weight+weights_1_1",
     ]
+
+
+@pytest.mark.parametrize(("rows", "steps"), [(1, ["weights_1_1_1"]), (64, ["weights_1_1", ""])])
+def test_a_large_result_is_not_computed_long_before_it_is_needed(rows, steps):
+    def attention(x, q, k, v):
+        return ((x @ q.T) @ (x @ k.T).T).softmax(-1) @ (x @ v.T)
+
+    rewritten = Rewritten(attention, runs=False)
+    rewritten(torch.randn(rows, K), *torch.randn(3, N, K))
+    assert rewritten.steps[: len(steps)] == steps

@@ -4,7 +4,10 @@ nodes        What a graph's nodes hold, and which of them only reshape or widen 
 activations  Recognises an activation by what it computes.
 norms        Recognises RMSNorm.
 products     A matmul with its bias.
-sites        Products with the steps around them, as one launch could compute them.
+site         Products with the steps around them, as one launch could compute them.
+epilogues    Finds the steps that follow a product.
+merging      Which products that share an input become one site.
+sites        Finds a graph's sites.
 selection    Which sites are taken.
 rewrite      Puts our operator in a site's place.
 backend      The entry point.

@@ -14,7 +14,8 @@ from autotune.pytorch.compiler import inductor
 from autotune.pytorch.compiler.nodes import value_of
 from autotune.pytorch.compiler.rewrite import rewrite
 from autotune.pytorch.compiler.selection import Verdict, select_sites
-from autotune.pytorch.compiler.sites import Site, find_sites
+from autotune.pytorch.compiler.site import Site
+from autotune.pytorch.compiler.sites import find_sites
 from autotune.runtime.targets import gpu_at
 from autotune.store.database import database_path
 from autotune.store.shipped import SHIPPED_HASHES

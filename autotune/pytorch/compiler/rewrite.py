@@ -9,7 +9,7 @@ from torch.fx import Graph, Node, map_arg
 from autotune.pytorch import operators
 from autotune.pytorch.compiler.nodes import aten, first_input, static, value_of
 from autotune.pytorch.compiler.products import Product
-from autotune.pytorch.compiler.sites import Site
+from autotune.pytorch.compiler.site import Site
 from autotune.pytorch.gain import dtype_name
 from autotune.runtime.linear_arguments import name_arguments
 

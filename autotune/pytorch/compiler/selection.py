@@ -10,7 +10,8 @@ from autotune.core.symbolic import evaluate
 from autotune.pytorch import gain
 from autotune.pytorch.compiler.inductor import example_of
 from autotune.pytorch.compiler.nodes import static, value_of
-from autotune.pytorch.compiler.sites import Choices, Site
+from autotune.pytorch.compiler.site import Site
+from autotune.pytorch.compiler.sites import Choices
 from autotune.runtime.kernel_cache import shared_cache
 
 # What the host spends on a launch from Inductor's code: ours, a matmul's, and any other kernel's.

@@ -1,0 +1,124 @@
+"""Finds the steps that follow each product: an activation or a gate, a residual, a cast."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch.fx import Node
+
+from autotune.pytorch.compiler.activations import find_activation
+from autotune.pytorch.compiler.nodes import (
+    CAST,
+    aliases,
+    are_equal,
+    as_operand,
+    aten,
+    consumers,
+    first_input,
+    origin,
+    other_operand,
+    value_of,
+)
+from autotune.pytorch.compiler.products import Product, halves_of, input_of
+from autotune.pytorch.compiler.site import Site, layout_letter
+
+_GATES = {"silu": "swiglu", "gelu": "geglu"}
+_TYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
+
+
+def with_epilogues(products: Sequence[Product]) -> list[Site]:
+    refused = {product: reason for product in products if (reason := _why_refused(product))}
+    fusable = [p for p in products if p not in refused and not _has_addend_or_batch(p)]
+    parts = {p.value: p for product in fusable for p in halves_of(product) or [product]}
+    gated = {
+        product.node: site
+        for part in parts.values()
+        if (site := _gated(part, parts))
+        for product in site.products
+    }
+    sites, claimed = [], {product.value for product in products}
+    for product in products:
+        if product not in fusable:
+            sites.append(_as_it_is(product, refused.get(product, "")))
+        elif product.node not in gated:
+            sites.append(_widened(_with_residual(_activated(product), claimed)))
+        elif product.node is gated[product.node].first.node:
+            sites.append(_with_residual(gated[product.node], claimed))
+    return sites
+
+
+def _why_refused(product: Product) -> str:
+    node = product.node
+    if product.dtype not in _TYPES:
+        return f"it takes no {product.dtype}"
+    if node.target is aten.baddbmm.default or any(v != 1 for v in node.kwargs.values()):
+        return "it adds or scales in a way that has no fused form"
+    is_matrix = are_equal(value_of(first_input(node)).shape, value_of(node).shape)
+    if node.target is aten.addmm.default and not (product.bias or is_matrix):
+        return "its addend is neither a row nor a whole matrix"
+    return ""
+
+
+def _has_addend_or_batch(product: Product) -> bool:
+    is_added = product.node.target is aten.addmm.default and product.bias is None
+    return is_added or product.node.target is aten.bmm.default
+
+
+def _as_it_is(product: Product, refusal: str) -> Site:
+    is_added = product.node.target is aten.addmm.default and product.bias is None
+    residual = first_input(product.node) if is_added else None
+    return Site((product,), (product.node,), residual=residual, refusal=refusal)
+
+
+def _gated(gate: Product, parts: dict[Node, Product]) -> Site | None:
+    activation = find_activation(gate.value, gate.dtype)
+    if activation is None or activation.name not in _GATES:
+        return None
+    multiplied = other_operand(activation.node, aten.mul.Tensor, gate.dtype)
+    up = multiplied and parts.get(origin(multiplied[1], gate.dtype))
+    if not (multiplied and up and consumers(up.value, gate.dtype) == [multiplied[0]]):
+        return None
+    is_alike = input_of(up) is input_of(gate) and (up.bias is None) == (gate.bias is None)
+    is_alike &= up.node is gate.node or not (up.columns or gate.columns)
+    is_alike &= are_equal(value_of(multiplied[1]).shape, value_of(multiplied[0]).shape)
+    result = gate.result_at(multiplied[0])
+    if not (is_alike and result and layout_letter(up.right) == layout_letter(gate.right)):
+        return None
+    return Site((gate, up), (result,), _GATES[activation.name])
+
+
+def _activated(product: Product) -> Site:
+    activation = find_activation(product.value, product.dtype)
+    if activation and (result := product.result_at(activation.node)):
+        return Site((product,), (result,), activation.name)
+    is_bare = product.value is product.node
+    return Site((product,), (product.node if is_bare else product.result_at(product.value),))
+
+
+def _with_residual(site: Site, claimed: set[Node]) -> Site:
+    """The sum of two products is `claimed` by one of them."""
+    dtype = site.first.dtype
+    added = other_operand(origin(site.results[0], dtype), aten.add.Tensor, dtype)
+    if added is None or added[0] in claimed:
+        return site
+    total, residual, result = added[0], as_operand(added[1], dtype), site.first.result_at(added[0])
+    if not (residual and result and are_equal(value_of(added[1]).shape, value_of(total).shape)):
+        return site
+    claimed.add(total)
+    return replace(site, results=(result,), residual=residual)
+
+
+def _widened(site: Site) -> Site:
+    """As a weight's gradient is under autocast. Any other cast is free in the next kernel."""
+    product = site.first
+    if not site.is_plain or product.bias or product.dtype.itemsize != 2:
+        return site
+    same = list(aliases(product.node, product.dtype))
+    casts = [node for node in same if node.target is CAST]
+    if len(casts) != 1 or value_of(casts[0]).dtype != torch.float32:
+        return site
+    is_only_use = all(len(node.users) == 1 for node in same)
+    is_returned = [node.op for node in consumers(product.node, product.dtype)] == ["output"]
+    if is_only_use and is_returned and product.result_at(casts[0], torch.float32):
+        return replace(site, results=(casts[0],), is_widened=True)
+    return site

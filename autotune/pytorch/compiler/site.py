@@ -1,0 +1,89 @@
+"""A site: products with the steps around them, as one launch could compute them."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch.fx import Node
+
+from autotune.codegen.catalog import built_in_operations
+from autotune.core.problem import Problem
+from autotune.pytorch.compiler.nodes import static, value_of
+from autotune.pytorch.compiler.norms import Norm
+from autotune.pytorch.compiler.products import Product
+from autotune.pytorch.gain import dtype_name
+from autotune.runtime.linear_arguments import CONSTANT_WEIGHT
+
+_PATH_PREFIX = re.compile(r"^L\[.*?\](\[.*?\])*\.?(_orig_mod\.)?")
+
+
+@dataclass(frozen=True)
+class Site:
+    products: tuple[Product, ...]
+    """A gate and its up, several that share their input, or one."""
+    results: tuple[Node, ...]
+    """The nodes that the output replaces. Several divide its columns."""
+    activation: str | None = None
+    residual: Node | None = None
+    is_widened: bool = False
+    """Whether the output is float32, from 16-bit inputs."""
+    norm: Norm | None = None
+    is_constant: bool = False
+    feeds_norm: bool = False
+    """Whether its output goes into an RMSNorm that the next site can take."""
+    refusal: str = ""
+
+    @property
+    def first(self) -> Product:
+        return self.products[0]
+
+    @property
+    def x(self) -> Node:
+        return self.norm.x if self.norm else self.first.left
+
+    @property
+    def is_batched(self) -> bool:
+        return bool(value_of(self.first.node).dim() == 3)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it replaces one call of PyTorch's, and nothing around it."""
+        return self.results == (self.first.node,) and not (self.norm or self.residual)
+
+    @property
+    def name(self) -> str:
+        """Those of the modules that its products come from."""
+        return ", ".join(dict.fromkeys(_name_of(product.node) for product in self.products))
+
+    def problem(self, left_shape: Sequence[int], right_shape: Sequence[int]) -> Problem:
+        """For operands of the first product that have these shapes."""
+        (*batch, m, k), first = left_shape, self.first
+        widths = [int(p.width) for p in self.products] if self.products[1:] else right_shape[-1:]
+        steps = {
+            CONSTANT_WEIGHT: self.is_constant,
+            "_".join(map(str, ["weights", *widths])): len(widths) > 1,
+            "rms_norm": self.norm,
+            "bias": first.bias,
+            self.activation or "": self.activation,
+            "residual": self.residual,
+            "float32_output": self.is_widened,
+        }
+        layout = ("n" if self.norm else layout_letter(first.left)) + layout_letter(first.right)
+        shape, epilogue = (m, sum(widths), k), [step for step in steps if steps[step]]
+        matmul = built_in_operations()["matmul"]
+        return matmul.problem(shape, dtype_name(first.dtype), layout, math.prod(batch), epilogue)
+
+
+def layout_letter(operand: Node) -> str:
+    *_, down, across = value_of(operand).stride()
+    is_one_row = static(value_of(operand).shape[-2]) == 1
+    return "t" if static(down) == 1 and static(across) != 1 and not is_one_row else "n"
+
+
+def _name_of(node: Node) -> str:
+    for key, suffix in (("nn_module_stack", ""), ("fwd_nn_module_stack", " (backward)")):
+        for path, _ in reversed(node.meta.get(key, {}).values()):
+            if name := _PATH_PREFIX.sub("", path):
+                return name + suffix
+    return str(node.name)

@@ -29,6 +29,9 @@ NEAR, NEAR_MARGIN = 4.0, 1.2
 _FEW_ROWS, _PEER_WITH_FEW_ROWS, _PEER_OTHERWISE, _PEER_WITH_A_TRANSPOSED = 1024, 1.05, 1.0, 0.97
 _ESTIMATED_UNIT, _ESTIMATED_LEAST = 64, 256
 """That was measured where N and K are multiples of the one, and at least the other."""
+# cuBLAS has no Hopper kernel for rows that are not a multiple of 16 bytes long. From this many
+# multiply-adds on, it has taken about 3 to 6 times as long as we do.
+_LEAST_UNALIGNED, _PEER_UNALIGNED = 2**29, 2.0
 _SMALL_KERNEL_US = 1.2
 
 
@@ -132,13 +135,18 @@ def _estimated(
     cache: KernelCache, device: Device, problem: Problem, decision: Decision
 ) -> tuple[float, float] | None:
     """PyTorch runs a plain product for each weight, and small kernels for the steps."""
-    m, _, k, _ = sizes = _sizes(problem)
+    m, n, k, _ = sizes = _sizes(problem)
     operation, dispatcher = cache.tunable.operation, cache.kernels(device, problem.kind).dispatcher
     tensors = {tensor.name: tensor for tensor in operation.tensors(problem)}
     weights = [tensors[name] for name in part_names("b") if name in tensors]
     widths = [math.prod(weight.extents) // k for weight in weights]
-    is_usual = all(x % _ESTIMATED_UNIT == 0 and x >= _ESTIMATED_LEAST for x in (k, sum(widths)))
-    if device.name not in KNOWN_DEVICES or problem.is_batched or not is_usual:
+    unaligned = [t for t in (tensors["a"], *weights) if t.extents[-1] * t.dtype.size % 16]
+    is_unaligned = bool(unaligned) or n * problem.dtype.size % 16 != 0
+    if is_unaligned:
+        is_known = min(m, n, k) >= _ESTIMATED_LEAST and m * n * k >= _LEAST_UNALIGNED
+    else:
+        is_known = all(x % _ESTIMATED_UNIT == 0 and x >= _ESTIMATED_LEAST for x in (n, k))
+    if device.name not in KNOWN_DEVICES or problem.is_batched or not is_known:
         return None
     plain = cache.kernels(device, replace(problem, epilogue="").kind).dispatcher
     products = [_best_estimate(plain, (m, width, k, 1)) for width in widths]
@@ -147,7 +155,7 @@ def _estimated(
         return None
 
     a, c = tensors["a"].nbytes, tensors["c"].nbytes
-    product = m * sum(widths) * problem.dtype.size
+    product = m * n * problem.dtype.size
     has_own_kernel = (
         "float32_output" in problem.steps or operation.activations.keys() & problem.steps
     )
@@ -156,7 +164,9 @@ def _estimated(
     steps_us = len(moved) * _SMALL_KERNEL_US + pass_us(device, sum(moved) + added)
     ratio = _PEER_WITH_FEW_ROWS if m <= _FEW_ROWS else _PEER_OTHERWISE
     ratio = _PEER_WITH_A_TRANSPOSED if problem.layout[0] == "t" else ratio
-    return ours, ratio * sum(products) + steps_us
+    ratio = _PEER_UNALIGNED if is_unaligned else ratio
+    repacking_us = pass_us(device, 2 * sum(tensor.nbytes for tensor in unaligned))
+    return ours + repacking_us, ratio * sum(products) + steps_us
 
 
 def _best_estimate(

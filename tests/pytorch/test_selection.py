@@ -86,3 +86,9 @@ def test_without_graphs_the_host_gets_no_more_to_do_unless_the_gpu_hides_it():
     assert "cost the host more" in reasons(F.linear, (12, 1280), (2560, 1280))[0]
     assert reasons(F.linear, (12, 8192), (65536, 8192)) == [""]
     assert reasons(mlp, *mlp_shapes(12)) == ["", ""]
+
+
+@pytest.mark.parametrize(("rows", "is_taken"), [(8192, True), (8, False)])
+def test_a_large_product_with_unaligned_rows_is_taken_untuned(rows, is_taken):
+    [verdict] = verdicts_of(lambda g, x: g.T @ x, (rows, 50257), (rows, 768))
+    assert (not verdict.reason) == is_taken

@@ -1,119 +1,102 @@
 """Times unmodified `transformers` models under the backend, in turns with Inductor.
 
-python benchmarks/models.py > results/models-h100.csv
+python benchmarks/models.py --without-graphs results/models-without-graphs-h100.csv \
+    > results/models-h100.csv
+python benchmarks/models.py --held-out --seconds 0 > results/models-held-out-h100.csv
 python benchmarks/models.py bert-base gpt2 --layers 4 --seconds 0    # while you work
 
-The weights are random. Each side is one CUDA graph. `untuned_us` is ours before `tune_model`, which
-gets `--seconds` for each model. Start with an empty AUTOTUNE_DB.
+Each side is one CUDA graph. `untuned_us` is ours before `tune_model`. Each case starts with an
+empty database, and has an equal share of its model's `--seconds`.
 """
 
 import argparse
 import csv
+import os
 import sys
-from contextlib import nullcontext
+import tempfile
 from functools import partial
+from types import SimpleNamespace
 
 import torch
-import transformers
 from graph_timing import capture, in_turns
+from model_cases import ALL, HELD_OUT, MODELS, build, inputs_of, precision, step
 
 import autotune
+from autotune.runtime.prepared_call import forget_results
 
-CACHE_LENGTH, PROMPT_LENGTH = 512, 256
-LLAMA = {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256}
-LLAMA_1B = {"hidden_size": 2048, "intermediate_size": 8192, "tie_word_embeddings": True}
-LLAMA_8B = {"hidden_size": 4096, "intermediate_size": 14336}
-QWEN_7B = {"hidden_size": 3584, "intermediate_size": 18944, "vocab_size": 152064}
-QWEN_7B |= {"num_attention_heads": 28, "num_key_value_heads": 4}
-DECODING = ["decode 1", "decode 16"]
-MODELS = {
-    "llama-3.2-1b": ("LlamaForCausalLM", 16, LLAMA | LLAMA_1B, [*DECODING, "prefill 2048"]),
-    "llama-3-8b": ("LlamaForCausalLM", 32, LLAMA | LLAMA_8B, DECODING),
-    "qwen2.5-7b": ("Qwen2ForCausalLM", 28, QWEN_7B, DECODING),
-    "bert-base": ("BertModel", 12, {}, ["encode 1", "encode 32"]),
-    "vit-b": ("ViTModel", 12, {}, ["images 32"]),
-    "gpt2": ("GPT2LMHeadModel", 12, {}, ["train 8"]),
-}
+COLUMNS = ["model", "case", "time_us", "peer_us", "untuned_us"]
+WITHOUT_GRAPHS = ["model", "case", "time_us", "peer_us", "peak_mib", "peer_peak_mib"]
+IN_OWN_GRAPH = {"autotune.graphs": True}
 
 
-def build(name, layers):
-    class_name, all_layers, sizes, cases = MODELS[name]
-    model_type, is_trained = getattr(transformers, class_name), cases[0].startswith("train")
-    config = model_type.config_class(**sizes, num_hidden_layers=layers or all_layers)
-    torch.set_default_dtype(torch.float32 if is_trained else torch.bfloat16)
-    with torch.device("cuda"):
-        model = model_type(config).train(is_trained)
-    torch.set_default_dtype(torch.float32)
-    return model
-
-
-def inputs_of(model, case):
-    kind, size = case.split()[0], int(case.split()[1])
-
-    def tokens(*shape):
-        return torch.randint(0, 1000, shape, device="cuda")
-
-    if kind == "decode":
-        cache = transformers.StaticCache(config=model.config, max_cache_len=CACHE_LENGTH)
-        model(tokens(size, PROMPT_LENGTH), past_key_values=cache, logits_to_keep=1)
-        return {"input_ids": tokens(size, 1), "past_key_values": cache}
-    if kind == "prefill":
-        return {"input_ids": tokens(1, size), "use_cache": False, "logits_to_keep": 1}
-    if kind == "encode":
-        return {"input_ids": tokens(size, 128)}
-    if kind == "images":
-        return {"pixel_values": torch.randn(size, 3, 224, 224, device="cuda", dtype=model.dtype)}
-    ids = tokens(size, 1024)
-    return {"input_ids": ids, "labels": ids, "use_cache": False}
-
-
-def precision(model):
-    """A graph cannot keep autocast's copies of the weights from one step to the next."""
-    autocast = torch.autocast("cuda", torch.bfloat16, cache_enabled=False)
-    return autocast if model.training else nullcontext()
-
-
-def step(model, compiled, inputs):
-    """In training, the forward and the backward pass."""
-    with precision(model):
-        outputs = compiled(**inputs)
-    if model.training:
-        torch.autograd.grad(outputs.loss, [*model.parameters()])
-
-
-def graph_of(model, inputs, backend):
-    torch.compiler.reset()
-    options = {"autotune.graphs": True} if backend == "autotune" else None
+def compile_step(model, inputs, backend, options=None):
     compiled = torch.compile(model, backend=backend, dynamic=False, options=options)
-    return capture(partial(step, model, compiled, inputs))
+    return partial(step, model, compiled, inputs)
 
 
-def measure(model, cases, seconds):
-    inputs = {case: inputs_of(model, case) for case in cases}
-    untuned = {case: graph_of(model, inputs[case], "autotune") for case in cases}
-    for case in cases if seconds else ():
+def peak_mib(model, inputs, call):
+    """The weights and any key-value cache, and the most that a call allocates."""
+    layers = inputs["past_key_values"].layers if "past_key_values" in inputs else []
+    kept = [*model.parameters(), *(x for layer in layers for x in (layer.keys, layer.values))]
+    call()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return (sum(x.nbytes for x in kept) + torch.cuda.max_memory_allocated() - before) / 2**20
+
+
+def measure(model, case, seconds, without_graphs):
+    """The values of `COLUMNS`, and perhaps those of `WITHOUT_GRAPHS`."""
+    torch.compiler.reset()
+    inputs = inputs_of(model, case)
+    compiled = partial(compile_step, model, inputs)
+    ours = compiled("autotune", IN_OWN_GRAPH)
+    tuned = untuned = capture(ours)
+    if seconds:
         with precision(model):
-            autotune.tune_model(model, seconds=seconds / len(cases), **inputs[case])
-    for case in cases:
-        ours = graph_of(model, inputs[case], "autotune") if seconds else untuned[case]
-        peer = graph_of(model, inputs[case], "inductor")
-        yield case, in_turns({"time_us": ours, "peer_us": peer, "untuned_us": untuned[case]})
+            autotune.tune_model(model, seconds=seconds, **inputs)
+        ours = compiled("autotune", IN_OWN_GRAPH)
+        tuned = capture(ours)
+    peer = compiled("inductor")
+    graphs = {"time_us": tuned, "peer_us": capture(peer), "untuned_us": untuned}
+    times = list(in_turns(graphs).values())
+    if not without_graphs:
+        return times, None
+    del graphs, tuned, untuned
+    calls = {"time_us": compiled("autotune"), "peer_us": peer}
+    # Either choice of sites must keep within Inductor's memory.
+    peak = max(peak_mib(model, inputs, call) for call in (ours, calls["time_us"]))
+    launched = in_turns({name: SimpleNamespace(replay=call) for name, call in calls.items()})
+    return times, [*launched.values(), peak, peak_mib(model, inputs, peer)]
+
+
+def write_row(file, *cells):
+    table = csv.writer(file, lineterminator="\n")
+    table.writerow(f"{cell:.1f}" if isinstance(cell, float) else cell for cell in cells)
+    file.flush()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=[*MODELS])
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(ALL))
+    parser.add_argument("--held-out", action="store_true")
     parser.add_argument("--layers", type=int)
     parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--without-graphs", type=argparse.FileType("w"), metavar="FILE")
     given = parser.parse_args()
-    table = csv.writer(sys.stdout, lineterminator="\n")
-    table.writerow(["model", "case", "time_us", "peer_us", "untuned_us"])
-    for name in given.models:
-        model = build(name, given.layers)
-        with torch.set_grad_enabled(model.training):
-            for case, times in measure(model, MODELS[name][-1], given.seconds):
-                table.writerow([name, case, *(f"{us:.1f}" for us in times.values())])
-                sys.stdout.flush()
+    write_row(sys.stdout, *COLUMNS)
+    if given.without_graphs:
+        write_row(given.without_graphs, *WITHOUT_GRAPHS)
+    for name in given.models or (HELD_OUT if given.held_out else MODELS):
+        model, cases = build(name, given.layers), ALL[name].cases
+        for case in cases:
+            with tempfile.TemporaryDirectory() as folder, torch.set_grad_enabled(model.training):
+                os.environ["AUTOTUNE_DB"] = f"{folder}/autotune.db"
+                forget_results()
+                times, more = measure(model, case, given.seconds / len(cases), given.without_graphs)
+            write_row(sys.stdout, name, case, *times)
+            if more:
+                write_row(given.without_graphs, name, case, *more)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,14 @@ def test_every_step_at_once(random, rows, dtype, name, activation):
     torch.testing.assert_close(got, (activation(scaled + bias) + residual).to(dtype))
 
 
+def test_exact_gelu_is_as_precise_as_float32_at_any_size(device):
+    sizes = torch.cat([torch.linspace(0, 9, 1801), torch.logspace(-30, 38, 69)])
+    x = torch.cat([-sizes, sizes, torch.tensor([torch.nan, torch.inf])]).to(device)[:, None]
+    got = autotune.linear(x, torch.ones(1, 1, device=device), activation="gelu_erf")
+    exact = x.double() * torch.special.ndtr(x.double())
+    torch.testing.assert_close(got.double(), exact, rtol=3e-7, atol=1e-7, equal_nan=True)
+
+
 @pytest.mark.parametrize("columns", [slice(None), slice(16, 32), slice(1, 17)])
 def test_the_residual_may_be_the_output(random, columns):
     whole = random(37, 16 if columns.start is None else 48)

@@ -57,7 +57,7 @@ def test_a_residual_has_strides_of_its_own(session):
 
 
 ADD_RESIDUAL = "x += Accumulator(residual.at[i]);"
-TANH_FORM = "x *= (1 + tanhf(0.79788456f * (x + 0.044715f * x * x * x))) / 2; //"
+TANH_FORM = "x *= (1 + tanhf(0.79788456f * (x + 0.044715f * x * x * x))) / 2;"
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ TANH_FORM = "x *= (1 + tanhf(0.79788456f * (x + 0.044715f * x * x * x))) / 2; //
         ("column_scale", "column_scale + place.col", "column_scale + place.row"),
         ("column_scale+bias", "(bias.at[i])", "(bias.at[i] * column_scale.at[i])"),
         ("silu", "__expf(-x)", "__expf(-1.702f * x)"),
-        ("gelu_erf", "x *= (1 + erf(", TANH_FORM),
+        ("gelu_erf", "x *= normal_cdf(x);", TANH_FORM),
     ],
     ids=[
         *("a residual added twice", "before the activation", "the first item's residual"),

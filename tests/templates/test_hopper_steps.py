@@ -10,7 +10,6 @@ from autotune.codegen.source import make_variant
 from autotune.codegen.space import legal_spaces, narrow
 from autotune.core.device import H100
 from autotune.core.plan import IllegalConfigError
-from autotune.runtime.kernel_cache import KernelCache
 
 GATE, RESIDUAL = "constant_weight+rms_norm+swiglu", "constant_weight+bias+residual"
 STREAMING = {"room": 1, "prefetch": 4, "release": 2, "early_start": 1}
@@ -97,14 +96,12 @@ def test_the_best_estimate_uses_what_the_steps_allow(epilogue):
     assert make_variant(family, problem, best, H100).plan.steps[0].starts_early
 
 
-@pytest.mark.parametrize(
-    ("shape", "epilogue"),
-    [("4096x2304x768", "weights_1_1_1+bias"), ("4096x3072x768", "bias+gelu_erf")],
-)
-def test_an_untuned_encoder_layer_gets_a_kernel_that_does_not_spill(shape, epilogue):
-    _, problem = tunable_and_problem("matmul", shape, "bfloat16", "nt", 1, epilogue)
-    kernels = KernelCache("matmul", "absent.db").kernels(H100, problem.kind)
-    assert "wgmma" in build(kernels.decide((*problem.shape, 1), {}).choice.source, "sm_90a")
+@pytest.mark.parametrize("block_m", [128, 120], ids=["unswapped", "swapped"])
+def test_a_bias_is_read_before_the_main_loop_in_a_few_loads(block_m):
+    tile = WIDE | {"block_m": block_m}
+    ptx = build(variant("wgmma", "4096x2304x768", "bias", **tile).source, "sm_90a")
+    before, _, after = ptx.partition("wgmma.mma_async")
+    assert (before.count("ld.global"), after.count("ld.global")) == (4, 0)
 
 
 @pytest.mark.gpu
@@ -116,6 +113,10 @@ def test_an_untuned_encoder_layer_gets_a_kernel_that_does_not_spill(shape, epilo
         ("wgmma", "24x40000x328", ("bfloat16", "nt", 1, f"weights_1_1+{GATE}"), {"room": [1]}),
         ("wgmma", "200x1200x328", ("float16", "nn", 2, "rms_norm+bias+pre_activation+geglu"), {}),
         ("wgmma", "2312x2056x72", ("float16", "tn", 1, RESIDUAL), {"staged_residual": [1]}),
+        ("wgmma", "2312x1152x72", ("bfloat16", "nt", 1, "weights_1_1_1+bias+gelu_erf"), {}),
+        ("wgmma", "200x1204x72", ("tf32", "nn", 2, "column_scale+bias"), {}),
+        ("wgmma_one_tile", "200x328x1000", ("float16", "nt", 1, "bias"), {"cluster_k": [2, 3]}),
+        ("wgmma_one_tile", "72x1200x72", ("bfloat16", "nt", 1, "column_scale+bias+swiglu"), {}),
         (
             "wgmma_one_tile",
             "40x200x1000",

@@ -59,6 +59,7 @@ class Epilogue:
         return {
             "step_coefficients": names(self.coefficients),
             "step_tensors": names(self.tensors),
+            "column_tensors": names(t for t in self.tensors if t.per == "column"),
             "row_tensors": names(t for t in self.tensors if t.per == "row"),
             "element_tensors": names(t for t in self.tensors if t.per == "element"),
             "factor_tensors": names(t for t in self.tensors if t.is_factor),

@@ -83,8 +83,28 @@ GELU = Step(
 
 GELU_ERF = Step(
     name="gelu_erf",
-    cuda="x *= (1 + erf(x * Accumulator(0.7071067811865476))) / 2;",
+    cuda="x *= normal_cdf(x);",
     numpy=lambda x: x * np.vectorize(math.erfc, [float])(-x / 2**0.5) / 2,
+    functions="""
+        // In float, the tail is 2 to the power of a polynomial, a minimax fit that is within 5e-8.
+        // That takes half of erf's instructions, and far fewer registers.
+        template <typename T>
+        __device__ inline T normal_cdf(T x) {
+          if constexpr (sizeof(T) == 8) {
+            return erfc(x * -0.7071067811865476) / 2;
+          } else {
+            const float t = fabsf(x);
+            float tail = t * -2.3349266e-6f + 3.3737564e-5f;
+            tail = ((tail * t - 1.612927e-4f) * t - 1.9170609e-4f) * t + 7.1268682e-3f;
+            tail = (((tail * t - 0.052533615f) * t - 0.45919827f) * t - 1.151106f) * t - 1;
+        #ifdef __CUDA_ARCH__
+            asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(tail));
+        #else
+            tail = exp2f(tail);
+        #endif
+            return fabsf(float(x > 0) - tail);  // A choice would run out of predicates.
+          }
+        }""",
     reference_cuda="x *= erfc(-x / sqrt(2.0)) / 2;",
     floats_only=True,
     is_activation=True,

@@ -17,7 +17,7 @@ from .pipeline.tile import ROW_BYTES, SLICE_ROWS, Tile
 # How many eighths a row counts for, by the bytes that it is aligned to.
 _EIGHTHS = {16: 23, 32: 13, 64: 11, ROW_BYTES: 8}
 # Registers of the main loop that still leave enough for the steps.
-_MOST_BESIDE_LOADS, _MOST_BESIDE_LONG_STEPS = 160, 144
+_MOST_BESIDE_LOADS = 160
 _LATE_RELEASE = 4
 
 
@@ -94,15 +94,12 @@ def _weigh_steps(pipeline: Pipeline, is_staged: bool) -> tuple[int, int]:
     """For each element of C: in activations like SiLU, and in loads from global memory."""
     steps = epilogue_of(pipeline.tile.problem)
     curved = (step for step in steps.steps if step.is_activation and step.floats_only)
-    activations = sum(3 if step is GELU_ERF else 1 for step in curved)
+    activations = sum(2 if step is GELU_ERF else 1 for step in curved)
     # Single elements take twice the loads of pairs.
     loads = sum(t.per == "element" for t in steps.tensors if not is_staged) * 2 // pipeline.tile.run
     # Spills around the steps cost about as much as further loads.
     registers = pipeline.mainloop.registers
-    is_long = GELU_ERF in steps.steps or any(steps.parts(t)[1:] for t in steps.tensors)
-    spills = 2 * loads * (registers > _MOST_BESIDE_LOADS)
-    spills += 2 * (is_long and registers > _MOST_BESIDE_LONG_STEPS)
-    return activations, loads + spills
+    return activations, loads + 2 * loads * (registers > _MOST_BESIDE_LOADS)
 
 
 def _early_share(pipeline: Pipeline, scheduler: Scheduler) -> Size:

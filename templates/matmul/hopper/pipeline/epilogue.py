@@ -85,6 +85,7 @@ class StoreC:
         result = result_type(self.tile.problem)
         return {
             "run": self.tile.run if self.is_aligned else 1,
+            "held_columns": epilogue_of(self.tile.problem).constants["column_tensors"],
             "stored_rows": self.stored_rows,
             "slabs": self.slabs,
             "slab_width": self.slab_width,
@@ -171,4 +172,4 @@ class StorePartials:
         return ("partials",)
 
     def constants(self) -> dict[str, Scalar]:
-        return {"run": self.tile.run, "tma_stores": False, "staged_residual": 0}
+        return {"run": self.tile.run, "tma_stores": False, "staged_residual": 0, "held_columns": ""}

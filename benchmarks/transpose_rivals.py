@@ -67,7 +67,7 @@ class Rivals:
             launchables["geam_us"] = partial(self.geam, dtype)
         sources = [
             (40 * torch.randn(problem.shape, device="cuda")).to(getattr(torch, dtype))
-            for _ in range(count_sets(operation.tensors(problem), device))
+            for _ in range(count_sets(operation, problem, device))
         ]
         pairs = [(source, source.new_empty(source.T.shape)) for source in sources]
         pairs *= autotune.cdiv(LEAST_LAUNCHES, len(pairs))

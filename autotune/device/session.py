@@ -21,6 +21,7 @@ from autotune.device.backends import find_toolchains, resolve_device
 from autotune.device.child import ChildDiedError, ChildTimeoutError
 from autotune.device.compile_pool import CompilePool
 from autotune.device.measurement import inspector
+from autotune.device.measurement.neighbours import Neighbours
 from autotune.device.measurement.round_trip import RoundTrip
 from autotune.device.measurement.worker import (
     FINALIST_RUNS,
@@ -82,7 +83,14 @@ class DeviceSession:
         self.pool.prestart()
         self._tools = self._compile_tools()
 
-    def begin(self, tunable: Tunable, problem: Problem, seed: int, timing: str = APART) -> None:
+    def begin(
+        self,
+        tunable: Tunable,
+        problem: Problem,
+        seed: int,
+        timing: str = APART,
+        neighbours: Neighbours[Variant] | None = None,
+    ) -> None:
         """Starts on a problem. What verifies it compiles, and its peers load, in the background."""
         operation, on_gpu = tunable.operation, not self.device.is_cpu
         if on_gpu and self._worker.alive and not self._is_loading_peers:
@@ -114,6 +122,7 @@ class DeviceSession:
                 if peer.then:
                     kernel = make_variant(peer.then, problem, {}, self.device)
                     self._after_peers[peer.name] = self._helper(kernel)
+        compiling = neighbours.map(self._helper) if neighbours else None
         self.setup = cache(
             lambda: ProblemSetup(
                 tunable.origin,
@@ -122,6 +131,7 @@ class DeviceSession:
                 timing,
                 tools.result(),
                 reference() if reference else None,
+                compiling.map(lambda compiled: compiled()) if compiling else None,
             )
         )
 

@@ -17,6 +17,7 @@ from autotune.core.plan import IllegalConfigError, Scalar
 from autotune.core.problem import Problem
 from autotune.device.backends import resolve_device, upper_bound
 from autotune.device.limits import check_size
+from autotune.tuner.chain import Chain
 from autotune.tuner.user_kernel.options import KernelOptions
 from autotune.tuner.workloads.size_lists import check_expansion, read_argument
 
@@ -31,6 +32,7 @@ class Job:
     """What narrowed the tunable, so that a worker can do so again."""
     count: int = 1
     """How often the problem runs, which weighs its share of a workload's seconds."""
+    chain: Chain | None = None
 
 
 @dataclass(frozen=True)

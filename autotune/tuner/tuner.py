@@ -65,7 +65,9 @@ class SearchResult:
 
 def begin_job(session: DeviceSession, job: Job, settings: Settings) -> None:
     timing = settings.timing_of(job.tunable.operation, job.problem)
-    session.begin(job.tunable.for_problem(job.problem), job.problem, settings.seed, timing)
+    tunable = job.tunable.for_problem(job.problem)
+    neighbours = job.chain.around(job.problem) if job.chain else None
+    session.begin(tunable, job.problem, settings.seed, timing, neighbours)
 
 
 def check_session(session: DeviceSession, settings: Settings) -> None:

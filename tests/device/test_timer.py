@@ -84,7 +84,7 @@ def test_a_spacer_follows_every_launch_and_its_time_is_taken_off():
         """It takes 1 us less straight after itself, as one that starts early does."""
         return Launchable(lambda _: lambda: clock.append(us - (clock[-1:] in ([us], [us - 1]))), {})
 
-    apart = Timer(runner, PASSES_ALL, 4, spacer=lambda: clock.append(1.5))
+    apart = Timer(runner, PASSES_ALL, 4, spacers=[lambda: clock.append(1.5)] * 4)
     assert apart.time_alone(kernel(5.0), single_us=20, rough_above_us=100) == 5.0
     assert apart.time_alone(kernel(5.0), single_us=20, rough_above_us=2) == 5.0
     assert [t.time_us for t in apart.time_interleaved([kernel(5.0), kernel(8.0)])] == [5.0, 8.0]

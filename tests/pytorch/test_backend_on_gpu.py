@@ -1,24 +1,30 @@
 """The backend as users run it: its own choice of sites, Inductor around them, and CUDA graphs."""
 
+import copy
+
 import pytest
 
 import autotune
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
-from rewriting import assert_as_accurate  # noqa: E402
+from rewriting import assert_as_accurate, relative_error  # noqa: E402
 
 pytestmark = pytest.mark.gpu
 SIZES = {"hidden_size": 512, "intermediate_size": 1024, "num_attention_heads": 8, "vocab_size": 512}
 OUR_KERNELS = ("matmul_wgmma", "matmul_few_rows")
 
 
-@pytest.fixture
-def model():
+@pytest.fixture(autouse=True)
+def on_hopper():
     if torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("needs a Hopper GPU")
     torch.compiler.reset()
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def model():
     config = transformers.LlamaConfig(**SIZES, num_hidden_layers=2, use_cache=False)
     with torch.no_grad():
         yield transformers.LlamaForCausalLM(config).cuda().bfloat16().eval()
@@ -55,8 +61,52 @@ def test_every_length_runs_our_kernels_from_one_graph(model):
 def test_after_tune_model_explain_reports_measured_sites(model):
     ids = tokens(9)
     winners = autotune.tune_model(model, ids, seconds=5)
-    assert sum(winners["dtype"] == "bfloat16") == 5
+    assert sum(winners["dtype"] == "bfloat16") == 6  # The first layer's q, k and v follow no site.
     report = autotune.explain(model, ids).query("steps != ''")
     assert len(report) == 9
     assert (report["basis"] == "measured").all()
     assert report["taken"].any()
+    assert_as_accurate(torch.compile(model, backend="autotune", mode="reduce-overhead"), model, ids)
+
+
+def test_generate_runs_our_kernels_for_each_token(model):
+    options = {"max_new_tokens": 8, "min_new_tokens": 8, "do_sample": False, "use_cache": True}
+    options |= {"output_logits": True, "return_dict_in_generate": True}
+    options |= {"cache_implementation": "static"}
+    options |= {"compile_config": transformers.CompileConfig(backend="autotune")}
+    found = model.generate(prompt := tokens(5), **options)
+    exact, theirs = (
+        each(found.sequences).logits[:, 4:-1] for each in (copy.deepcopy(model).double(), model)
+    )
+    ours = torch.stack(found.logits, dim=1)
+    assert relative_error(ours, exact) <= 1.25 * relative_error(theirs, exact)
+    assert count_our_launches(lambda: model.generate(prompt, **options)) == 7 * 9
+
+
+@torch.no_grad()
+def test_an_encoder_is_as_accurate():
+    config = transformers.BertConfig(**SIZES, num_hidden_layers=2)
+    model, ids = transformers.BertModel(config).cuda().bfloat16().eval(), tokens(100)
+    for bias in (parameter for parameter in model.parameters() if parameter.dim() == 1):
+        bias += torch.randn_like(bias) / 4
+    compiled = torch.compile(model, backend="autotune", options={"autotune.graphs": True})
+    assert_as_accurate(compiled, model, ids)
+    assert count_our_launches(lambda: compiled(ids)) >= 8
+
+
+def test_gradients_under_autocast_are_as_accurate():
+    sizes = {"n_embd": 256, "n_layer": 1, "n_head": 4, "vocab_size": 2051, "use_cache": False}
+    config = transformers.GPT2Config(**sizes, resid_pdrop=0, attn_pdrop=0, embd_pdrop=0)
+    model, ids = transformers.GPT2LMHeadModel(config).cuda().train(), tokens(512)
+
+    def gradients(model, run, narrow=True):
+        with torch.autocast("cuda", torch.bfloat16, enabled=narrow):
+            loss = run(ids, labels=ids).loss
+        return torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*model.parameters()])])
+
+    wide = copy.deepcopy(model).double()
+    exact = gradients(wide, wide, narrow=False)
+    compiled = torch.compile(model, backend="autotune", options={"autotune.graphs": True})
+    ours, theirs = (relative_error(gradients(model, run), exact) for run in (compiled, model))
+    assert ours <= 1.25 * theirs
+    assert count_our_launches(lambda: gradients(model, compiled)) >= 8

@@ -10,6 +10,8 @@ from autotune.runtime.prepared_call import forget_results
 
 torch = pytest.importorskip("torch")
 from autotune.pytorch.compiler import inductor  # noqa: E402
+from autotune.pytorch.compiler.chains import Chains  # noqa: E402
+from autotune.pytorch.compiler.recording import record  # noqa: E402
 from autotune.pytorch.compiler.selection import select_sites  # noqa: E402
 from autotune.pytorch.compiler.sites import find_sites  # noqa: E402
 
@@ -92,3 +94,19 @@ def test_without_graphs_the_host_gets_no_more_to_do_unless_the_gpu_hides_it():
 def test_a_large_product_with_unaligned_rows_is_taken_untuned(rows, is_taken):
     [verdict] = verdicts_of(lambda g, x: g.T @ x, (rows, 50257), (rows, 768))
     assert (not verdict.reason) == is_taken
+
+
+def test_a_problem_is_tuned_in_its_longest_chain_unless_it_has_many_rows():
+    def chain_of_the_gate(rows):
+        def layers(x, norm, gate, up, down):
+            return mlp(mlp(x.sin(), norm, gate, up, down), norm, gate, up, down)
+
+        shapes = (rows, 64), (64,), (128, 64), (128, 64), (64, 128)
+        recording = record(layers, [torch.zeros(s, dtype=torch.bfloat16) for s in shapes], {})
+        gate, down = recording.counts
+        return Chains(recording.chains, H100).of(gate), [gate, down]
+
+    chain, layer = chain_of_the_gate(16)
+    assert list(chain.problems) == 2 * layer
+    assert all(kernel.family.startswith("wgmma") for kernel in chain.serving.values())
+    assert chain_of_the_gate(1024)[0] is None

@@ -164,21 +164,25 @@ def test_a_sum_that_is_kept_in_float32_is_not_rounded():
     assert steps_of(function, runs=False, dtype=torch.bfloat16) == [""]
 
 
-def test_a_weight_is_constant_only_if_nothing_can_still_be_writing_it():
-    def is_constant(function):
-        rewritten, given = Rewritten(function, runs=False), operands()
-        rewritten(given["x"], given["w"])
-        [steps] = rewritten.steps
-        return steps == "constant_weight"
+def is_first_constant(function):
+    rewritten, given = Rewritten(function, runs=False), operands()
+    rewritten(given["x"], given["w"], given["v"])
+    return rewritten.steps[0] == "constant_weight"
 
-    assert is_constant(lambda x, w: x.sin() @ w.T)
-    assert not is_constant(lambda x, w: x @ w.T), "the caller's last kernel may write it"
-    assert not is_constant(lambda x, w: x.unbind()[1].chunk(2)[0] @ w.T)
-    assert not is_constant(lambda x, w: x.sin() @ w.cos().T)
-    assert not is_constant(lambda x, w: (x.sin() @ w.T, w.mul_(2)))
+
+def test_a_weight_is_constant_only_if_nothing_can_still_be_writing_it():
+    assert is_first_constant(lambda x, w, v: x.sin() @ w.T @ v)
+    assert not is_first_constant(lambda x, w, v: x @ w.T @ v), "the caller's kernel may write it"
+    assert not is_first_constant(lambda x, w, v: x.unbind()[1].chunk(2)[0] @ w.T @ v)
+    assert not is_first_constant(lambda x, w, v: x.sin() @ w.cos().T @ v)
+    assert not is_first_constant(lambda x, w, v: (x.sin() @ w.T @ v, w.mul_(2)))
     with torch.enable_grad():
         trained = torch.zeros(N, K, requires_grad=True)
-        assert not is_constant(lambda x, w: x.sin() @ trained.T)
+        assert not is_first_constant(lambda x, w, v: x.sin() @ trained.T @ v)
+
+
+def test_a_weight_is_not_read_early_between_two_kernels_of_pytorchs():
+    assert not is_first_constant(lambda x, w, v: (x.sin() @ w.T).sin() @ v)
 
 
 def test_a_scaled_sum_is_left_with_its_reason():

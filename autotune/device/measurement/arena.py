@@ -4,7 +4,7 @@ Each buffer has a fenced region of its own. To verify, the buffer lies flush aga
 with a guard band on its other side. To time, the region holds one copy for each rotating set.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from autotune.core.device import ALIGNMENT, Device
@@ -20,11 +20,14 @@ MAX_SETS = 64
 _CACHES, _CACHES_WITH_HINTS = 3, 32
 
 
-def count_sets(operation: Operation, problem: Problem, device: Device) -> int:
+def count_sets(
+    operation: Operation, problem: Problem, device: Device, neighbours: Sequence[Problem] = ()
+) -> int:
     """Enough copies that a launch finds nothing of its own in L2."""
     has_hints = operation.default_timing(problem.epilogue) == CHAINED
     wanted = (_CACHES_WITH_HINTS if has_hints else _CACHES) * device.l2_bytes
-    return min(MAX_SETS, max(1, cdiv(wanted, _set_bytes(operation, problem))))
+    each = sum(_set_bytes(operation, one) for one in (problem, *neighbours))
+    return min(MAX_SETS, max(1, cdiv(wanted, each)))
 
 
 def arena_bytes(operation: Operation, problem: Problem, device: Device) -> int:
@@ -59,11 +62,10 @@ class Buffer:
 
 
 class Arena:
-    def __init__(self, runner: Runner, operation: Operation, problem: Problem) -> None:
-        self.sets = count_sets(operation, problem, runner.device)
+    def __init__(self, runner: Runner, operation: Operation, problem: Problem, sets: int) -> None:
         self._runner = runner
         self._tensors = {
-            t.name: Buffer(runner.allocate(self.sets * _padded(t.span) + GUARD_BYTES), t.span, True)
+            t.name: Buffer(runner.allocate(sets * _padded(t.span) + GUARD_BYTES), t.span, True)
             for t in operation.tensors(problem)
         }
         self._scratch: dict[str, Region] = {}

@@ -23,7 +23,7 @@ from autotune.device.protocols import Action, Runner
 _TRIAL_BURST_US, _TRIAL_US, _TRIAL_REPLAYS = 1_000, 5_000, 5
 _FINALS_BURST_US, _FINALS_US, _FINALS_ROUNDS = 2_000, 600_000, (6, 40)
 _ROUGH_US, _ENERGY_BURST_US = 1_000, 20_000
-_MAX_LAUNCHES, _SPACER_LAUNCHES = 1024, 512
+_MAX_LAUNCHES = 1024
 _LEAST_US = 0.01  # Noise must not make an empty kernel's time negative.
 _CHECKED_BURSTS, _REPEATED_SETS = 2, 8
 # While compilers keep the cores busy, a launch from Python can read hundreds of microseconds too
@@ -78,11 +78,11 @@ def without_drift(table: NDArray[np.float64]) -> list[MedianTime]:
 
 class Timer:
     def __init__(
-        self, runner: Runner, verifier: Verifier, sets: int, spacer: Action | None = None
+        self, runner: Runner, verifier: Verifier, sets: int, spacers: Sequence[Action] = ()
     ) -> None:
-        """A `spacer` runs after every launch, and its own time is taken off."""
+        """The launch on set `i` is followed by `spacers[i]`. Their mean time is taken off."""
         self._runner = runner
-        self._spacer = spacer
+        self._spacer_of = spacers
         self._verifier = verifier
         self._sets = sets
         self._dataset = verifier.datasets.ordinary[-1]
@@ -155,10 +155,10 @@ class Timer:
 
     @cached_property
     def _spacers(self) -> _Burst | None:
-        if not (spacer := self._spacer):
+        if not (spacers := self._spacer_of):
             return None
-        replay = self._runner.record(lambda: [spacer() for _ in range(_SPACER_LAUNCHES)])
-        return _Burst(replay, _SPACER_LAUNCHES, restore=lambda: None)
+        replay = self._runner.record(lambda: [spacer() for spacer in spacers])
+        return _Burst(replay, len(spacers), restore=lambda: None)
 
     @cached_property
     def _spacer_us(self) -> float:
@@ -204,8 +204,8 @@ class Timer:
 
     def _capture(self, launches: _Launches, sets: Sequence[int]) -> _Burst:
         buffers, actions = launches.launchable.buffers, [launches[index] for index in sets]
-        if self._spacer:
-            actions = [step for action in actions for step in (action, self._spacer)]
+        if self._spacer_of:
+            actions = [step for i in sets for step in (launches[i], self._spacer_of[i])]
 
         def restore() -> None:
             for tensor in self._updated:

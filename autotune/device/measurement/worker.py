@@ -16,10 +16,11 @@ from autotune.core.problem import Problem
 from autotune.core.symbolic import evaluate
 from autotune.core.trial import APART, Status, VariantError
 from autotune.device.backends import open_runner
-from autotune.device.measurement.arena import Arena
+from autotune.device.measurement.arena import Arena, count_sets
 from autotune.device.measurement.datasets import Datasets
 from autotune.device.measurement.inspector import Inspector
 from autotune.device.measurement.library import LibrarySequence
+from autotune.device.measurement.neighbours import NeighbourLaunches, Neighbours
 from autotune.device.measurement.round_trip import RoundTrip, time_round_trip
 from autotune.device.measurement.timer import Launchable, MedianTime, Timer
 from autotune.device.measurement.verifier import Verifier
@@ -29,6 +30,8 @@ from autotune.device.protocols import Action
 # A variant this far behind the best is timed only roughly.
 _ROUGH_FACTOR = 3
 TRIAL_RUNS, FINALIST_RUNS = 2, 8
+# So that a burst of spacers alone is long enough to time.
+_SMALL_SPACERS, _LAPS_OF_NEIGHBOURS = 512, 3
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class ProblemSetup:
     timing: str
     inspector: bytes
     reference: CompiledPlan | None
+    neighbours: Neighbours[CompiledPlan] | None = None
 
 
 @dataclass(frozen=True)
@@ -124,11 +128,17 @@ class _PreparedProblem:
         tensors = operation.tensors(problem)
         reference = self._load(setup.reference) if setup.reference else None
         datasets = Datasets(inspector, operation, problem, reference, setup.seed)
-        self._arena = Arena(runner, operation, problem)
+        others = setup.neighbours.problems if setup.neighbours else []
+        sets = count_sets(operation, problem, runner.device, others)
+        self._arena = Arena(runner, operation, problem, sets)
         self._verifier = Verifier(inspector, tensors, datasets)
-        self._timer = self._chained_timer = Timer(runner, self._verifier, self._arena.sets)
-        if setup.timing == APART and not runner.device.is_cpu:  # The CPU overlaps nothing.
-            self._timer = Timer(runner, self._verifier, self._arena.sets, inspector.bind_spacer())
+        self._timer = self._chained_timer = Timer(runner, self._verifier, sets)
+        if setup.neighbours:
+            spacers = self._bind_neighbours(inspector, setup.neighbours, sets)
+            self._timer = Timer(runner, self._verifier, sets, spacers * _LAPS_OF_NEIGHBOURS)
+        elif setup.timing == APART and not runner.device.is_cpu:  # The CPU overlaps nothing.
+            spacers = [inspector.bind_spacer()] * _SMALL_SPACERS
+            self._timer = Timer(runner, self._verifier, sets, spacers)
 
     def measure(
         self, compiled: CompiledPlan, runs: int, alignment: int, best_us: float | None
@@ -219,9 +229,21 @@ class _PreparedProblem:
         program = self._load(compiled)
         self._verifier.verify(program, self._launchable(program).buffers, 1, ALIGNMENT)
 
-    def _load(self, compiled: CompiledPlan) -> Program:
-        plan = compiled.plan.substituted({}, self._operation.coefficients(self._problem))
+    def _load(self, compiled: CompiledPlan, problem: Problem | None = None) -> Program:
+        plan = compiled.plan.substituted({}, self._operation.coefficients(problem or self._problem))
         return Program(self._runner, plan, compiled.binary)
+
+    def _bind_neighbours(
+        self, inspector: Inspector, neighbours: Neighbours[CompiledPlan], sets: int
+    ) -> list[Action]:
+        """For each set: the rest of the chain, a small kernel, and the next chain's beginning."""
+        self._neighbours = [
+            NeighbourLaunches(inspector, self._operation, problem, self._load(plan, problem), sets)
+            for problem, plan in (*neighbours.after, *neighbours.before)
+        ]
+        steps = [neighbour.in_each_set for neighbour in self._neighbours]
+        steps.insert(len(neighbours.after), [inspector.bind_spacer()] * sets)
+        return [partial(_in_order, lap) for lap in zip(*steps, strict=True)]
 
     def _launchable(self, program: Program) -> Launchable:
         workspaces = {name: evaluate(size, {}) for name, size in program.plan.workspaces.items()}
@@ -234,3 +256,8 @@ class _PreparedProblem:
         launchable = Launchable(bind, self._arena.buffers(sequence.workspaces))
         bind(launchable.addresses(0))()  # A library may refuse only now.
         return launchable
+
+
+def _in_order(actions: Sequence[Action]) -> None:
+    for action in actions:
+        action()

@@ -12,5 +12,6 @@ selection    Which sites are taken.
 rewrite      Puts our operator in a site's place.
 backend      The entry point.
 inductor     Every private name of PyTorch's that all this needs.
-recording    Which problems a model runs, for `tuning`; and `explain`.
+recording    Which problems a model runs, for `tuning` and `explain`.
+chains       Which kernels run around a problem while it is tuned.
 """

@@ -20,10 +20,11 @@ _MOST_MORE_MEMORY, _WIDENED_BYTES = 0.02, 4
 def merge_weights(sites: Sequence[Site], given_bytes: int) -> Iterator[Site]:
     """`given_bytes` are those of the graph's inputs, its weights among them."""
     alike = defaultdict[Any, list[Site]](list)
+    are_large = any(_is_large(site.first, given_bytes) for site in sites)
     for site in sites:
         product = site.first
         if _can_merge(site):
-            due = _next_matmul(product.node) if _is_large(product, given_bytes) else None
+            due = _next_matmul(product.node) if are_large else None
             alike[product.bias is None, layout_letter(product.right), due].append(site)
         else:
             yield site

@@ -13,12 +13,17 @@ from autotune.core.errors import AutotuneError
 from autotune.core.problem import Problem
 from autotune.pytorch.compiler import inductor
 from autotune.pytorch.compiler.backend import needs_no_gradients
+from autotune.pytorch.compiler.site import Site
 from autotune.pytorch.compiler.sites import find_sites
+
+_LONGEST_CHAIN = 4
 
 
 @dataclass
 class Recording:
     counts: Counter[Problem] = field(default_factory=Counter)
+    chains: Counter[tuple[Problem, ...]] = field(default_factory=Counter)
+    """Runs of sites with constant weights, where each reads the result of the one before."""
     device: str | None = None
     """The GPU that they ran on, if any."""
 
@@ -31,15 +36,23 @@ class _Recorder(Interpreter):  # type: ignore[misc]
         most_fused = (choices[0] for choices in find_sites(module.graph, is_inference))
         self._sites = {s.first.node: s for sites in most_fused for s in sites if not s.refusal}
         self._recording = recording
+        self._chain_up_to: dict[Node | None, tuple[Problem, ...]] = {}
 
     def run_node(self, node: Node) -> Any:
         if site := self._sites.get(node):
             left, right = self.env[site.first.left], self.env[site.first.right]
             with suppress(AutotuneError):  # It is empty, or too large.
-                self._recording.counts[site.problem(left.shape, right.shape)] += 1
+                self._count(site, site.problem(left.shape, right.shape))
             if left.is_cuda:
                 self._recording.device = str(left.device)
         return super().run_node(node)
+
+    def _count(self, site: Site, problem: Problem) -> None:
+        self._recording.counts[problem] += 1
+        if site.is_constant:
+            chain = (*self._chain_up_to.get(site.follows, ()), problem)[-_LONGEST_CHAIN:]
+            self._chain_up_to[site.first.node] = chain
+            self._recording.chains[chain] += 1
 
 
 def record(model: Any, inputs: Sequence[Any], named: Mapping[str, Any]) -> Recording:

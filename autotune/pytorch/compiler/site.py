@@ -29,6 +29,8 @@ class Site:
     is_widened: bool = False
     """Whether the output is float32, from 16-bit inputs."""
     norm: Norm | None = None
+    follows: Node | None = None
+    """The first product of the site whose result is its input."""
     is_constant: bool = False
     feeds_norm: bool = False
     """Whether its output goes into an RMSNorm that the next site can take."""

@@ -9,7 +9,7 @@ from torch.fx import Graph, Node
 from autotune.pytorch.compiler.epilogues import with_epilogues
 from autotune.pytorch.compiler.inductor import example_of, writes_an_input
 from autotune.pytorch.compiler.merging import merge_weights
-from autotune.pytorch.compiler.nodes import aliases, consumers, given_as, static, value_of
+from autotune.pytorch.compiler.nodes import aliases, consumers, given_as, origin, static, value_of
 from autotune.pytorch.compiler.norms import find_norm
 from autotune.pytorch.compiler.products import MATMULS, input_of, product_at
 from autotune.pytorch.compiler.site import Site
@@ -29,11 +29,20 @@ def find_sites(graph: Graph, is_inference: bool) -> list[Choices]:
         _choices(sites, [*merge_weights(sites, given_bytes)] if is_inference else sites)
         for sites in sharing.values()
     ]
-    normed = {site.norm.x for choices in found for site in choices[0] if site.norm}
+    most_fused = [s for choices in found for s in choices[0] if not (s.refusal or s.is_batched)]
+    normed = {site.norm.x for site in most_fused if site.norm}
+    makers = {origin(r, s.first.dtype): s.first.node for s in most_fused for r in s.results}
+    followed = {makers.get(origin(site.x, site.first.dtype)) for site in most_fused}
 
     def completed(site: Site) -> Site:
-        is_constant = is_inference and not site.is_batched and _has_constant_weights(site)
-        return replace(site, is_constant=is_constant, feeds_norm=site.results[0] in normed)
+        if site.is_batched:
+            return site
+        follows = makers.get(origin(site.x, site.first.dtype))
+        # Only our own kernels overlap. Between two others, reading weights first is the slower.
+        is_chained = follows is not None or site.first.node in followed
+        is_constant = is_inference and is_chained and _has_constant_weights(site)
+        feeds_norm = site.results[0] in normed
+        return replace(site, follows=follows, is_constant=is_constant, feeds_norm=feeds_norm)
 
     return [[[*map(completed, sites)] for sites in choices] for choices in found]
 

@@ -17,8 +17,10 @@ from autotune.core.errors import AutotuneError, notify
 from autotune.core.problem import Problem
 from autotune.core.symbolic import evaluate
 from autotune.exporters.output import write_output
+from autotune.pytorch.compiler.chains import Chains
 from autotune.pytorch.compiler.recording import record
 from autotune.runtime.prepared_call import forget_results
+from autotune.runtime.targets import gpu_at
 from autotune.tuner.cluster.placement import Placement
 from autotune.tuner.jobs import describe_job
 from autotune.tuner.progress import ProgressBar
@@ -53,11 +55,16 @@ def tune_model(
     if recording.device is None:
         raise AutotuneError("the model is not on a GPU; with seconds=0, it only lists its problems")
     jobs = [job for job in jobs if _fits(job, recording.device)]
+    chains = Chains(recording.chains, gpu_at((torch.device(recording.device).index, 0)).device)
+    jobs = [replace(job, chain=chains.of(job.problem)) for job in jobs]
     torch.cuda.empty_cache()  # Variants run in another process.
+    outcomes = []
     try:
         with ProgressBar(visible=True) as bar:
             placement = Placement(recording.device)
-            outcomes = list(tune_jobs(jobs, settings, placement, None, bar, time.monotonic()))
+            for outcome in tune_jobs(jobs, settings, placement, None, bar, time.monotonic()):
+                chains.take_winner(outcome)
+                outcomes.append(outcome)
     finally:
         forget_results()
     return winners_of(in_order(outcomes, jobs))

@@ -114,6 +114,8 @@ def test_a_bias_is_read_before_the_main_loop_in_a_few_loads(block_m):
         ("wgmma", "200x1200x328", ("float16", "nn", 2, "rms_norm+bias+pre_activation+geglu"), {}),
         ("wgmma", "2312x2056x72", ("float16", "tn", 1, RESIDUAL), {"staged_residual": [1]}),
         ("wgmma", "2312x1152x72", ("bfloat16", "nt", 1, "weights_1_1_1+bias+gelu_erf"), {}),
+        ("wgmma", "2312x2056x72", ("bfloat16", "nn", 1, "bias+pre_activation+gelu"), {}),
+        ("wgmma_one_tile", "200x328x328", ("float16", "nt", 2, "pre_activation+relu"), {}),
         ("wgmma", "200x1204x72", ("tf32", "nn", 2, "column_scale+bias"), {}),
         ("wgmma_one_tile", "200x328x1000", ("float16", "nt", 1, "bias"), {"cluster_k": [2, 3]}),
         ("wgmma_one_tile", "72x1200x72", ("bfloat16", "nt", 1, "column_scale+bias+swiglu"), {}),

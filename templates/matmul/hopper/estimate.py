@@ -46,7 +46,9 @@ def _count_work(
     products, outputs = tile.left_rows * tile.right_rows, tile.left_span * epilogue.stored_rows
     has_norm = pipeline.mainloop.summed_rows > 0
     is_staged = isinstance(epilogue, StoreC) and epilogue.stages_residual
-    activations, loads = (0, 0) if is_split else _weigh_steps(pipeline, is_staged)
+    stored = 2 if isinstance(epilogue, StoreC) and epilogue.late_activation else 1
+    activations, loads = (0, 0) if is_split else _weigh_steps(pipeline, is_staged or stored > 1)
+    result_size *= stored
     return Work(
         blocks=blocks,
         k_tiles=scheduler.k_tiles,

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from autotune import Config, Problem, cdiv, minimum, require
+from autotune import Config, Problem, Step, cdiv, minimum, require
 from autotune.core.operation import strides_of
 from autotune.core.plan import Argument, Scalar
 
-from ...definition.epilogue import epilogue_of
+from ...definition.epilogue import epilogue_of, statements
 from ...definition.input_steps import has_norm, without
 from ...definition.operands import (
     PTX_TYPES,
@@ -18,7 +18,7 @@ from ...definition.operands import (
     result_type,
     step_tensors,
 )
-from ...definition.steps import BIAS, RESIDUAL
+from ...definition.steps import BIAS, FLOAT32_OUTPUT, PRE_ACTIVATION, RESIDUAL
 from .boxes import box_map
 from .tile import ROW_BYTES, SLICE_ROWS, Tile
 
@@ -70,6 +70,15 @@ class StoreC:
     def rows_in_slabs(self) -> int:
         return self.slabs * self.slab_width
 
+    @property
+    def late_activation(self) -> Step | None:
+        """One that ends the steps can follow the store of its input, which then takes slabs too."""
+        steps = epilogue_of(self.tile.problem).steps
+        match [step for step in steps if step is not FLOAT32_OUTPUT]:
+            case [*_, stored, last] if stored is PRE_ACTIVATION and self._uses_tma:
+                return last if last.is_activation and not last.inputs else None
+        return None
+
     def arguments(self) -> tuple[Argument, ...]:
         problem, width = self.tile.problem, self.slab_width
         c, maps = matrices(problem)[2], []
@@ -78,11 +87,12 @@ class StoreC:
             maps.append(box_map(residual, minimum(problem.shape[0], self.tile.a_rows)))
         if self._uses_tma:
             box = (width, ROW_BYTES) if self.tile.swapped else (SLICE_ROWS, width * c.dtype.size)
-            maps.append(box_map(c, *box))
+            staged = step_tensors(problem, ["element"]) if self.late_activation else []
+            maps += [box_map(tensor, *box) for tensor in (c, *staged)]
         return (*maps, output(problem), strides_of(c))
 
     def constants(self) -> dict[str, Scalar]:
-        result = result_type(self.tile.problem)
+        result, late = result_type(self.tile.problem), self.late_activation
         return {
             "run": self.tile.run if self.is_aligned else 1,
             "held_columns": epilogue_of(self.tile.problem).constants["column_tensors"],
@@ -91,15 +101,17 @@ class StoreC:
             "slab_width": self.slab_width,
             "tma_stores": self._uses_tma,
             "staged_residual": int(self.stages_residual),
-            **(self._other_steps() if self.stages_residual else {}),
+            "late_activation": statements([late] if late else [], {}, ""),
+            **(self._other_steps(RESIDUAL) if self.stages_residual else {}),
+            **(self._other_steps(PRE_ACTIVATION, late) if late else {}),
             "reuses_stages": not self.own_bytes,
             "slice_bytes": self.reused_bytes * SLICE_ROWS // self.tile.left_rows,
             "result_ptx_type": PTX_TYPES[result.name] if result.size == 2 else "",
         }
 
-    def _other_steps(self) -> dict[str, Scalar]:
+    def _other_steps(self, *taken: Step) -> dict[str, Scalar]:
         """What `Epilogue` is left to apply."""
-        others = operand_constants(without(self.tile.problem, RESIDUAL.name))
+        others = operand_constants(without(self.tile.problem, *(step.name for step in taken)))
         return {name: others[name] for name in ("epilogue", "product_tensors", "step_statements")}
 
     @property

@@ -83,7 +83,7 @@ def _compiled_call(text: str) -> CompiledCall:
     return CompiledCall(*json.loads(text))
 
 
-def _compiled_linear(tensors: Sequence[Tensor], text: str) -> Tensor:
+def _compiled_linear(tensors: Sequence[Tensor], text: str) -> Any:
     names, steps, numbers, activation, out_dtype, dtype, only_if_faster = _compiled_call(text)
     if only_if_faster:
         x, weight, (n, k) = tensors[0], tensors[1], tensors[1].shape
@@ -93,12 +93,12 @@ def _compiled_linear(tensors: Sequence[Tensor], text: str) -> Tensor:
     return calls.linear(tensors, names, steps, numbers, activation, out_dtype, dtype, None)
 
 
-def _fake_compiled_linear(tensors: Sequence[Tensor], text: str) -> Tensor:
+def _fake_compiled_linear(tensors: Sequence[Tensor], text: str) -> Any:
     call = _compiled_call(text)
     named = call.names, call.steps, " ".join(call.numbers)
-    return _fake_fused_linear(
-        tensors, *named, [], call.activation, call.out_dtype, call.dtype, None
-    )[0]
+    options = call.activation, call.out_dtype, call.dtype, None
+    outputs = _fake_fused_linear(tensors, *named, [], *options)
+    return tuple(outputs) if outputs[1:] else outputs[0]
 
 
 def _transpose(x: Tensor, db: str | None) -> Tensor:
@@ -111,11 +111,19 @@ fused_linear = torch.library.custom_op("autotune::fused_linear", _fused_linear, 
 transpose = torch.library.custom_op("autotune::transpose", _transpose, mutates_args=())
 # The backend's. It comes after autograd, and so spares the host all that `custom_op` wraps it in.
 _LIBRARY = torch.library.Library("autotune", "FRAGMENT")
-_LIBRARY.define(
-    "compiled_linear(Tensor[] tensors, str call) -> Tensor", tags=[torch.Tag.flexible_layout]
-)
-_LIBRARY.impl("compiled_linear", _compiled_linear, "CompositeExplicitAutograd")
-COMPILED_LINEAR = torch.ops.autotune.compiled_linear.default
+
+
+def _define_compiled(name: str, returns: str) -> Any:
+    schema = f"{name}(Tensor[] tensors, str call) -> {returns}"
+    _LIBRARY.define(schema, tags=[torch.Tag.flexible_layout])
+    _LIBRARY.impl(name, _compiled_linear, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"autotune::{name}", _fake_compiled_linear, lib=_LIBRARY)
+    return getattr(torch.ops.autotune, name).default
+
+
+COMPILED_LINEAR = _define_compiled("compiled_linear", "Tensor")
+COMPILED_LINEAR_PAIR = _define_compiled("compiled_linear_pair", "(Tensor, Tensor)")
+"""With `pre_activation`."""
 MATMUL = torch.ops.autotune.matmul.default
 
 
@@ -295,6 +303,5 @@ linear.register_autograd(_linear_backward, setup_context=_keep_linear)
 fused_linear.register_fake(_fake_fused_linear)
 fused_linear.register_autograd(_fused_linear_backward, setup_context=_keep_fused_linear)
 fused_linear.register_vmap(_map_fused_linear)
-torch.library.register_fake(COMPILED_LINEAR, _fake_compiled_linear, lib=_LIBRARY)
 transpose.register_fake(lambda x, db: x.new_empty(x.mT.shape))
 transpose.register_autograd(lambda ctx, gradient: (gradient.mT, None))

@@ -63,6 +63,11 @@ def gated(activation, y, order=(0, 1)):
         ),
         (lambda x, w, v: x @ w.T + x.sin() @ v.T, ["residual", ""]),
         (lambda x: torch.bmm(x, x.mT), [""]),
+        (
+            lambda x, w, b, r: (F.gelu(y := F.linear(x.flatten(0, 1), w, b)).view_as(r) + r, y),
+            ["bias+pre_activation+gelu_erf"],
+        ),
+        (lambda x, w: (F.silu(y := x[0] @ w.T), y, y.sin()), [""]),
         (lambda g, w, v: g @ w.T + g @ v.T, ["residual", ""]),
         (
             lambda x, w, v: F.silu((y := x @ w.T)[..., :64]) * (x @ v[:64].T) + y[..., 64:],

@@ -34,10 +34,12 @@ _MOST_NODES = 64
 class Activation(NamedTuple):
     name: str
     node: Node
+    keeps_input: bool
+    """Whether the graph also returns its input, as it does for a backward pass."""
 
 
 def find_activation(node: Node, dtype: torch.dtype) -> Activation | None:
-    """One that is applied to this value, if nothing else reads the value or a step on the way."""
+    """One that is applied to this value, if no other node reads the value or a step on the way."""
     with np.errstate(all="ignore"):
         values = _functions_of(node, dtype)
         steps = built_in_operations()["matmul"].activations.values()
@@ -45,7 +47,9 @@ def find_activation(node: Node, dtype: torch.dtype) -> Activation | None:
     for end, computed in values.items():
         for name, expected in wanted.items():
             if np.allclose(computed, expected, rtol=1e-6, atol=1e-9):
-                return Activation(name, end) if _is_self_contained(end, node) else None
+                read = _read_from_outside(end, node)
+                is_kept = read == {(node, "output")}
+                return Activation(name, end, is_kept) if is_kept or not read else None
     return None
 
 
@@ -74,10 +78,11 @@ def _is_elementwise(node: Node, known: dict[Node, Any]) -> bool:
     return len({str(value_of(each).shape) for each in node.all_input_nodes}) == 1
 
 
-def _is_self_contained(end: Node, start: Node) -> bool:
+def _read_from_outside(end: Node, start: Node) -> set[tuple[Node, str]]:
+    """The nodes on the way that others read too, each with the kind of its reader."""
     inside, waiting = {start, end}, [end]
     while waiting:
         inputs = {each for each in waiting.pop().all_input_nodes if value_of(each) is not None}
         waiting += inputs - inside
         inside |= inputs
-    return all(user in inside for node in inside - {end} for user in node.users)
+    return {(node, user.op) for node in inside - {end} for user in node.users if user not in inside}

@@ -72,7 +72,7 @@ def _as_it_is(product: Product, refusal: str) -> Site:
 
 def _gated(gate: Product, parts: dict[Node, Product]) -> Site | None:
     activation = find_activation(gate.value, gate.dtype)
-    if activation is None or activation.name not in _GATES:
+    if activation is None or activation.keeps_input or activation.name not in _GATES:
         return None
     multiplied = other_operand(activation.node, aten.mul.Tensor, gate.dtype)
     up = multiplied and parts.get(origin(multiplied[1], gate.dtype))
@@ -90,7 +90,10 @@ def _gated(gate: Product, parts: dict[Node, Product]) -> Site | None:
 def _activated(product: Product) -> Site:
     activation = find_activation(product.value, product.dtype)
     if activation and (result := product.result_at(activation.node)):
-        return Site((product,), (result,), activation.name)
+        if not activation.keeps_input:
+            return Site((product,), (result,), activation.name)
+        if product.value is product.node:
+            return Site((product,), (result, product.node), activation.name, keeps_input=True)
     is_bare = product.value is product.node
     return Site((product,), (product.node if is_bare else product.result_at(product.value),))
 
@@ -99,7 +102,7 @@ def _with_residual(site: Site, claimed: set[Node]) -> Site:
     """The sum of two products is `claimed` by one of them."""
     dtype = site.first.dtype
     added = other_operand(origin(site.results[0], dtype), aten.add.Tensor, dtype)
-    if added is None or added[0] in claimed:
+    if added is None or added[0] in claimed or site.keeps_input:
         return site
     total, residual, result = added[0], as_operand(added[1], dtype), site.first.result_at(added[0])
     if not (residual and result and are_equal(value_of(added[1]).shape, value_of(total).shape)):

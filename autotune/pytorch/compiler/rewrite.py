@@ -1,5 +1,6 @@
 """Puts our operator in the place of each site that is taken."""
 
+import operator
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any
@@ -41,6 +42,9 @@ class _Builder:
             operands = first.left, first.right, dtype_name(first.dtype), None
             return [(self._add(operators.MATMUL, *operands), None)]
         output = self._linear()
+        if site.keeps_input:
+            activated, kept = (self._add(operator.getitem, output, at) for at in range(2))
+            return [(activated, first.sizes_of(site.results[0])), (kept, None)]
         if len(site.results) == 1:
             [result] = site.results
             return [(output, None if result is first.node else first.sizes_of(result))]
@@ -61,7 +65,7 @@ class _Builder:
             column_scale=None,
             residual=site.residual and self._matrix(site.residual),
             out=None,
-            pre_activation=False,
+            pre_activation=site.keeps_input,
             constant_weight=site.is_constant,
         )
         is_dynamic = any(static(size) is None for size in value_of(site.first.left).shape)
@@ -74,7 +78,8 @@ class _Builder:
             dtype_name(site.first.dtype),
             only_if_faster=is_dynamic and site.is_plain,
         )
-        return self._add(operators.COMPILED_LINEAR, tensors, call.to_text())
+        target = operators.COMPILED_LINEAR_PAIR if site.keeps_input else operators.COMPILED_LINEAR
+        return self._add(target, tensors, call.to_text())
 
     def _transposed(self, matrix: Node) -> Node:
         if matrix.target is aten.permute.default and list(matrix.args[1]) == [1, 0]:

@@ -13,7 +13,7 @@ from autotune.pytorch.compiler.nodes import static, value_of
 from autotune.pytorch.compiler.norms import Norm
 from autotune.pytorch.compiler.products import Product
 from autotune.pytorch.gain import dtype_name
-from autotune.runtime.linear_arguments import CONSTANT_WEIGHT
+from autotune.runtime.linear_arguments import CONSTANT_WEIGHT, PRE_ACTIVATION
 
 _PATH_PREFIX = re.compile(r"^L\[.*?\](\[.*?\])*\.?(_orig_mod\.)?")
 
@@ -23,8 +23,10 @@ class Site:
     products: tuple[Product, ...]
     """A gate and its up, several that share their input, or one."""
     results: tuple[Node, ...]
-    """The nodes that the output replaces. Several divide its columns."""
+    """The nodes that the output replaces. Those of several products divide its columns."""
     activation: str | None = None
+    keeps_input: bool = False
+    """Whether the activation's input is a second result."""
     residual: Node | None = None
     is_widened: bool = False
     """Whether the output is float32, from 16-bit inputs."""
@@ -67,6 +69,7 @@ class Site:
             "_".join(map(str, ["weights", *widths])): len(widths) > 1,
             "rms_norm": self.norm,
             "bias": first.bias,
+            PRE_ACTIVATION: self.keeps_input,
             self.activation or "": self.activation,
             "residual": self.residual,
             "float32_output": self.is_widened,

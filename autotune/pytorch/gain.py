@@ -9,8 +9,9 @@ import torch
 
 from autotune.codegen.catalog import built_in_operations
 from autotune.core.device import KNOWN_DEVICES, Device
+from autotune.core.dtypes import DTYPES
 from autotune.core.errors import AutotuneError
-from autotune.core.problem import Problem
+from autotune.core.problem import Problem, parse_shape
 from autotune.core.symbolic import evaluate
 from autotune.pytorch.routes import DIRECT, OPERATOR
 from autotune.runtime.dispatcher import Decision, Dispatcher
@@ -33,6 +34,8 @@ _ESTIMATED_UNIT, _ESTIMATED_LEAST = 64, 256
 # multiply-adds on, it has taken about 3 to 6 times as long as we do.
 _LEAST_UNALIGNED, _PEER_UNALIGNED = 2**29, 2.0
 _SMALL_KERNEL_US = 1.2
+_FUSED_BY_CUBLAS = {"relu", "gelu"}
+"""A winner's baseline has these in its product, where PyTorch runs another kernel to read that."""
 
 
 class Comparison(NamedTuple):
@@ -128,7 +131,14 @@ def _measured(decision: Decision, device: Device) -> tuple[float, float] | None:
     winner = decision.choice.winner
     if winner is None or winner["device"] != device.name or math.isnan(winner["peer_us"]):
         return None
-    return winner["time_us"], winner["peer_us"]
+    peer_us = winner["peer_us"]
+    if (
+        _FUSED_BY_CUBLAS & set(winner["epilogue"].split("+"))
+        and "elementwise" not in winner["peer"]
+    ):
+        m, n, _ = parse_shape(winner["shape"])
+        peer_us += _SMALL_KERNEL_US + pass_us(device, m * n * DTYPES[winner["dtype"]].size)
+    return winner["time_us"], peer_us
 
 
 def _estimated(

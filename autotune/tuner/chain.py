@@ -14,6 +14,6 @@ class Chain:
     serving: Mapping[Problem, Variant]
     """What runs each of them. It may change as they are tuned."""
 
-    def around(self, problem: Problem) -> Neighbours[Variant]:
+    def around(self, problem: Problem) -> Neighbours[Variant] | None:
         kernels, at = [(p, self.serving[p]) for p in self.problems], self.problems.index(problem)
-        return Neighbours(kernels[:at], kernels[at + 1 :])
+        return Neighbours(kernels[:at], kernels[at + 1 :]) if kernels[1:] else None

@@ -90,6 +90,8 @@ class Tuner:
         self._assignment, self._history = assignment, assignment.history
         self._budget = Budget(settings, assignment.share, assignment.spent_trials)
         self._compiling: dict[Future[bytes], Variant] = {}
+        self._most_promising: Future[bytes] | None = None
+        """The first proposal."""
         self._unreported: list[Trial] = []
         self._trials: dict[str, Trial] = {}
         self._measured = 0
@@ -193,7 +195,9 @@ class Tuner:
             family, config = proposal
             variant = make_variant(family, self._job.problem, config, self._session.device)
             self._unproposed -= 1
-            self._compiling[self._session.compile(variant)] = variant
+            binary = self._session.compile(variant)
+            self._compiling[binary] = variant
+            self._most_promising = self._most_promising or binary
 
     def _report(self) -> None:
         while self._unreported:
@@ -205,6 +209,8 @@ class Tuner:
         best_us, share = self._search.best_us, self._budget.share
         if share is not None and not best_us and self._measured < _TRIES_FOR_A_PASS:
             return math.inf
+        if share and self._most_promising in self._compiling:
+            return math.inf  # Otherwise the quickest to compile might win.
         if self._measured or (share == 0 and best_us):
             return self._budget.seconds_left(best_us)
         return math.inf

@@ -1,6 +1,7 @@
 """The `torch.compile` backend on whole models, `tune_model` and `explain`."""
 
 import copy
+import gc
 from collections import Counter
 
 import pytest
@@ -119,7 +120,8 @@ def test_gradients_under_autocast_are_as_accurate():
     exact = gradients(wide, wide, narrow=False)
     ours, theirs = (relative_error(gradients(model, f, True), exact) for f in (rewritten, model))
     assert ours <= 1.25 * theirs
-    assert Counter(rewritten.steps)["float32_output"] == 4
+    steps = Counter(rewritten.steps)
+    assert (steps["float32_output"], steps["bias+pre_activation+gelu"]) == (4, 1)
     assert not any("constant" in steps for steps in rewritten.steps)
 
 
@@ -166,6 +168,9 @@ def test_tune_model_records_the_backward_pass_and_leaves_no_gradients():
         listed = autotune.tune_model(torch.compile(model), torch.randn(5, 64), seconds=0)
     assert sorted(listed["layout"]) == ["nt", "tn"]
     assert model.weight.grad is None
+    gc.collect()
+    kept = (x for x in gc.get_objects() if type(x) is torch.Tensor and x.shape == (5, 32))
+    assert not any(x.grad_fn for x in kept), "a later CUDA graph would meet this graph's stream"
 
 
 def test_generate_with_a_static_cache():

@@ -109,4 +109,4 @@ def test_a_problem_is_tuned_in_its_longest_chain_unless_it_has_many_rows():
     chain, layer = chain_of_the_gate(16)
     assert list(chain.problems) == 2 * layer
     assert all(kernel.family.startswith("wgmma") for kernel in chain.serving.values())
-    assert chain_of_the_gate(1024)[0] is None
+    assert len(chain_of_the_gate(1024)[0].problems) == 1

@@ -22,11 +22,10 @@ class Chains:
         self._serving: dict[Problem, Variant] = {}
 
     def of(self, problem: Problem) -> Chain | None:
-        """The longest that it is part of, and of those the most frequent."""
-        found = (chain for chain in self._counts if problem in chain)
-        chain = max(found, key=lambda each: (len(each), self._counts[each]), default=())
-        if len(chain) < 2 or evaluate(problem.shape[0], {}) > _MOST_ROWS:
-            return None
+        """The longest that it is part of, and of those the most frequent. It may be alone."""
+        has_few_rows = evaluate(problem.shape[0], {}) <= _MOST_ROWS
+        found = (chain for chain in self._counts if has_few_rows and problem in chain)
+        chain = max(found, key=lambda each: (len(each), self._counts[each]), default=(problem,))
         try:
             self._serving |= {p: self._chosen_for(p) for p in chain if p not in self._serving}
         except AutotuneError:

@@ -38,6 +38,12 @@ class _Recorder(Interpreter):  # type: ignore[misc]
         self._recording = recording
         self._chain_up_to: dict[Node | None, tuple[Problem, ...]] = {}
 
+    def run(self, *inputs: Any) -> Any:
+        """Outputs that stayed here would keep their autograd graph, and its streams, alive."""
+        outputs = super().run(*inputs)
+        self.env.clear()
+        return outputs
+
     def run_node(self, node: Node) -> Any:
         if site := self._sites.get(node):
             left, right = self.env[site.first.left], self.env[site.first.right]

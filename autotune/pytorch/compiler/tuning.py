@@ -21,6 +21,7 @@ from autotune.pytorch.compiler.chains import Chains
 from autotune.pytorch.compiler.recording import record
 from autotune.runtime.prepared_call import forget_results
 from autotune.runtime.targets import gpu_at
+from autotune.tuner.chain import Chain
 from autotune.tuner.cluster.placement import Placement
 from autotune.tuner.jobs import describe_job
 from autotune.tuner.progress import ProgressBar
@@ -56,7 +57,7 @@ def tune_model(
         raise AutotuneError("the model is not on a GPU; with seconds=0, it only lists its problems")
     jobs = [job for job in jobs if _fits(job, recording.device)]
     chains = Chains(recording.chains, gpu_at((torch.device(recording.device).index, 0)).device)
-    jobs = [replace(job, chain=chains.of(job.problem)) for job in jobs]
+    jobs = [_in_chain(job, chains.of(job.problem)) for job in jobs]
     torch.cuda.empty_cache()  # Variants run in another process.
     outcomes = []
     try:
@@ -83,6 +84,16 @@ def _are_near(one: Problem, other: Problem) -> bool:
     fewer, more = sorted(evaluate(problem.shape[0], {}) for problem in (one, other))
     is_alike = replace(one, shape=one.shape[1:]) == replace(other, shape=other.shape[1:])
     return bool(is_alike and more <= BUCKET * fewer)
+
+
+def _in_chain(job: Job, chain: Chain | None) -> Job:
+    """Families far simpler than the one that serves cannot win, and are slow to measure."""
+    if chain is None:
+        return job
+    levels = {family.name: family.level for family in job.tunable.families}
+    least = levels[chain.serving[job.problem].family] - 1
+    families = tuple(family for family in job.tunable.families if family.level >= least)
+    return replace(job, tunable=replace(job.tunable, families=families), chain=chain)
 
 
 def _fits(job: Job, device: str) -> bool:

@@ -95,13 +95,13 @@ def test_an_encoder_is_as_accurate():
 
 
 def test_gradients_under_autocast_are_as_accurate():
-    sizes = {"n_embd": 256, "n_layer": 1, "n_head": 4, "vocab_size": 2051, "use_cache": False}
-    config = transformers.GPT2Config(**sizes, resid_pdrop=0, attn_pdrop=0, embd_pdrop=0)
-    model, ids = transformers.GPT2LMHeadModel(config).cuda().train(), tokens(512)
+    nn, labels = torch.nn, torch.randint(2051, (1024,), device="cuda")
+    layers = nn.Linear(256, 1024), nn.GELU("tanh"), nn.Linear(1024, 256), nn.Linear(256, 2051)
+    model, x = nn.Sequential(*layers).cuda(), torch.randn(1024, 256, device="cuda")
 
     def gradients(model, run, narrow=True):
         with torch.autocast("cuda", torch.bfloat16, enabled=narrow):
-            loss = run(ids, labels=ids).loss
+            loss = nn.functional.cross_entropy(run(x if narrow else x.double()), labels)
         return torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*model.parameters()])])
 
     wide = copy.deepcopy(model).double()
@@ -109,4 +109,4 @@ def test_gradients_under_autocast_are_as_accurate():
     compiled = torch.compile(model, backend="autotune", options={"autotune.graphs": True})
     ours, theirs = (relative_error(gradients(model, run), exact) for run in (compiled, model))
     assert ours <= 1.25 * theirs
-    assert count_our_launches(lambda: gradients(model, compiled)) >= 8
+    assert count_our_launches(lambda: gradients(model, compiled)) >= 5

@@ -29,7 +29,7 @@ class History:
     """Configs that won elsewhere."""
     priors: Sequence[Prior] = ()
     retimed_winners: Sequence[Variant] = ()
-    """Those that serve but must be timed anew: stale ones, and one of the other timing."""
+    """Those that serve but must be timed anew: stale, of the other timing, or now in a chain."""
 
 
 @dataclass(frozen=True)

@@ -33,8 +33,9 @@ def read_history(
         if row["stale"] and not row["retired"] and row["timing"] == timing:
             config, recipe = json.loads(row["config"]), Recipe.from_json(row["recipe"])
             retimed.append(stored.renewed(row["family"], config, recipe))
-    serving = [job.chain.serving[job.problem]] if job.chain else []
-    hints = [(variant.family, variant.config) for variant in (*serving, *retimed)]
+    if job.chain:
+        retimed.insert(0, job.chain.serving[job.problem])
+    hints = [(variant.family, variant.config) for variant in retimed]
     hints += zip(shipped["family"], map(json.loads, shipped["config"]), strict=True)
     distances = _distance_from(job, device, results)
     priors = read_priors(database, results, job.problem.op, timing, distances)

@@ -110,3 +110,11 @@ def test_a_problem_is_tuned_in_its_longest_chain_unless_it_has_many_rows():
     assert list(chain.problems) == 2 * layer
     assert all(kernel.family.startswith("wgmma") for kernel in chain.serving.values())
     assert len(chain_of_the_gate(1024)[0].problems) == 1
+
+
+def test_pytorch_runs_an_activation_apart_even_where_the_baseline_fused_it():
+    config, manner = family_of("matmul", "wgmma").starts[0], {"dtype": "bfloat16", "layout": "nt"}
+    store_winner("matmul", "5000x2560x1280", "wgmma", config, peer_us=10, epilogue="relu", **manner)
+    forget_results()
+    [found] = verdicts_of(lambda x, w: F.linear(x, w).relu(), (5000, 1280), (2560, 1280))
+    assert (found.comparison.basis, found.comparison.time_us, found.reason) == ("measured", 10, "")

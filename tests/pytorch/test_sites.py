@@ -64,7 +64,7 @@ def gated(activation, y, order=(0, 1)):
         (lambda x, w, v: x @ w.T + x.sin() @ v.T, ["residual", ""]),
         (lambda x: torch.bmm(x, x.mT), [""]),
         (
-            lambda x, w, b, r: (F.gelu(y := F.linear(x.flatten(0, 1), w, b)).view_as(r) + r, y),
+            lambda x, w, b, r: (F.gelu(y := F.linear(x.flatten(0, 1), w, b)).view_as(r), y),
             ["bias+pre_activation+gelu_erf"],
         ),
         (lambda x, w: (F.silu(y := x[0] @ w.T), y, y.sin()), [""]),
@@ -91,6 +91,7 @@ def test_a_rewritten_graph_computes_the_same(function, steps):
         (lambda y: y * 0.5 * (1 + torch.erf(y / math.sqrt(2))), "gelu_erf"),
         (lambda y: y * (1.702 * y).sigmoid(), ""),
         (F.relu6, ""),
+        (lambda y: y.relu().square(), ""),
         (lambda y: y.relu() - (y - 1e6).relu(), ""),
         (lambda y: 0.5 * y * (1 + torch.tanh(0.7978845608 * (y + 0.0447 * y**3))), ""),
         (lambda y: (F.silu(y), y), ""),
@@ -125,8 +126,8 @@ def test_what_only_resembles_rms_norm_stays(normed):
         (lambda x, w, r: x @ w.T + r[:1], [""]),
         (lambda x, w, r: torch.add(x @ w.T, r, alpha=2), [""]),
         (lambda x, w: (y := x @ w.T) + y, [""]),
-        (lambda x, w, v: F.silu(x @ w.T) * (x.sin() @ v.T), ["silu", ""]),
-        (lambda x, w, v: (F.silu(x @ w.T) * (up := x @ v.T), up), ["silu", ""]),
+        (lambda x, w, v: F.silu(x @ w.T) * (x.sin() @ v.T), ["", ""]),
+        (lambda x, w, v: (F.silu(x @ w.T) * (up := x @ v.T), up), ["", ""]),
         (lambda x, w: gated(F.silu, (x @ w.T).unflatten(-1, (2, -1))), [""]),
     ],
 )

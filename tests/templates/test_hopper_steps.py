@@ -96,6 +96,19 @@ def test_the_best_estimate_uses_what_the_steps_allow(epilogue):
     assert make_variant(family, problem, best, H100).plan.steps[0].starts_early
 
 
+def test_a_users_activation_keeps_its_own_output_after_pre_activation(tmp_path):
+    (file := tmp_path / "step.py").write_text(
+        "from autotune import Step, StepTensor\n"
+        "saved = StepTensor('saved', per='element', is_output=True)\n"
+        "KEEP = Step('keep', 'x', lambda x: x, tensors=[saved], is_activation=True)\n"
+    )
+    manner = "bfloat16", "nt", 1, "pre_activation+keep"
+    tunable, problem = tunable_and_problem(str(file), "512x512x512", *manner)
+    [family] = narrow(tunable.families, ["wgmma"], {})
+    source = make_variant(family, problem, family.starts[0], H100).source
+    assert "store_global(to.user_saved" in source
+
+
 @pytest.mark.parametrize("block_m", [128, 120], ids=["unswapped", "swapped"])
 def test_a_bias_is_read_before_the_main_loop_in_a_few_loads(block_m):
     tile = WIDE | {"block_m": block_m}

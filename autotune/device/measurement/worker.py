@@ -135,6 +135,7 @@ class _PreparedProblem:
         self._timer = self._chained_timer = Timer(runner, self._verifier, sets)
         if setup.neighbours:
             spacers = self._bind_neighbours(inspector, setup.neighbours, sets)
+            runner.time(spacers[:1])  # Later, a neighbour's fault would count against a variant.
             self._timer = Timer(runner, self._verifier, sets, spacers * _LAPS_OF_NEIGHBOURS)
         elif setup.timing == APART and not runner.device.is_cpu:  # The CPU overlaps nothing.
             spacers = [inspector.bind_spacer()] * _SMALL_SPACERS

@@ -41,7 +41,8 @@ def with_epilogues(products: Sequence[Product]) -> list[Site]:
         if product not in fusable:
             sites.append(_as_it_is(product, refused.get(product, "")))
         elif product.node not in gated:
-            sites.append(_widened(_with_residual(_activated(product), claimed)))
+            site = _with_residual(_activated(product), claimed)
+            sites.append(_widened(site if _saves_a_kernel(site) else _unactivated(product)))
         elif product.node is gated[product.node].first.node:
             sites.append(_with_residual(gated[product.node], claimed))
     return sites
@@ -94,6 +95,18 @@ def _activated(product: Product) -> Site:
             return Site((product,), (result,), activation.name)
         if product.value is product.node:
             return Site((product,), (result, product.node), activation.name, keeps_input=True)
+    return _unactivated(product)
+
+
+def _saves_a_kernel(site: Site) -> bool:
+    """An activation does not, if Inductor would compute it in one that still has to run."""
+    if site.residual or not site.activation:
+        return True
+    readers = consumers(site.results[0], site.first.dtype)
+    return not any(torch.Tag.pointwise in getattr(node.target, "tags", ()) for node in readers)
+
+
+def _unactivated(product: Product) -> Site:
     is_bare = product.value is product.node
     return Site((product,), (product.node if is_bare else product.result_at(product.value),))
 

@@ -76,7 +76,7 @@ class StoreC:
         steps = epilogue_of(self.tile.problem).steps
         match [step for step in steps if step is not FLOAT32_OUTPUT]:
             case [*_, stored, last] if stored is PRE_ACTIVATION and self._uses_tma:
-                return last if last.is_activation and not last.inputs else None
+                return last if last.is_activation and not (last.inputs or last.tensors) else None
         return None
 
     def arguments(self) -> tuple[Argument, ...]:

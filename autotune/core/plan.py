@@ -234,3 +234,8 @@ def require(condition: bool | Expr, why: str) -> None:
 def address(buffer: str) -> Expr:
     """A buffer's address, for alignment guards: `require(address("a") % 16 == 0, ...)`."""
     return Expr(f"{buffer}_address")
+
+
+def workspace_bytes(plan: Plan) -> dict[str, int]:
+    """For a plan whose sizes are all known."""
+    return {name: symbolic.evaluate(size, {}) for name, size in plan.workspaces.items()}

@@ -10,8 +10,8 @@ from cuda.bindings import driver as cu
 from autotune.core.device import ALIGNMENT
 from autotune.core.errors import AutotuneError
 from autotune.core.operation import Tensor
-from autotune.core.plan import Memset, Plan
-from autotune.core.symbolic import cdiv, evaluate
+from autotune.core.plan import Memset, Plan, workspace_bytes
+from autotune.core.symbolic import cdiv
 from autotune.device.gpu import driver, hot_calls
 from autotune.device.gpu.contexts import Context
 from autotune.device.gpu.launch import PatchedLaunch
@@ -32,7 +32,7 @@ class Gpu:
         self, plan: Plan, binary: bytes, tensors: Sequence[Tensor], numbers: Mapping[str, float]
     ) -> "_GpuLauncher":
         sizes = {tensor.name: tensor.nbytes for tensor in tensors}
-        workspaces = {name: evaluate(size, {}) for name, size in plan.workspaces.items()}
+        workspaces = workspace_bytes(plan)
         buffers = [*sizes, *workspaces]
         steps: list[_Step] = []
         try:

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from autotune.core.device import Device
 from autotune.core.operation import Tensor
-from autotune.core.plan import Plan
-from autotune.core.symbolic import evaluate
+from autotune.core.plan import Plan, workspace_bytes
 from autotune.device.backends import parse_device, require_bindings
 from autotune.device.cpu.runner import CpuRunner
 from autotune.device.program import Program
@@ -89,7 +88,7 @@ class _CpuLauncher:
     ) -> None:
         self._runner, self._plan, self._binary, self._tensors = runner, plan, binary, tensors
         self._sizes = {tensor.name: tensor.span for tensor in tensors}
-        self._sizes |= {name: evaluate(size, {}) for name, size in plan.workspaces.items()}
+        self._sizes |= workspace_bytes(plan)
 
     def __call__(
         self, addresses: Sequence[int], scratch: int, stream: int, numbers: Mapping[str, float]

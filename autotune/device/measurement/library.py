@@ -5,8 +5,7 @@ from functools import partial
 from itertools import takewhile
 
 from autotune.core.operation import Addresses, Enqueue, LibraryPeer, Tensor
-from autotune.core.plan import Launch, Plan
-from autotune.core.symbolic import evaluate
+from autotune.core.plan import Launch, Plan, workspace_bytes
 from autotune.device.program import Program
 from autotune.device.protocols import Action
 
@@ -22,7 +21,7 @@ class LibrarySequence:
         before = [step.entry for step in first if isinstance(step, Launch)]
         after = [peer.then.name] if peer.then and plan.steps[len(first) :] else []
         self.name = "+".join([*before, peer.name, *after])
-        self.workspaces = {name: evaluate(size, {}) for name, size in plan.workspaces.items()}
+        self.workspaces = workspace_bytes(plan)
         self.workspaces["workspace"] = peer.workspace_bytes
 
     def bind(self, enqueue: Enqueue, stream: int, addresses: Addresses) -> Action:

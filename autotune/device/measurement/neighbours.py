@@ -10,9 +10,9 @@ from typing import Generic, TypeVar
 from autotune.core.input_cases import ordinary_cases
 from autotune.core.operation import Operation
 from autotune.core.problem import Problem
-from autotune.core.symbolic import evaluate
 from autotune.device.measurement.arena import Arena
 from autotune.device.measurement.inspector import Inspector
+from autotune.device.measurement.timer import Launchable
 from autotune.device.program import Program
 from autotune.device.protocols import Action
 
@@ -47,13 +47,11 @@ class NeighbourLaunches:
         program: Program,
         sets: int,
     ) -> None:
-        workspaces = {name: evaluate(size, {}) for name, size in program.plan.workspaces.items()}
-        self._buffers = Arena(inspector.runner, operation, problem, sets).buffers(workspaces)
-        sizes = {name: buffer.nbytes for name, buffer in self._buffers.items()}
+        self._launchable = Launchable.of(program, Arena(inspector.runner, operation, problem, sets))
         case = ordinary_cases(operation.tolerance(problem))[-1]
         self.in_each_set: list[Action] = []
         for index in range(sets):
-            addresses = {name: buffer.in_set(index) for name, buffer in self._buffers.items()}
+            addresses = self._launchable.addresses(index)
             for tensor in (tensor for tensor in operation.tensors(problem) if tensor.is_read):
                 inspector.fill(addresses[tensor.name], tensor, case, seed=index)
-            self.in_each_set.append(program.bind(addresses, sizes))
+            self.in_each_set.append(self._launchable.bind(addresses))

@@ -4,13 +4,14 @@ import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autotune.core.operation import Addresses
-from autotune.device.measurement.arena import Buffer
+from autotune.core.plan import workspace_bytes
+from autotune.device.measurement.arena import Arena, Buffer
 from autotune.device.measurement.energy import (
     SETTLING_SECONDS,
     WINDOW_SECONDS,
@@ -18,6 +19,7 @@ from autotune.device.measurement.energy import (
     steady_watts,
 )
 from autotune.device.measurement.verifier import POISONS, Verifier
+from autotune.device.program import Program
 from autotune.device.protocols import Action, Runner
 
 _TRIAL_BURST_US, _TRIAL_US, _TRIAL_REPLAYS = 1_000, 5_000, 5
@@ -37,6 +39,12 @@ class Launchable:
 
     bind: Callable[[Addresses], Action]
     buffers: Mapping[str, Buffer]
+
+    @classmethod
+    def of(cls, program: Program, arena: Arena) -> "Launchable":
+        buffers = arena.buffers(workspace_bytes(program.plan))
+        sizes = {name: buffer.nbytes for name, buffer in buffers.items()}
+        return cls(partial(program.bind, sizes=sizes), buffers)
 
     def addresses(self, index: int) -> Addresses:
         return {name: buffer.in_set(index) for name, buffer in self.buffers.items()}

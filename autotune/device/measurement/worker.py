@@ -13,7 +13,6 @@ from autotune.core.errors import AutotuneError
 from autotune.core.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
 from autotune.core.plan import Plan
 from autotune.core.problem import Problem
-from autotune.core.symbolic import evaluate
 from autotune.core.trial import APART, Status, VariantError
 from autotune.device.backends import open_runner
 from autotune.device.measurement.arena import Arena, count_sets
@@ -247,10 +246,7 @@ class _PreparedProblem:
         return [partial(_in_order, lap) for lap in zip(*steps, strict=True)]
 
     def _launchable(self, program: Program) -> Launchable:
-        workspaces = {name: evaluate(size, {}) for name, size in program.plan.workspaces.items()}
-        buffers = self._arena.buffers(workspaces)
-        sizes = {name: buffer.nbytes for name, buffer in buffers.items()}
-        return Launchable(partial(program.bind, sizes=sizes), buffers)
+        return Launchable.of(program, self._arena)
 
     def _library_launchable(self, sequence: LibrarySequence, enqueue: Enqueue) -> Launchable:
         bind = partial(sequence.bind, enqueue, self._runner.stream_handle)

@@ -22,7 +22,7 @@ class Device:
     """The most shared memory that one block may ask for."""
     l2_bytes: int
     memory_bytes: int
-    peak_tflops: Mapping[str, float] = field(default_factory=dict)
+    peak_tflops: Mapping[str, float] = field(default_factory=dict, hash=False)
     """Attainable arithmetic rates by dtype, where known."""
     peak_gb_per_s: float | None = None
     """Unknown for the CPU, for integrated GPUs, and for most cards as release 0.1.0 stored them."""

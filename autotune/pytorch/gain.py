@@ -12,11 +12,10 @@ from autotune.core.device import KNOWN_DEVICES, Device
 from autotune.core.dtypes import DTYPES
 from autotune.core.errors import AutotuneError
 from autotune.core.problem import Problem, parse_shape
-from autotune.core.symbolic import evaluate
 from autotune.pytorch.routes import DIRECT, OPERATOR
 from autotune.runtime.dispatcher import Decision, Dispatcher
 from autotune.runtime.kernel_cache import KernelCache, shared_cache
-from autotune.runtime.linear_arguments import part_names
+from autotune.runtime.linear_arguments import RMS_NORM, part_names
 from autotune.runtime.targets import gpu_at
 
 HOST_US = {DIRECT: 1.0, OPERATOR: 20.0}
@@ -98,14 +97,16 @@ def gains(cache: KernelCache, device: Device, problem: Problem, host_us: float) 
     return found._replace(peer_us=found.peer_us - host_us).wins
 
 
+@lru_cache(maxsize=4096)  # Every layer of a model asks about the same few problems.
 def compare(cache: KernelCache, device: Device, problem: Problem) -> Comparison | None:
     """By this problem's own winner, an estimate, or a near winner, if there is one of those."""
     kernels = cache.kernels(device, problem.kind)
-    decision = kernels.decide(_sizes(problem), {})
+    sizes = tuple(cache.tunable.operation.sizes(problem).values())
+    decision = kernels.decide(sizes, {})
     kernel, launches = decision.choice.family, len(decision.choice.plan.steps)
     if decision.distance == 1 and (times := _measured(decision, device)):
         return Comparison(kernel, *times, "measured", launches)
-    times = _estimated(cache, device, problem, decision)
+    times = _estimated(cache, device, problem, sizes, decision)
     estimated = Comparison(kernel, *times, "estimated", launches) if times else None
     if estimated and estimated.wins:
         return estimated
@@ -123,10 +124,6 @@ def pass_us(device: Device, nbytes: int) -> float:
     return nbytes / (1e3 * device.peak_gb_per_s) if device.peak_gb_per_s else 0.0
 
 
-def _sizes(problem: Problem) -> tuple[int, ...]:
-    return tuple(evaluate(size, {}) for size in (*problem.shape, problem.batch))
-
-
 def _measured(decision: Decision, device: Device) -> tuple[float, float] | None:
     winner = decision.choice.winner
     if winner is None or winner["device"] != device.name or math.isnan(winner["peer_us"]):
@@ -142,10 +139,10 @@ def _measured(decision: Decision, device: Device) -> tuple[float, float] | None:
 
 
 def _estimated(
-    cache: KernelCache, device: Device, problem: Problem, decision: Decision
+    cache: KernelCache, device: Device, problem: Problem, sizes: tuple[int, ...], decision: Decision
 ) -> tuple[float, float] | None:
     """PyTorch runs a plain product for each weight, and small kernels for the steps."""
-    m, n, k, _ = sizes = _sizes(problem)
+    m, n, k, _ = sizes
     operation, dispatcher = cache.tunable.operation, cache.kernels(device, problem.kind).dispatcher
     tensors = {tensor.name: tensor for tensor in operation.tensors(problem)}
     weights = [tensors[name] for name in part_names("b") if name in tensors]
@@ -169,7 +166,7 @@ def _estimated(
     has_own_kernel = (
         "float32_output" in problem.steps or operation.activations.keys() & problem.steps
     )
-    moved = [2 * a] * ("rms_norm" in problem.steps) + [product + c] * bool(has_own_kernel)
+    moved = [2 * a] * (RMS_NORM in problem.steps) + [product + c] * bool(has_own_kernel)
     added = c if "residual" in problem.steps else 0
     steps_us = len(moved) * _SMALL_KERNEL_US + pass_us(device, sum(moved) + added)
     ratio = _PEER_WITH_FEW_ROWS if m <= _FEW_ROWS else _PEER_OTHERWISE

@@ -18,7 +18,9 @@ from autotune.pytorch.compiler.sites import find_sites  # noqa: E402
 F = torch.nn.functional
 
 
-def verdicts_of(function, *shapes, device=H100, has_graphs=True, dtype=torch.bfloat16, **options):
+def verdicts_of(
+    function, *shapes, device=H100, has_graphs=True, dtype=torch.bfloat16, is_dynamic=False
+):
     """Nothing is computed."""
     verdicts = []
 
@@ -28,10 +30,16 @@ def verdicts_of(function, *shapes, device=H100, has_graphs=True, dtype=torch.bfl
 
     torch.compiler.reset()
     inputs = [torch.empty(shape, dtype=dtype) for shape in shapes]
-    if options.get("is_dynamic"):
+    if is_dynamic:
         torch._dynamo.mark_dynamic(inputs[0], 0)
     torch.compile(function, backend=lambda m, given: inductor.trace_only(judge, m, given))(*inputs)
     return verdicts
+
+
+def store_wgmma_winner(shape, start, **more):
+    config = family_of("matmul", "wgmma").starts[start]
+    store_winner("matmul", shape, "wgmma", config, dtype="bfloat16", layout="nt", **more)
+    forget_results()
 
 
 def mlp(x, norm, gate, up, down):
@@ -58,17 +66,13 @@ def test_a_large_plain_product_is_left_unless_it_was_measured_to_win():
         return found.comparison.basis, found.reason
 
     assert verdict() == ("estimated", "PyTorch's kernel is about as fast, or faster")
-    config, manner = family_of("matmul", "wgmma").starts[0], {"dtype": "bfloat16", "layout": "nt"}
-    store_winner("matmul", "5000x2560x1280", "wgmma", config, peer_us=11, **manner)
-    forget_results()
+    store_wgmma_winner("5000x2560x1280", 0, peer_us=11)
     assert verdict() == ("measured", "")
 
 
 def test_a_measured_loss_outweighs_an_estimate():
-    config, manner = family_of("matmul", "wgmma").starts[-1], {"dtype": "bfloat16", "layout": "nt"}
     assert not verdicts_of(F.linear, (12, 1280), (2560, 1280))[0].reason
-    store_winner("matmul", "12x2560x1280", "wgmma", config, peer_us=9, **manner)
-    forget_results()
+    store_wgmma_winner("12x2560x1280", -1, peer_us=9)
     assert verdicts_of(F.linear, (12, 1280), (2560, 1280))[0].reason
 
 
@@ -113,8 +117,6 @@ def test_a_problem_is_tuned_in_its_longest_chain_unless_it_has_many_rows():
 
 
 def test_pytorch_runs_an_activation_apart_even_where_the_baseline_fused_it():
-    config, manner = family_of("matmul", "wgmma").starts[0], {"dtype": "bfloat16", "layout": "nt"}
-    store_winner("matmul", "5000x2560x1280", "wgmma", config, peer_us=10, epilogue="relu", **manner)
-    forget_results()
+    store_wgmma_winner("5000x2560x1280", 0, peer_us=10, epilogue="relu")
     [found] = verdicts_of(lambda x, w: F.linear(x, w).relu(), (5000, 1280), (2560, 1280))
     assert (found.comparison.basis, found.comparison.time_us, found.reason) == ("measured", 10, "")

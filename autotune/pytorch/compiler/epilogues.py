@@ -14,7 +14,6 @@ from autotune.pytorch.compiler.nodes import (
     as_operand,
     aten,
     consumers,
-    first_input,
     origin,
     other_operand,
     value_of,
@@ -54,21 +53,17 @@ def _why_refused(product: Product) -> str:
         return f"it takes no {product.dtype}"
     if node.target is aten.baddbmm.default or any(v != 1 for v in node.kwargs.values()):
         return "it adds or scales in a way that has no fused form"
-    is_matrix = are_equal(value_of(first_input(node)).shape, value_of(node).shape)
-    if node.target is aten.addmm.default and not (product.bias or is_matrix):
+    if product.addend and not are_equal(value_of(product.addend).shape, value_of(node).shape):
         return "its addend is neither a row nor a whole matrix"
     return ""
 
 
 def _has_addend_or_batch(product: Product) -> bool:
-    is_added = product.node.target is aten.addmm.default and product.bias is None
-    return is_added or product.node.target is aten.bmm.default
+    return product.addend is not None or product.node.target is aten.bmm.default
 
 
 def _as_it_is(product: Product, refusal: str) -> Site:
-    is_added = product.node.target is aten.addmm.default and product.bias is None
-    residual = first_input(product.node) if is_added else None
-    return Site((product,), (product.node,), residual=residual, refusal=refusal)
+    return Site((product,), (product.node,), residual=product.addend, refusal=refusal)
 
 
 def _gated(gate: Product, parts: dict[Node, Product]) -> Site | None:

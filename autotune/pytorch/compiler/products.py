@@ -45,6 +45,12 @@ class Product:
         return self.node.args[-1]
 
     @property
+    def addend(self) -> Node | None:
+        """What `addmm` adds, unless that is the bias."""
+        is_added = self.node.target is aten.addmm.default and self.bias is None
+        return first_input(self.node) if is_added else None
+
+    @property
     def dtype(self) -> torch.dtype:
         return value_of(self.left).dtype
 

@@ -13,7 +13,7 @@ from autotune.pytorch.compiler.nodes import static, value_of
 from autotune.pytorch.compiler.norms import Norm
 from autotune.pytorch.compiler.products import Product
 from autotune.pytorch.gain import dtype_name
-from autotune.runtime.linear_arguments import CONSTANT_WEIGHT, PRE_ACTIVATION
+from autotune.runtime.linear_arguments import CONSTANT_WEIGHT, PRE_ACTIVATION, RMS_NORM
 
 _PATH_PREFIX = re.compile(r"^L\[.*?\](\[.*?\])*\.?(_orig_mod\.)?")
 
@@ -67,7 +67,7 @@ class Site:
         steps = {
             CONSTANT_WEIGHT: self.is_constant,
             "_".join(map(str, ["weights", *widths])): len(widths) > 1,
-            "rms_norm": self.norm,
+            RMS_NORM: self.norm,
             "bias": first.bias,
             PRE_ACTIVATION: self.keeps_input,
             self.activation or "": self.activation,

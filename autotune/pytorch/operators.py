@@ -1,9 +1,8 @@
 """The custom operators `torch.ops.autotune.*`, which autograd and `torch.compile` can see."""
 
-import json
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -62,45 +61,6 @@ def _numbers(coefficients: str, values: Sequence[float]) -> dict[str, float]:
     return dict(zip(coefficients.split(), values, strict=True))
 
 
-class CompiledCall(NamedTuple):
-    """What a call of `linear` in a compiled graph takes beside its tensors."""
-
-    names: str
-    steps: str
-    numbers: Mapping[str, float]
-    activation: str | None
-    out_dtype: str | None
-    dtype: str
-    only_if_faster: bool
-    """For a product of dynamic size, with a bias at most: at other sizes PyTorch's may win."""
-
-    def to_text(self) -> str:
-        return json.dumps(self)
-
-
-@cache
-def _compiled_call(text: str) -> CompiledCall:
-    return CompiledCall(*json.loads(text))
-
-
-def _compiled_linear(tensors: Sequence[Tensor], text: str) -> Any:
-    names, steps, numbers, activation, out_dtype, dtype, only_if_faster = _compiled_call(text)
-    if only_if_faster:
-        x, weight, (n, k) = tensors[0], tensors[1], tensors[1].shape
-        layout = ("n" if x.stride(1) == 1 else "t") + ("t" if weight.stride(1) == 1 else "n")
-        if not is_worthwhile(x.device, dtype, layout, steps, len(x), n, k, 0.0, None):
-            return torch.nn.functional.linear(*tensors)
-    return calls.linear(tensors, names, steps, numbers, activation, out_dtype, dtype, None)
-
-
-def _fake_compiled_linear(tensors: Sequence[Tensor], text: str) -> Any:
-    call = _compiled_call(text)
-    named = call.names, call.steps, " ".join(call.numbers)
-    options = call.activation, call.out_dtype, call.dtype, None
-    outputs = _fake_fused_linear(tensors, *named, [], *options)
-    return tuple(outputs) if outputs[1:] else outputs[0]
-
-
 def _transpose(x: Tensor, db: str | None) -> Tensor:
     return calls.transpose(x, None, db)
 
@@ -109,22 +69,6 @@ matmul = torch.library.custom_op("autotune::matmul", _matmul, mutates_args=())
 linear = torch.library.custom_op("autotune::linear", launch_linear, mutates_args=())
 fused_linear = torch.library.custom_op("autotune::fused_linear", _fused_linear, mutates_args=())
 transpose = torch.library.custom_op("autotune::transpose", _transpose, mutates_args=())
-# The backend's. It comes after autograd, and so spares the host all that `custom_op` wraps it in.
-_LIBRARY = torch.library.Library("autotune", "FRAGMENT")
-
-
-def _define_compiled(name: str, returns: str) -> Any:
-    schema = f"{name}(Tensor[] tensors, str call) -> {returns}"
-    _LIBRARY.define(schema, tags=[torch.Tag.flexible_layout])
-    _LIBRARY.impl(name, _compiled_linear, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"autotune::{name}", _fake_compiled_linear, lib=_LIBRARY)
-    return getattr(torch.ops.autotune, name).default
-
-
-COMPILED_LINEAR = _define_compiled("compiled_linear", "Tensor")
-COMPILED_LINEAR_PAIR = _define_compiled("compiled_linear_pair", "(Tensor, Tensor)")
-"""With `pre_activation`."""
-MATMUL = torch.ops.autotune.matmul.default
 
 
 def run_linear(
@@ -175,7 +119,7 @@ def _dtype_name(dtype: Any) -> str | None:
     return None if dtype is None else dtype.__name__ if isinstance(dtype, type) else str(dtype)
 
 
-def _fake_matmul(a: Tensor, b: Tensor, *_: Any) -> Tensor:
+def fake_matmul(a: Tensor, b: Tensor, *_: Any) -> Tensor:
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.dim() > 1 else ()))
     return a.new_empty(shape, dtype=torch.int32 if a.dtype == torch.int8 else a.dtype)
@@ -190,10 +134,10 @@ def _fake_linear(
     *_: Any,
 ) -> Tensor:
     given = _plain_linear(x, weight, bias)
-    return _fake_fused_linear(*given, "", [], activation, None, dtype, None)[0]
+    return fake_fused_linear(*given, "", [], activation, None, dtype, None)[0]
 
 
-def _fake_fused_linear(
+def fake_fused_linear(
     tensors: Sequence[Tensor],
     names: str,
     steps: str,
@@ -296,11 +240,11 @@ def _fused_linear_backward(ctx: Any, gradients: Sequence[Tensor | None]) -> tupl
     return ctx.call.backward(ctx, gradients, wants), *others
 
 
-matmul.register_fake(_fake_matmul)
+matmul.register_fake(fake_matmul)
 matmul.register_autograd(_matmul_backward, setup_context=_keep_matmul)
 linear.register_fake(_fake_linear)  # Saved programs name it, so its schema cannot grow.
 linear.register_autograd(_linear_backward, setup_context=_keep_linear)
-fused_linear.register_fake(_fake_fused_linear)
+fused_linear.register_fake(fake_fused_linear)
 fused_linear.register_autograd(_fused_linear_backward, setup_context=_keep_fused_linear)
 fused_linear.register_vmap(_map_fused_linear)
 transpose.register_fake(lambda x, db: x.new_empty(x.mT.shape))

@@ -19,7 +19,7 @@ from autotune.runtime.kernel_cache import shared_cache
 from autotune.runtime.linear_arguments import argument_of, part_names
 from autotune.runtime.linear_problem import linear_problem, require_inputs, stored_dtype
 from autotune.runtime.linear_steps import name_step_inputs
-from autotune.runtime.prepared_call import invoke
+from autotune.runtime.prepared_call import Call, prepare
 
 _SAME_BITS = {"bool": "int8", **{f"uint{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}}
 
@@ -27,7 +27,12 @@ Db = str | os.PathLike[str] | None
 
 
 def matmul(a: Any, b: Any, out: Any, dtype: str | None, db: Db, stream: Any = None) -> Any:
-    return invoke(_describe_matmul, (dtype, db), (a, b, out), stream)
+    arrays = a, b, out
+    return prepare(_describe_matmul, (dtype, db), arrays).run(arrays, stream, {})
+
+
+def prepare_matmul(a_and_b: Sequence[Any], dtype: str | None, db: Db) -> Call:
+    return prepare(_describe_matmul, (None, dtype, db), a_and_b)
 
 
 def linear(
@@ -42,10 +47,25 @@ def linear(
     stream: Any = None,
     origin: str = "matmul",
 ) -> Any:
+    call = prepare_linear(arrays, names, steps, numbers, activation, out_dtype, dtype, db, origin)
+    return call.run(arrays, stream, numbers)
+
+
+def prepare_linear(
+    arrays: Sequence[Any],
+    names: str,
+    steps: str,
+    numbers: Mapping[str, float],
+    activation: str | None,
+    out_dtype: Any,
+    dtype: str | None,
+    db: Db,
+    origin: str = "matmul",
+) -> Call:
     """It begins with what `name_arguments` gives. The weights and the types imply further steps."""
     coefficients = tuple(numbers) if numbers else ()
     options = (names, steps, coefficients, activation, out_dtype, dtype, db, origin)
-    return invoke(_describe_linear, options, arrays, stream, numbers)
+    return prepare(_describe_linear, options, arrays)
 
 
 def linear_with_steps(
@@ -69,7 +89,8 @@ def linear_with_steps(
 
 
 def transpose(x: Any, out: Any, db: Db, stream: Any = None) -> Any:
-    return invoke(_describe_transpose, (db,), (x, out), stream)
+    arrays = x, out
+    return prepare(_describe_transpose, (db,), arrays).run(arrays, stream, {})
 
 
 def _describe_matmul(

@@ -14,7 +14,7 @@ from autotune.runtime.arrays import View
 from autotune.runtime.call_spec import CallSpec, Operand
 from autotune.runtime.kernel_cache import KernelCache
 from autotune.runtime.linear_arguments import RMS_NORM, as_coefficient, as_eps
-from autotune.runtime.prepared_call import invoke
+from autotune.runtime.prepared_call import prepare
 from autotune.runtime.targets import default_place, target_at
 from autotune.store.database import Database, database_path
 from autotune.store.query import Query
@@ -55,7 +55,7 @@ class LoadedKernel:
         return ordered, named and self._numbers(named)
 
     def launch(self, arrays: Sequence[Any], stream: Any, numbers: Mapping[str, float]) -> Any:
-        return invoke(self._describe, (), arrays, stream, numbers)
+        return prepare(self._describe, (), arrays).run(arrays, stream, numbers)
 
     def _numbers(self, given: Mapping[str, Any]) -> dict[str, float]:
         tested = self._coefficients

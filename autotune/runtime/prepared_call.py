@@ -17,7 +17,6 @@ from autotune.runtime.overlap import OverlapCheck
 from autotune.runtime.targets import Launcher, gpu_at, target_at
 
 _MOST_REMEMBERED = 4096
-_NO_NUMBERS: Mapping[str, float] = {}
 
 
 class _PreparedCall:
@@ -175,35 +174,30 @@ def _known_offsets(
     return {operand.name: 0 if place == HOST else offset for operand, offset in pairs}
 
 
+Call = _PreparedCall | _StridedCall
 _libraries: dict[type, Arrays] = {}
-_calls: dict[Hashable, _PreparedCall | _StridedCall] = {}
+_calls: dict[Hashable, Call] = {}
+calls_by_site: dict[str, Call] = {}
+"""Kept by callers who know that a call's arrays never change their shapes or strides."""
 
 
-def invoke(
-    describe: Describe,
-    options: tuple[Any, ...],
-    arrays: Sequence[Any],
-    stream: Any = None,
-    numbers: Mapping[str, float] = _NO_NUMBERS,
-) -> Any:
-    """Gives the arrays that were written: one, or a tuple."""
+def prepare(describe: Describe, options: tuple[Any, ...], arrays: Sequence[Any]) -> Call:
+    """Its `run` gives the arrays that were written: one, or a tuple."""
     try:
-        key = (describe, options, *_libraries[type(arrays[0])].key(arrays))
-        call = _calls[key]
+        return _calls[(describe, options, *_libraries[type(arrays[0])].key(arrays))]
     except (AttributeError, KeyError, RuntimeError, TypeError):  # Looking closer will say why.
-        call = _remember(describe, options, arrays)
-    return call.run(arrays, stream, numbers)
+        pass
+    return _remember(describe, options, arrays)
 
 
 def forget_results() -> None:
     """Later calls read the database anew."""
     drop_shared_caches()
     _calls.clear()
+    calls_by_site.clear()
 
 
-def _remember(
-    describe: Describe, options: tuple[Any, ...], arrays: Sequence[Any]
-) -> _PreparedCall | _StridedCall:
+def _remember(describe: Describe, options: tuple[Any, ...], arrays: Sequence[Any]) -> Call:
     libraries = {library_of(array) for array in arrays if array is not None}
     if len(libraries) != 1:
         raise AutotuneError("give arrays, and all of them from one library")
@@ -221,8 +215,8 @@ def _remember(
     _libraries[type(arrays[0])] = library
     key = (describe, options, *library.key(arrays))
     has_strides = all(spec.sizes) and any(map(_is_strided, spec.operands))
-    prepare = _StridedCall if has_strides else _PreparedCall
-    return _calls.setdefault(key, prepare(spec, library, arrays, views))
+    kind = _StridedCall if has_strides else _PreparedCall
+    return _calls.setdefault(key, kind(spec, library, arrays, views))
 
 
 def _is_strided(operand: Operand) -> bool:

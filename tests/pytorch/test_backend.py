@@ -3,16 +3,19 @@
 import copy
 import gc
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 
 import autotune
+from autotune.runtime.prepared_call import forget_results
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 from rewriting import Rewritten, assert_as_accurate, relative_error  # noqa: E402
 
 from autotune.pytorch.compiler import backend, selection  # noqa: E402
+from autotune.pytorch.compiler.operators import CompiledCall  # noqa: E402
 
 SIZES = {"hidden_size": 128, "intermediate_size": 192, "num_attention_heads": 2, "vocab_size": 96}
 SIZES |= {"num_hidden_layers": 1, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": None}
@@ -135,6 +138,38 @@ def test_inductor_compiles_around_our_kernels_and_they_read_the_models_own_weigh
     model.load_state_dict({name: -value for name, value in model.state_dict().items()})
     assert_as_accurate(compiled, model, ids)
     assert len(takes_every_site) == 5
+
+
+@pytest.mark.parametrize(("rows", "looked_up"), [((6, 6, 6), [3, 0, 0]), ((6, 9, 6), [3, 3, 3])])
+def test_a_site_finds_its_launch_once_unless_a_size_is_dynamic(
+    rows, looked_up, takes_every_site, monkeypatch
+):
+    def products(x, wide, weight, items):  # The first two differ in their strides alone.
+        return (x @ weight).relu(), (wide[:, :16] @ weight).relu(), items @ items.mT
+
+    compiled, counts = torch.compile(products, backend="autotune"), []
+    prepare = Mock(wraps=CompiledCall.prepare)
+    monkeypatch.setattr(CompiledCall, "prepare", lambda *given: prepare(*given))
+    for m in rows:
+        inputs = [torch.randn(shape) for shape in ((m, 16), (m, 24), (16, 8), (2, 5, 7))]
+        torch.testing.assert_close(compiled(*inputs), products(*inputs))
+        counts.append(prepare.call_count - sum(counts))
+    assert counts == looked_up
+    forget_results()
+    compiled(*inputs)
+    assert prepare.call_count == sum(counts) + 3
+
+
+def test_inductor_compiles_around_a_site_with_two_results(takes_every_site):
+    nn, x = torch.nn, torch.randn(5, 8)
+    model = nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 4))
+    with torch.enable_grad():
+        ours, theirs = (
+            torch.autograd.grad(run(x).square().sum(), [*model.parameters()])
+            for run in (torch.compile(model, backend="autotune"), model)
+        )
+    torch.testing.assert_close(ours, theirs)
+    assert any(verdict.site.keeps_input for verdict in takes_every_site)
 
 
 def test_without_a_gpu_a_model_runs_as_inductor_runs_it_and_explain_says_why():

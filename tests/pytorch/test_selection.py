@@ -94,6 +94,16 @@ def test_without_graphs_the_host_gets_no_more_to_do_unless_the_gpu_hides_it():
     assert reasons(mlp, *mlp_shapes(12)) == ["", ""]
 
 
+def test_without_graphs_the_hosts_spare_time_goes_to_the_sites_that_save_most():
+    def many_small_and_one_large(x, small, g, y):
+        return [(x + shift) @ small.T for shift in range(20)], g.T @ y
+
+    shapes = (12, 1280), (2560, 1280), (8192, 50257), (8192, 768)
+    *small, large = verdicts_of(many_small_and_one_large, *shapes, has_graphs=False)
+    assert not large.reason
+    assert sum("cost the host more" in verdict.reason for verdict in small) > 15
+
+
 @pytest.mark.parametrize(("rows", "is_taken"), [(8192, True), (8, False)])
 def test_a_large_product_with_unaligned_rows_is_taken_untuned(rows, is_taken):
     [verdict] = verdicts_of(lambda g, x: g.T @ x, (rows, 50257), (rows, 768))

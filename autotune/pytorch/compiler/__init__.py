@@ -9,6 +9,7 @@ epilogues    Finds the steps that follow a product.
 merging      Which products that share an input become one site.
 sites        Finds a graph's sites.
 selection    Which sites are taken.
+operators    What a taken site calls.
 rewrite      Puts our operator in a site's place.
 backend      The entry point.
 inductor     Every private name of PyTorch's that all this needs.

@@ -6,13 +6,15 @@ from typing import Any
 
 import torch
 from torch._functorch.aot_autograd import make_boxed_func
-from torch._inductor import config, list_mode_options
+from torch._inductor import config, ir, list_mode_options, lowering
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.cudagraph_trees import reset_cudagraph_trees
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.fx_passes.post_grad import view_to_reshape
+from torch._inductor.select_algorithm import extern_kernels
 from torch._ops import HigherOrderOperator
 from torch.fx import Graph, GraphModule, Node
+from torch.utils._pytree import tree_leaves, tree_map
 
 _HOOK = "post_grad_custom_pre_pass"
 UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
@@ -71,6 +73,21 @@ def trace_only(
     return compile_fx(module, inputs, inner_compile=instead_of_compiling, config_patches=uncached)
 
 
+def call_directly(operator: Any, name: str, function: Callable[..., Any]) -> None:
+    """Inductor's Python code then calls `function` for `operator`: the dispatcher takes 5 µs."""
+
+    class DirectCall(ir.FallbackKernel):  # type: ignore[misc]
+        def set_python_kernel_name(self, _: str | None) -> None:
+            self.python_kernel_name = f"extern_kernels.{name}"
+
+    def lower(*arguments: Any) -> Any:
+        return tree_map(ir.TensorBox.create, DirectCall.create(operator, *arguments))
+
+    setattr(extern_kernels, name, function)
+    lowering.make_fallback(operator, warn=False)
+    lowering.lowerings[operator] = lower
+
+
 def forget_cuda_graphs() -> None:
     if torch.cuda.is_initialized():
         reset_cudagraph_trees()
@@ -107,5 +124,4 @@ def is_opaque(node: Node) -> bool:
 
 
 def tensors_in(outputs: Any) -> list[torch.Tensor]:
-    leaves = torch.utils._pytree.tree_leaves(outputs)
-    return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    return [leaf for leaf in tree_leaves(outputs) if isinstance(leaf, torch.Tensor)]

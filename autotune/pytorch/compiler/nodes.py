@@ -9,10 +9,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import has_static_value, statically_known_true
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import (
+    has_free_symbols,
+    has_static_value,
+    statically_known_true,
+)
 
-from autotune.pytorch.compiler.inductor import UNSAFE_VIEW, is_opaque
+from autotune.pytorch.compiler.inductor import UNSAFE_VIEW, is_opaque, tensors_in
 
 aten = torch.ops.aten
 CAST = torch.ops.prims.convert_element_type.default
@@ -42,6 +46,11 @@ def are_equal(sizes: Sequence[Any], others: Sequence[Any]) -> bool:
 
 def static(size: Any) -> int | None:
     return int(size) if has_static_value(size) else None
+
+
+def is_static(graph: Graph) -> bool:
+    """One dynamic size is enough: Inductor may lay a static result inside a dynamic one."""
+    return not has_free_symbols(tensors_in([node.meta.get("val") for node in graph.nodes]))
 
 
 def is_alias(node: Node, dtype: torch.dtype) -> bool:

@@ -4,11 +4,12 @@ import operator
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any
+from uuid import uuid4
 
 from torch.fx import Graph, Node, map_arg
 
-from autotune.pytorch import operators
-from autotune.pytorch.compiler.nodes import aten, first_input, static, value_of
+from autotune.pytorch.compiler.nodes import aten, first_input, is_static, static, value_of
+from autotune.pytorch.compiler.operators import SITE, SITE_PAIR, CompiledCall
 from autotune.pytorch.compiler.products import Product
 from autotune.pytorch.compiler.site import Site
 from autotune.pytorch.gain import dtype_name
@@ -18,8 +19,9 @@ from autotune.runtime.linear_arguments import name_arguments
 def rewrite(graph: Graph, sites: Iterable[Site]) -> None:
     """A result's node stays, and becomes a view of our output, since other sites may name it."""
     places = {node: float(place) for place, node in enumerate(graph.nodes)}
+    has_static_sizes = is_static(graph)
     # Every site reads its products' operands before any node is changed.
-    outputs = [(site, _Builder(graph, site, places).outputs()) for site in sites]
+    outputs = [(site, _Builder(graph, site, places, has_static_sizes).outputs()) for site in sites]
     for site, parts in outputs:
         for result, (part, sizes) in zip(site.results, parts, strict=True):
             result.kwargs = {}
@@ -31,16 +33,20 @@ def rewrite(graph: Graph, sites: Iterable[Site]) -> None:
 
 
 class _Builder:
-    def __init__(self, graph: Graph, site: Site, places: dict[Node, float]) -> None:
+    def __init__(
+        self, graph: Graph, site: Site, places: dict[Node, float], has_static_sizes: bool
+    ) -> None:
         self._graph, self._site, self._places = graph, site, places
+        site_id = uuid4().hex if has_static_sizes else ""
+        self._call = CompiledCall(dtype_name(site.first.dtype), site_id)
         self._first_result = min(site.results, key=places.__getitem__)
 
     def outputs(self) -> list[tuple[Node, list[Any] | None]]:
         """For each result, its columns of the output, and the sizes to reshape them to."""
         site, first = self._site, self._site.first
         if site.is_batched:
-            operands = first.left, first.right, dtype_name(first.dtype), None
-            return [(self._add(operators.MATMUL, *operands), None)]
+            call = self._call._replace(is_batched=True)
+            return [(self._add(SITE, [first.left, first.right], call.to_text()), None)]
         output = self._linear()
         if site.keeps_input:
             activated, kept = (self._add(operator.getitem, output, at) for at in range(2))
@@ -69,17 +75,15 @@ class _Builder:
             constant_weight=site.is_constant,
         )
         is_dynamic = any(static(size) is None for size in value_of(site.first.left).shape)
-        call = operators.CompiledCall(
-            names,
-            steps,
-            numbers,
-            site.activation,
-            "float32" if site.is_widened else None,
-            dtype_name(site.first.dtype),
+        call = self._call._replace(
+            names=names,
+            steps=steps,
+            numbers=numbers,
+            activation=site.activation,
+            out_dtype="float32" if site.is_widened else None,
             only_if_faster=is_dynamic and site.is_plain,
         )
-        target = operators.COMPILED_LINEAR_PAIR if site.keeps_input else operators.COMPILED_LINEAR
-        return self._add(target, tensors, call.to_text())
+        return self._add(SITE_PAIR if site.keeps_input else SITE, tensors, call.to_text())
 
     def _transposed(self, matrix: Node) -> Node:
         if matrix.target is aten.permute.default and list(matrix.args[1]) == [1, 0]:

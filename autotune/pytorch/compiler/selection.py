@@ -9,13 +9,17 @@ from autotune.core.problem import Problem
 from autotune.core.symbolic import evaluate
 from autotune.pytorch import gain
 from autotune.pytorch.compiler.inductor import example_of
-from autotune.pytorch.compiler.nodes import static, value_of
+from autotune.pytorch.compiler.nodes import is_static, static, value_of
 from autotune.pytorch.compiler.site import Site
 from autotune.pytorch.compiler.sites import Choices
 from autotune.runtime.kernel_cache import shared_cache
 
-# What the host spends on a launch from Inductor's code: ours, a matmul's, and any other kernel's.
-_OUR_CALL_US, _MATMUL_CALL_US, _KERNEL_CALL_US = 26.0, 17.0, 10.0
+# What the host spends on a launch from Inductor's code: a matmul's, and any other kernel's.
+_MATMUL_CALL_US, _KERNEL_CALL_US = 17.0, 10.0
+# And on ours. With dynamic sizes, it looks at each tensor to find its launch.
+_OUR_CALL_US, _DYNAMIC_CALL_US, _DYNAMIC_TENSOR_US = 20.0, 24.0, 2.0
+_MOST_HOST_SHARE = 0.01
+"""Of the products' time on the GPU: what the host may get to do beyond PyTorch's calls."""
 _HIDES_THE_HOST_US = 100.0
 """Where products take this long on average, the host runs ahead of the GPU."""
 _OTHER_ROWS, _MOST_LOSS = (16, 256, 4096), 1.03
@@ -90,19 +94,28 @@ def _compare(site: Site, problem: Problem, device: Device) -> gain.Comparison | 
 
 
 def _within_the_hosts_time(verdicts: list[Verdict]) -> list[Verdict]:
-    """Without CUDA graphs the host may set the pace, so it must not get more to do in all."""
+    """Without CUDA graphs the host may set the pace, so it must get hardly more to do in all."""
     taken = [verdict for verdict in verdicts if not verdict.reason]
     on_gpu_us = sum(verdict.comparison.time_us for verdict in verdicts if verdict.comparison)
-    if on_gpu_us >= _HIDES_THE_HOST_US * len(verdicts) or sum(map(_more_host_us, taken)) <= 0:
+    if not taken or on_gpu_us >= _HIDES_THE_HOST_US * len(verdicts):
         return verdicts
+    has_static_sizes = is_static(taken[0].site.first.node.graph)
+    added = {verdict.site: _more_host_us(verdict, has_static_sizes) for verdict in taken}
+    spare_us, left = _MOST_HOST_SHARE * on_gpu_us, set()
+    for verdict in sorted(taken, key=lambda each: (added[each.site] > 0, -each.saved_us)):
+        if added[verdict.site] > spare_us:
+            left.add(verdict.site)
+        else:
+            spare_us -= added[verdict.site]
     reason = "without CUDA graphs, its call would cost the host more than PyTorch's"
-    return [
-        replace(v, reason=reason) if not v.reason and _more_host_us(v) > 0 else v for v in verdicts
-    ]
+    return [replace(v, reason=reason) if v.site in left else v for v in verdicts]
 
 
-def _more_host_us(verdict: Verdict) -> float:
+def _more_host_us(verdict: Verdict, has_static_sizes: bool) -> float:
     site, launches = verdict.site, verdict.comparison.launches if verdict.comparison else 1
     kernels = sum(map(bool, (site.norm, site.activation, site.is_widened)))
     theirs = len({p.node for p in site.products}) * _MATMUL_CALL_US + kernels * _KERNEL_CALL_US
-    return _OUR_CALL_US + (launches - 1) * gain.FURTHER_LAUNCH_US - theirs
+    others = site.x, site.norm, site.residual, *(product.bias for product in site.products)
+    tensors = len(site.products) + sum(map(bool, others))
+    ours = _OUR_CALL_US if has_static_sizes else _DYNAMIC_CALL_US + tensors * _DYNAMIC_TENSOR_US
+    return ours + (launches - 1) * gain.FURTHER_LAUNCH_US - theirs

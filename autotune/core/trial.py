@@ -159,6 +159,7 @@ class Trial:
     error: float | None = None
     """The largest error seen, as a fraction of the tolerance."""
     registers: int | None = None
+    compile_seconds: float | None = None
 
 
 @dataclass(frozen=True)

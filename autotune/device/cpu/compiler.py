@@ -21,6 +21,7 @@ from autotune.core.plan import qualified
 from autotune.core.trial import VariantError
 from autotune.device.compile_cache import CompileCache
 from autotune.device.cpu import rewrite
+from autotune.device.cpu.unsupported import name_limit
 from autotune.device.optional_headers import compile_without_refused_headers
 from autotune.device.protocols import compile_error
 
@@ -96,7 +97,7 @@ class HostCompiler:
                 return compile_without_refused_headers(compiler._build_cuda, source + exports)
             except VariantError as failure:
                 failures.append(failure)
-        raise failures[0]
+        raise name_limit(failures[0], source)
 
     def build(self, cpp: str) -> bytes:
         """A shared library that brings the standard ones with it."""

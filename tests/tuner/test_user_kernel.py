@@ -8,7 +8,6 @@ from helpers import kernel_variants, variant_of
 import autotune
 from autotune.core.trial import VariantError
 from autotune.device.cpu.compiler import HostCompiler
-from autotune.tuner.user_kernel.expressions import parse_list
 
 TUTORIAL = """\
 // Größe: a whole program
@@ -251,25 +250,3 @@ def test_a_mismatch_is_an_error_before_any_launch(text, options, message):
 def test_a_value_is_a_number_a_name_or_an_expression_and_never_code(value):
     with pytest.raises(autotune.AutotuneError, match="--set T"):
         variant_of(FLOATS, {"T": value}, args="a,b,c,n")
-
-
-@pytest.mark.parametrize(
-    ("text", "value"),
-    [
-        ("7/2", 3),
-        ("cdiv(n, 4) * 4 - n % 4", 10),
-        ("min(n, 3) + max(-1, -2)", 2),
-        ("int2(n, 1)", (10, 1)),
-    ],
-)
-def test_expressions(text, value):
-    assert parse_list("--grid", text)[0].value({"n": 10}) == value
-
-
-@pytest.mark.parametrize(
-    "text", ["open('made', 'w')", "n.real", "[n][0]", "9**9**9", "1+" * 600 + "1"]
-)
-def test_expressions_are_never_run_as_python(text):
-    with pytest.raises(autotune.AutotuneError):
-        parse_list("--grid", text)[0].value({"n": 10})
-    assert not Path("made").exists()

@@ -10,6 +10,7 @@ from autotune.codegen.cuda_file.extraction import needed_by, roots_of
 from autotune.codegen.cuda_file.items import parse, words_in
 from autotune.codegen.cuda_file.kernels import KernelDefinition, find_kernels
 from autotune.codegen.cuda_file.parameters import bind_parameters
+from autotune.codegen.expressions import Expression, Value, parse_list
 from autotune.codegen.source import expand
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError, suggestion, unknown
@@ -18,7 +19,6 @@ from autotune.core.operation import Operation
 from autotune.core.plan import Config, Launch, Plan, Scalar
 from autotune.core.problem import Problem
 from autotune.core.trial import Recipe
-from autotune.tuner.user_kernel.expressions import Expression, Value, parse_list
 from autotune.tuner.user_kernel.options import KernelOptions
 from autotune.tuner.user_kernel.preprocessor import Preprocessed, preprocess
 from autotune.tuner.user_kernel.signature import fit_arguments, read_parameters

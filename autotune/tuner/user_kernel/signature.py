@@ -8,6 +8,7 @@ from pathlib import Path
 from autotune.codegen.cuda_file.extraction import extract_kernel
 from autotune.codegen.cuda_file.items import CudaFile
 from autotune.codegen.cuda_file.kernels import KernelDefinition
+from autotune.codegen.expressions import Expression, Value
 from autotune.codegen.jinja import fill_template
 from autotune.core.device import H100
 from autotune.core.errors import AutotuneError
@@ -18,7 +19,6 @@ from autotune.device.compile_cache import CompileCache
 from autotune.device.cpu.compiler import HostCompiler
 from autotune.device.gpu.nvrtc import Nvrtc
 from autotune.device.protocols import Toolchain
-from autotune.tuner.user_kernel.expressions import Expression, Value
 
 _PROBE = Path(__file__).with_name("probe.cu.j2")
 _MARKER = "autotune's list of parameters"

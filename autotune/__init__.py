@@ -20,7 +20,7 @@ from autotune.api import (
 from autotune.core.device import Device
 from autotune.core.dtypes import DTYPES
 from autotune.core.errors import AutotuneError, NoResultError
-from autotune.core.family import Family
+from autotune.core.family import Family, Restriction
 from autotune.core.operation import Operation, Tensor
 from autotune.core.plan import Config, Launch, Memset, Plan, TensorMap, address, require
 from autotune.core.problem import Problem
@@ -41,6 +41,7 @@ __all__ = [
     "Operation",
     "Plan",
     "Problem",
+    "Restriction",
     "Step",
     "StepTensor",
     "Tensor",

@@ -60,6 +60,7 @@ def tune(
     scheduler: str | None = None,
     wait: float = 30.0,
     db: str | os.PathLike[str] | None = None,
+    restrict: str | Sequence[str] = (),
 ) -> pd.DataFrame:
     """Tunes each shape as `autotune run` does, and returns the winners, one row each.
 
@@ -86,9 +87,9 @@ def tune(
     ways = (retry, sanitize, compiler, objective, timing)
     settings = Settings(trials, seconds, timeout, sampler or SAMPLERS[0], seed, *ways)
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs)
-    request = Request(
-        os.fspath(op), shapes, dtype, layout, batch, epilogue or "", families, values, file
-    )
+    manner = (dtype, layout, batch, epilogue or "")
+    conditions = _strings("restrict", restrict)
+    request = Request(os.fspath(op), shapes, *manner, families, values, file, conditions)
     placement = Placement(device, scheduler, wait)
     jobs = list_jobs(request, workload, None if dry_run else placement.local_device())
     if dry_run:
@@ -377,6 +378,13 @@ def _calls() -> ModuleType:
 
 def _text(option: object) -> str | None:
     return None if option is None else str(option)
+
+
+def _strings(keyword: str, given: str | Sequence[str]) -> list[str]:
+    listed = list(given) if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(text, str) for text in listed):
+        raise AutotuneError(f"{keyword} takes a string, or a list of strings")
+    return list(map(str, listed))
 
 
 def _refuse(out: Any, stream: Any) -> None:

@@ -36,6 +36,12 @@ Values = Annotated[
     list[str] | None,
     Option("--set", metavar="NAME=V1,V2", help="The values to try for a parameter. Repeatable."),
 ]
+Restrictions = Annotated[
+    list[str] | None,
+    Option(
+        "--restrict", help='A condition that configs must meet: "TILE % ROWS == 0". Repeatable.'
+    ),
+]
 
 Kernel = Annotated[Path | None, Option(help="A .cu or .j2 file whose kernel is tuned as it is.")]
 Args = Annotated[str | None, Option(help="The kernel's arguments in order, as a,b,c,m,n,k.")]

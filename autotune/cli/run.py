@@ -44,6 +44,7 @@ def run(
     epilogue: options.Epilogue = "",
     families: options.Families = None,
     values: options.Values = None,
+    restrictions: options.Restrictions = None,
     kernel: options.Kernel = None,
     args: options.Args = None,
     block: options.Block = None,
@@ -91,7 +92,8 @@ def run(
     settings = Settings(trials, seconds, timeout, sampler.lower(), seed, *ways)
     chosen, fixed = options.parse_families(families), options.parse_values(values)
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs or ())
-    request = Request(operation, shapes or (), dtype, layout, batch, epilogue, chosen, fixed, file)
+    manner = (dtype, layout, batch, epilogue)
+    request = Request(operation, shapes or (), *manner, chosen, fixed, file, restrictions or ())
     jobs = list_jobs(request, workload, None if dry_run else placement.local_device())
     for description in filter(None, dict.fromkeys(job.tunable.description for job in jobs)):
         notify(description)

@@ -24,6 +24,7 @@ def source(
     epilogue: options.Epilogue = "",
     families: options.Families = None,
     values: options.Values = None,
+    restrictions: options.Restrictions = None,
     kernel: options.Kernel = None,
     args: options.Args = None,
     block: options.Block = None,
@@ -41,7 +42,8 @@ def source(
 
     chosen, fixed = options.parse_families(families), options.parse_values(values)
     file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs or ())
-    request = Request(operation, [shape], dtype, layout, batch, epilogue, chosen, fixed, file)
+    manner = (dtype, layout, batch, epilogue)
+    request = Request(operation, [shape], *manner, chosen, fixed, file, restrictions or ())
     tunable, [problem, *others] = request.resolve()
     if others:
         raise AutotuneError("source takes one shape, not a list of sizes")

@@ -70,9 +70,12 @@ def _load_from_file(path: Path) -> Tunable:
             raise AutotuneError(f"{path} defines both a Step and a Family: give each its own file")
         return _with_steps(file, steps)
     families = [file.adopt_family(family) for family in families]
-    names = {family.operation for family in families}
+    new = {name for name, operation in own.items() if operation is not built_in.get(name)}
+    names = {family.operation for family in families} or new
     if len(names) != 1:
-        raise AutotuneError(f"{path} must define a Family, several of one operation, or a Step")
+        raise AutotuneError(
+            f"{path} must define a Family, several of one operation, one Operation, or a Step"
+        )
     [name] = names
     if name in built_in and own.get(name, built_in[name]) is not built_in[name]:
         raise AutotuneError(f"{path}: the operation {name!r} is built in; give yours another name")

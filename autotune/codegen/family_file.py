@@ -21,7 +21,7 @@ import numpy as np
 from autotune.core.device import Device
 from autotune.core.dtypes import DType
 from autotune.core.errors import AutotuneError, place_of
-from autotune.core.family import Family
+from autotune.core.family import Family, Restriction
 from autotune.core.operation import Operation, Tensor
 from autotune.core.plan import Config, IllegalConfigError, Launch, Plan, Scalar
 from autotune.core.problem import Problem
@@ -77,6 +77,12 @@ class FamilyFile:
             )
             space = {name: _listed(name, values) for name, values in family.space.items()}
             template = self.path.parent / family.template
+            expect(
+                isinstance(family.restrictions, list | tuple)
+                and all(isinstance(given, Restriction) for given in family.restrictions),
+                "restrictions is a list of Restriction objects",
+            )
+            restrictions = [self._adopt_restriction(given, space) for given in family.restrictions]
 
         def least_us(problem: Problem, config: Config, device: Device) -> float:
             bound = family.least_us(problem, config, device) if family.least_us else 0.0
@@ -104,7 +110,14 @@ class FamilyFile:
         functions = {"plan": self.wrap(plan), "least_us": self.wrap(least_us)}
         functions["estimate"] = family.estimate and self.wrap(estimate)
         functions["candidates"] = family.candidates and self.wrap(candidates)
-        return replace(family, template=template, space=space, **functions)
+        return replace(
+            family, template=template, space=space, restrictions=restrictions, **functions
+        )
+
+    def _adopt_restriction(self, given: Restriction, space: Mapping[str, object]) -> Restriction:
+        names = frozenset(given.names)
+        expect(names <= space.keys(), f"the names of {given.text!r} must be in the space")
+        return Restriction(str(given.text), names, self.wrap(given.allows))
 
     def adopt_operation(self, operation: Operation) -> Operation:
         def tensors(problem: Problem) -> list[Tensor]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autotune.codegen.built_in import TEMPLATES
+from autotune.codegen.combinations import Combinations
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError, unknown
 from autotune.core.family import Family, check_plan
@@ -36,10 +37,22 @@ def count_combinations(family: Family) -> int:
     return math.prod(map(len, family.space.values()))
 
 
+def combinations_of(family: Family, problem: Problem) -> Combinations:
+    """Raises if its restrictions leave too many. `narrow` has a limit for a built-in space."""
+    is_limited = family.restrictions and not _is_built_in(family)
+    return Combinations(family, problem, MAX_COMBINATIONS if is_limited else math.inf)
+
+
+def _is_built_in(family: Family) -> bool:
+    return Path(family.template).resolve().is_relative_to(TEMPLATES)
+
+
 def narrow(
     families: Sequence[Family], names: Sequence[str], values: Mapping[str, Sequence[Scalar]]
 ) -> list[Family]:
     """The named families (or all) that have the given parameters, limited to the given values."""
+    if not families:
+        raise AutotuneError("the file must define a Family too, unless you give --kernel")
     by_name = {family.name: family for family in families}
     for name in names:
         if name not in by_name:
@@ -63,8 +76,10 @@ def narrow(
         raise refusals[0]
     for family in narrowed:
         most = MAX_COMBINATIONS
-        if Path(family.template).resolve().is_relative_to(TEMPLATES):
+        if _is_built_in(family):
             most = max(most, _MOST_GROWTH * count_combinations(by_name[family.name]))
+        elif family.restrictions:
+            continue  # What they leave depends on the problem, so `combinations_of` counts it.
         if (combinations := count_combinations(family)) > most:
             raise AutotuneError(
                 f"the space has {combinations:,} combinations, and at most {most:,} "
@@ -114,11 +129,13 @@ def _commonest_refusal(family: Family, problem: Problem, device: Device) -> str:
     }
     reasons = Counter[str]()
     deque(check_each(replace(family, space={**family.space, **usual}), problem, device, reasons), 0)
+    if usual and family.restrictions and not any(reasons.values()):  # The defaults are ruled out.
+        return _commonest_refusal(replace(family, defaults={}), problem, device)
     return reasons.most_common(1)[0][0]
 
 
 class _WatchedConfig(Mapping[str, Scalar]):
-    """Notes the last parameter, in the order of the space, that a plan has read."""
+    """Notes the last parameter, in the order of the listing, that a plan has read."""
 
     def __init__(self, values: Sequence[Scalar], places: Mapping[str, int]) -> None:
         self._values, self._places, self.deepest = values, places, -1
@@ -143,21 +160,23 @@ def check_each(
 
     A refusal holds for every config that differs only in parameters that were not read.
     """
-    axes, places = list(family.space.values()), {name: i for i, name in enumerate(family.space)}
-    followers = [math.prod(map(len, axes[place:])) for place in range(len(axes) + 1)]
-    combinations, number = itertools.product(*axes), 0
-    for combination in combinations:
-        config, passed = _WatchedConfig(combination, places), 1
+    combinations = combinations_of(family, problem)
+    if combinations.why_none:
+        reasons[combinations.why_none] = 0
+    unrestricted, points, number = replace(family, restrictions=()), iter(combinations), 0
+    for point in points:
+        values = combinations.values(point)
+        config, passed = _WatchedConfig(values, combinations.places), 1
         try:
-            check_plan(family, problem, config, device)
+            check_plan(unrestricted, problem, config, device)
         except IllegalConfigError as reason:
-            alike = followers[config.deepest + 1]
+            alike = combinations.alike[config.deepest]
             passed = alike - number % alike
             reasons[str(reason)] += passed
-            deque(itertools.islice(combinations, passed - 1), maxlen=0)
+            deque(itertools.islice(points, passed - 1), maxlen=0)
             yield None
         else:
-            yield dict(zip(places, combination, strict=True))
+            yield combinations.config(values)
         number += passed
 
 

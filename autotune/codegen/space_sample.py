@@ -1,7 +1,6 @@
 """Lists only a part of the legal configs, where there is no time for them all."""
 
 import math
-import operator
 import random
 import time
 from collections import Counter
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from autotune.codegen.space import (
     Space,
     check_each,
-    count_combinations,
+    combinations_of,
     estimate_each,
     legal_spaces,
     space_of,
@@ -85,7 +84,7 @@ class _Listing:
                 self.configs, self.is_whole = self._listed, True
 
     def draw(self, sample: Sample) -> None:
-        if sample.size >= count_combinations(self.family):
+        if sample.size >= combinations_of(self.family, self._problem).count:
             self.extend_until()
         elif not self.is_whole:
             self.configs = list(_drawn(self.family, self._problem, self._device, sample))
@@ -116,7 +115,8 @@ class _Listing:
             ]
             new = [neighbour for neighbour in neighbours if neighbour not in known]
             known.update(new)
-            add(legal := list(_legal(family, self._problem, self._device, new)))
+            configs = (dict(zip(family.space, values, strict=True)) for values in new)
+            add(legal := list(_legal(family, self._problem, self._device, configs)))
             self.configs += legal
             best = min(neighbours, key=lambda neighbour: times.get(neighbour, math.inf))
             if times[best] < times[point] and best not in points:
@@ -125,32 +125,24 @@ class _Listing:
 
 
 def _drawn(family: Family, problem: Problem, device: Device, sample: Sample) -> Iterator[Config]:
-    return _legal(family, problem, device, _combinations(family, problem, sample))
+    """The legal ones of the family's own, the known and some random configs."""
+    combinations = combinations_of(family, problem)
+    total = combinations.count
+    numbers = set(random.Random(sample.seed).sample(range(total), min(sample.size, total)))
+    known = [config for name, config in sample.known if name == family.name]
+    candidates = family.candidates(problem) if family.candidates else ()
+    for config in map(family.completed, (*family.starts, *candidates, *known)):
+        if (number := combinations.number_of(config)) is not None:
+            numbers.add(number)
+    return _legal(family, problem, device, map(combinations.config_at, sorted(numbers)))
 
 
 def _legal(
-    family: Family, problem: Problem, device: Device, combinations: Iterable[Sequence[Scalar]]
+    family: Family, problem: Problem, device: Device, configs: Iterable[Config]
 ) -> Iterator[Config]:
-    for combination in combinations:
-        config = dict(zip(family.space, combination, strict=True))
+    for config in configs:
         try:
             check_plan(family, problem, config, device)
         except IllegalConfigError:
             continue
         yield config
-
-
-def _combinations(family: Family, problem: Problem, sample: Sample) -> Iterator[list[Scalar]]:
-    """The family's own, the known and the random combinations, in the order of the space."""
-    axes = list(family.space.values())
-    strides = [math.prod(map(len, axes[axis + 1 :])) for axis in range(len(axes))]
-    total = count_combinations(family)
-    numbers = set(random.Random(sample.seed).sample(range(total), min(sample.size, total)))
-    known = [config for name, config in sample.known if name == family.name]
-    candidates = family.candidates(problem) if family.candidates else ()
-    for config in map(family.completed, (*family.starts, *candidates, *known)):
-        if all(config.get(name) in values for name, values in family.space.items()):
-            ranks = [values.index(config[name]) for name, values in family.space.items()]
-            numbers.add(sum(map(operator.mul, ranks, strides)))
-    for number in sorted(numbers):
-        yield [values[number // by % len(values)] for values, by in zip(axes, strides, strict=True)]

@@ -5,10 +5,28 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autotune.core.device import Device
-from autotune.core.plan import Config, Plan, Scalar, collecting_guards
+from autotune.core.plan import Config, IllegalConfigError, Plan, Scalar, collecting_guards, require
 from autotune.core.problem import Problem
 from autotune.core.symbolic import Size
 from autotune.core.trial import Recipe
+
+
+@dataclass(frozen=True)
+class Restriction:
+    """A condition that cuts a space down while it is listed, before any plan is made."""
+
+    text: str
+    """What messages call it."""
+    names: frozenset[str]
+    """The parameters that it reads. `holds` may be given only those."""
+    holds: Callable[[Problem, Config], bool]
+
+    def allows(self, problem: Problem, config: Config) -> bool:
+        """Dividing by zero rules a config out."""
+        try:
+            return bool(self.holds(problem, config))
+        except (ZeroDivisionError, IllegalConfigError):
+            return False
 
 
 @dataclass(frozen=True)
@@ -41,6 +59,8 @@ class Family:
     candidates: Callable[[Problem], Sequence[Config]] | None = None
     """Configs that compete by `estimate` for any shape that has no winner of its own. It is given
     a problem whose dimensions are open."""
+    restrictions: Sequence[Restriction] = ()
+    """They limit what is tuned. Only `plan()` decides which other shapes a winner may serve."""
 
     def completed(self, config: Config) -> Config:
         return {**self.defaults, **config} if self.defaults else config
@@ -57,6 +77,8 @@ def make_plan(family: Family, problem: Problem, config: Config, device: Device) 
 
 
 def check_plan(family: Family, problem: Problem, config: Config, device: Device) -> None:
-    """Raises as `make_plan` does, in less time."""
+    """Raises as `make_plan` does, in less time, and also for what a restriction rules out."""
+    for restriction in family.restrictions:
+        require(restriction.allows(problem, config), restriction.text)
     with collecting_guards():
         family.plan(problem, config, device)

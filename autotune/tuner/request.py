@@ -9,15 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from autotune.codegen.catalog import Tunable, is_family_file, load_tunable
-from autotune.codegen.space import MAX_COMBINATIONS, narrow
+from autotune.codegen.space import MAX_COMBINATIONS, combinations_of, narrow
 from autotune.codegen.space_sample import check_legal
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError, errors_at
+from autotune.core.operation import Operation
 from autotune.core.plan import IllegalConfigError, Scalar
 from autotune.core.problem import Problem
 from autotune.device.backends import resolve_device, upper_bound
 from autotune.device.limits import check_size
 from autotune.tuner.chain import Chain
+from autotune.tuner.restrict_option import parameters_in, restricted
 from autotune.tuner.user_kernel.options import KernelOptions
 from autotune.tuner.workloads.size_lists import check_expansion, read_argument
 
@@ -48,6 +50,7 @@ class Request:
     families: Sequence[str]
     values: Mapping[str, Iterable[Scalar]]
     kernel: KernelOptions
+    restrictions: Sequence[str] = ()
 
     def resolve(self, device: str | None = None) -> tuple[Tunable, list[Problem]]:
         """The tunable, narrowed to the families and values asked for, and its problems."""
@@ -72,14 +75,17 @@ class Request:
 
     def narrowed(self, tunable: Tunable, problem: Problem) -> Tunable:
         """With the families and values asked for. A kernel file is bound to `problem`'s tensors."""
-        if self.kernel.file is not None:
-            return self._with_user_kernel(tunable, problem)
-        if any(vars(self.kernel).values()):
-            raise AutotuneError(
-                "--args, --block, --grid, --shared, --entry and -I go with --kernel"
-            )
-        families = narrow(tunable.families, self.families, self.listed_values)
-        return replace(tunable, families=tuple(families))
+        if self.kernel.file is None:
+            tunable = self._with_own_families(tunable)
+        else:
+            tunable = self._with_user_kernel(tunable, problem)
+        for family in tunable.families:
+            combinations_of(family, problem)  # It refuses too large a space.
+        return tunable
+
+    def parameters(self, operation: Operation) -> set[str]:
+        """Those that `--set` and `--restrict` name."""
+        return {*self.values, *parameters_in(self.restrictions, operation)}
 
     def portable(self) -> "Request":
         """As plain data, which means the same in any working directory."""
@@ -97,6 +103,14 @@ class Request:
             for name, given in self.values.items()
         }
 
+    def _with_own_families(self, tunable: Tunable) -> Tunable:
+        if any(vars(self.kernel).values()):
+            raise AutotuneError(
+                "--args, --block, --grid, --shared, --entry and -I go with --kernel"
+            )
+        chosen = restricted(tunable.families, self.restrictions, tunable.operation, self.families)
+        return replace(tunable, families=tuple(narrow(chosen, self.families, self.listed_values)))
+
     def _with_user_kernel(self, tunable: Tunable, problem: Problem) -> Tunable:
         from autotune.tuner.user_kernel.family import KernelFile
 
@@ -108,7 +122,9 @@ class Request:
             if not (name.isascii() and name.isidentifier() and listed):
                 raise AutotuneError(f"a parameter needs a C++ name and a value, unlike {name!r}")
         try:
-            kernel = KernelFile(self.kernel, tunable.operation, self.listed_values, problem)
+            kernel = KernelFile(
+                self.kernel, tunable.operation, self.listed_values, problem, self.restrictions
+            )
             description = kernel.describe()
         except IllegalConfigError as reason:
             raise AutotuneError(str(reason)) from None

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import kernel_variants, variant_of
+from helpers import KERNELS, kernel_variants, variant_of
 
 import autotune
 from autotune.core.trial import VariantError
@@ -250,3 +251,14 @@ def test_a_mismatch_is_an_error_before_any_launch(text, options, message):
 def test_a_value_is_a_number_a_name_or_an_expression_and_never_code(value):
     with pytest.raises(autotune.AutotuneError, match="--set T"):
         variant_of(FLOATS, {"T": value}, args="a,b,c,n")
+
+
+def test_a_file_with_only_an_operation_needs_a_kernel(device):
+    file, launch = KERNELS / "operation_only.py", {"block": "B", "grid": "cdiv(n,B)"}
+    with pytest.raises(autotune.AutotuneError, match="a Family too, unless you give --kernel"):
+        autotune.tune(file, "100", device=device, db="t.db")
+    kernel = {"kernel": file.with_suffix(".cu"), "args": "x,y,n", "params": {"B": [32, 64]}}
+    autotune.tune(file, "100", **kernel, **launch, device=device, db="t.db")
+    assert autotune.query(str(file), all=True, db="t.db")["status"].tolist() == ["ok", "ok"]
+    x = np.arange(100, dtype=np.float32)
+    assert np.array_equal(autotune.load(file, "100", device=device, db="t.db")(x), -x)

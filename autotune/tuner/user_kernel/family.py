@@ -4,14 +4,16 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 
 from autotune.codegen.cuda_file.extraction import needed_by, roots_of
 from autotune.codegen.cuda_file.items import parse, words_in
 from autotune.codegen.cuda_file.kernels import KernelDefinition, find_kernels
 from autotune.codegen.cuda_file.parameters import bind_parameters
-from autotune.codegen.expressions import Expression, Value, parse_list
+from autotune.codegen.expressions import Value, parse_list
 from autotune.codegen.source import expand
+from autotune.codegen.space import combinations_of
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError, suggestion, unknown
 from autotune.core.family import Family
@@ -19,14 +21,14 @@ from autotune.core.operation import Operation
 from autotune.core.plan import Config, Launch, Plan, Scalar
 from autotune.core.problem import Problem
 from autotune.core.trial import Recipe
+from autotune.tuner.restrict_option import restrictions_of
+from autotune.tuner.user_kernel.constants import Constants, parse_sizes
 from autotune.tuner.user_kernel.options import KernelOptions
 from autotune.tuner.user_kernel.preprocessor import Preprocessed, preprocess
 from autotune.tuner.user_kernel.signature import fit_arguments, read_parameters
 
 MAX_FILE_BYTES = 2**21
 _MOST_READINGS = 12
-# A value that is no expression goes into C++ as it is, so it must be a name, a type or a number.
-_TOKEN = re.compile(r"[A-Za-z_][\w ]*|-?[0-9.]+(e-?[0-9]+)?[fu]?", re.ASCII)
 _ENTRY = re.compile(r"(?P<name>\w+(::\w+)*)\s*(?P<arguments><[\w\s,:*/%+()<>-]*>)?", re.ASCII)
 
 
@@ -38,6 +40,16 @@ class _KernelFamily(Family):
         return Recipe(str(self.template), plan.constants, plan.entries[0], self.include_dirs)
 
 
+class _Facts:
+    """What every config's plan reads of a problem."""
+
+    def __init__(self, operation: Operation, problem: Problem) -> None:
+        self.sizes = operation.sizes(problem)
+        self.tensors = {tensor.name: tensor for tensor in operation.tensors(problem)}
+        self.coefficients = operation.coefficients(problem)
+        self.arguments: dict[str, list[Value]] = {}
+
+
 class KernelFile:
     """Checks the options against the file, before any variant is compiled."""
 
@@ -47,18 +59,22 @@ class KernelFile:
         operation: Operation,
         space: Mapping[str, Sequence[Scalar]],
         problem: Problem,
+        restrictions: Sequence[str] = (),
     ) -> None:
-        self._operation, self._space = operation, space
+        self._operation, self._space, self._values = operation, space, Constants(space)
+        self._facts = lru_cache(maxsize=1)(partial(_Facts, operation))
         self._path = _checked_path(options)
         self._include_dirs = [str(Path(folder).resolve()) for folder in options.include_dirs]
         self._args = parse_list("--args", options.args or "")
-        self._block = _parse_sizes("--block", options.block, most=3)
-        self._grid = _parse_sizes("--grid", options.grid, most=3)
-        [self._shared] = _parse_sizes("--shared", options.shared or "0", most=1)
+        self._block = parse_sizes("--block", options.block, most=3)
+        self._grid = parse_sizes("--grid", options.grid, most=3)
+        [self._shared] = parse_sizes("--shared", options.shared or "0", most=1)
+        self._passed_parameters = [n for n in space if any(n in arg.names for arg in self._args)]
+        self._restrictions = restrictions_of(restrictions, operation, space, self._values)
 
         self._check_names(problem)
 
-        first = {name: values[0] for name, values in space.items()}
+        first = self._first_config(problem)
         self._text = expand(self._recipe(self._constants(problem, first)))
         self._read_signature(options.entry, problem, first)
         self._check_parameters_matter()
@@ -70,6 +86,7 @@ class KernelFile:
             template=self._path,
             plan=self._plan,
             space=self._space,
+            restrictions=self._restrictions,
             include_dirs=self._include_dirs,
         )
 
@@ -80,41 +97,33 @@ class KernelFile:
         return f"{self._name}{self._template_arguments}({mapping}){self._missing_headers}"
 
     def _plan(self, problem: Problem, config: Config, device: Device) -> Plan:
-        constants = self._constants(problem, config)
-        scope = {**self._operation.sizes(problem), **constants}
+        facts = self._facts(problem)
+        constants = self._values.of(config, facts.sizes)
+        scope = {**facts.sizes, **constants}
         launch = Launch(
             self._entry(constants),
             grid=[size.integer(scope) for size in self._grid],
             block=[size.integer(scope) for size in self._block],
-            args=self._arguments(problem, constants),
+            args=self._arguments(facts, constants),
             shared=self._shared.integer(scope),
         )
         return Plan([launch], constants)
 
-    def _arguments(self, problem: Problem, constants: Mapping[str, Scalar]) -> list[Value]:
-        tensors = {tensor.name: tensor for tensor in self._operation.tensors(problem)}
-        scope = {
-            **{name: name for name in tensors},
-            **self._operation.sizes(problem),
-            **constants,
-        }
-        coefficients = self._operation.coefficients(problem)
-        return fit_arguments(self._name, self._parameters, self._args, scope, tensors, coefficients)
+    def _arguments(self, facts: "_Facts", constants: Mapping[str, Scalar]) -> list[Value]:
+        """Most configs have the same ones."""
+        key = repr([constants[name] for name in self._passed_parameters])
+        if key not in facts.arguments:
+            scope = {**{name: name for name in facts.tensors}, **facts.sizes, **constants}
+            facts.arguments[key] = fit_arguments(
+                self._name, self._parameters, self._args, scope, facts.tensors, facts.coefficients
+            )
+        return facts.arguments[key]
 
     def _constants(self, problem: Problem, config: Config) -> dict[str, Scalar]:
-        """The config with its expressions worked out. They may use the parameters before them."""
-        constants = {name: value for name, value in config.items() if not isinstance(value, str)}
-        for name in [name for name in config if name not in constants]:
-            scope = {**self._operation.sizes(problem), **constants}
-            if _TOKEN.fullmatch(config[name]) and config[name] not in scope:
-                constants[name] = config[name]
-            else:
-                [expression] = _parse_sizes(f"--set {name}", config[name], most=1)
-                constants[name] = expression.integer(scope)
-        return constants
+        return self._values.of(config, self._facts(problem).sizes)
 
     def _entry(self, constants: Mapping[str, Scalar]) -> str:
-        arguments = re.sub(
+        arguments = self._template_arguments and re.sub(
             r"\w+", lambda w: str(constants.get(w[0], w[0])), self._template_arguments
         )
         return self._name + arguments
@@ -122,6 +131,17 @@ class KernelFile:
     def _recipe(self, constants: Mapping[str, Scalar]) -> Recipe:
         """For reading the whole file; which kernel is cut out of it makes no difference to that."""
         return Recipe(str(self._path), constants, extract="any", include_dirs=self._include_dirs)
+
+    def _first_config(self, problem: Problem) -> Config:
+        """One that the restrictions rule out might not even be read."""
+        first = {name: values[0] for name, values in self._space.items()}
+        if all(restriction.allows(problem, first) for restriction in self._restrictions):
+            return first
+        family = Family(
+            "", "", self._path, self._plan, self._space, restrictions=self._restrictions
+        )
+        combinations = combinations_of(family, problem)
+        return combinations.config_at(0) if combinations.count else first
 
     def _check_names(self, problem: Problem) -> None:
         """In an expression, a name must have one meaning."""
@@ -175,7 +195,8 @@ class KernelFile:
         self._has_others = len(kernels | find_kernels(written)) > 1
         kernel, count = kernels[self._name], len(self._args)
         self._parameters = read_parameters(file, kernel, self._entry(constants), count)
-        self._arguments(problem, constants)
+        self._facts.cache_clear()  # Its arguments fit another signature.
+        self._arguments(self._facts(problem), constants)
 
     def _choose_kernel(
         self, entry: str | None, kernels: Mapping[str, KernelDefinition | None]
@@ -215,6 +236,7 @@ class KernelFile:
             used |= set(re.findall(r"\w+", self._path.read_text(errors="replace")))
         for expression in (*self._args, *self._block, *self._grid, self._shared):
             used |= expression.names
+        used.update(*(restriction.names for restriction in self._restrictions))
         for name in self._space.keys() - used:
             words = words_in(needed.code)
             if name in words:
@@ -243,10 +265,3 @@ def _checked_path(options: KernelOptions) -> Path:
     if missing := [f"--{name}" for name in ("args", "block", "grid") if not getattr(options, name)]:
         raise AutotuneError(f"--kernel needs {' and '.join(missing)} too")
     return path
-
-
-def _parse_sizes(option: str, text: str | None, most: int) -> list[Expression]:
-    expressions = parse_list(option, text or "")
-    if not 1 <= len(expressions) <= most:
-        raise AutotuneError(f"{option} takes {'one value' if most == 1 else f'1 to {most} values'}")
-    return expressions

@@ -26,7 +26,7 @@ def verdicts_of(
 
     def judge(module):
         verdicts.extend(select_sites(find_sites(module.graph, True), lambda _: device, has_graphs))
-        return lambda *_: [torch.empty(0)]
+        return lambda *_: [torch.empty(0)] * len(module.graph.output_node().args[0])
 
     torch.compiler.reset()
     inputs = [torch.empty(shape, dtype=dtype) for shape in shapes]

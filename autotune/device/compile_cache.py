@@ -12,6 +12,7 @@ from autotune.core.errors import AutotuneError
 MAX_BYTES = 2**30
 _SUFFIX = ".binary"
 _HEADER_SUFFIX = ".gch"  # GCC knows a precompiled header by it.
+_SECONDS = "seconds to compile "
 
 
 def cache_directory() -> Path:
@@ -42,6 +43,15 @@ class CompileCache:
                 f"cannot write to the compile cache {self.directory}: {error.strerror}; "
                 "AUTOTUNE_CACHE moves it"
             ) from error
+
+    def seconds(self, key: str) -> float | None:
+        """How long that binary took to compile, if that is known."""
+        noted = self.get(_SECONDS + key)
+        return float(noted) if noted else None
+
+    def note_seconds(self, key: str, seconds: float) -> None:
+        """In an entry of its own, so that other releases can share the binary's."""
+        self.put(_SECONDS + key, repr(seconds).encode())
 
     def precompiled_header(self, key: str, build: Callable[[], bytes]) -> Path:
         """Builds it if it is absent. The compiler reads the file itself, so it has no digest."""

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -37,6 +38,8 @@ class CompilePool:
         self.toolchains = toolchains
         self._places: dict[tuple[str, ...], int] = {}
         """For a source and its entries, which toolchain has its turn, if not the first."""
+        self._seconds_to_fail: dict[str, float] = {}
+        """By cache key. The cache keeps the times of those that succeed."""
         self.size = len(os.sched_getaffinity(0))
         self._cache = CompileCache()
         self._threads = ThreadPoolExecutor(self.size)
@@ -63,6 +66,11 @@ class CompilePool:
     def toolchain_of(self, source: str, entries: Sequence[str]) -> Toolchain:
         """Once its future is done, the one that built it, or the last one that failed to."""
         return self.toolchains[self._places.get((source, *entries), 0)]
+
+    def seconds_of(self, source: str, entries: Sequence[str]) -> float | None:
+        """How long `toolchain_of` took. For a cached binary, when it was first compiled."""
+        key = self.toolchain_of(source, entries).cache_key(source, entries)
+        return self._cache.seconds(key) or self._seconds_to_fail.get(key)
 
     def prefer(self, name: str, source: str, entries: Sequence[str]) -> None:
         """Has this source compiled by the toolchain of that name, if the pool has it."""
@@ -113,11 +121,18 @@ class CompilePool:
         if (cached := self._cache.get(key)) is not None:
             return cached
         try:
-            binary: bytes = self._child().call("compile", place, source, entries, timeout=timeout)
+            child = self._child()
+            started = time.monotonic()  # Loading a compiler is no variant's cost.
+            try:
+                binary: bytes = child.call("compile", place, source, entries, timeout=timeout)
+            except (VariantError, ChildTimeoutError, ChildDiedError):
+                self._seconds_to_fail[key] = time.monotonic() - started
+                raise
         except ChildTimeoutError:
             raise VariantError(Status.TIMEOUT, f"still compiling after {timeout:g} s") from None
         except ChildDiedError as cause:
             raise VariantError(Status.COMPILE_ERROR, f"the compiler died: {cause}") from None
+        self._cache.note_seconds(key, time.monotonic() - started)
         self._cache.put(key, binary)
         return binary
 

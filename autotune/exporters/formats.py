@@ -1,12 +1,12 @@
 """`export`: stored results as text, with no GPU, PyCUDA or Optuna."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from autotune.core.errors import AutotuneError, unknown
-from autotune.exporters.t4 import t4_pieces
+from autotune.exporters.t4 import INDEXED, t4_pieces
 from autotune.store import tables
 from autotune.store.chunks import TrialChunks
 from autotune.store.database import Database, database_path
@@ -36,9 +36,9 @@ def export_pieces(
         results = query.results(database)
         details = Details(database, results.source)
         if format == "t4":
-            yield from t4_pieces(_trials(query, results, first_by=["measured_at"]))
+            yield from t4_pieces(_trials(query, results, INDEXED), database)
             return
-        chunks = _trials(query, results, first_by=[]) if every_trial else _winners(query, results)
+        chunks = _every_trial(query, results) if every_trial else _winners(query, results)
         if format == "csv":
             for number, chunk in enumerate(details.added_to(chunks)):
                 yield tables.to_csv(chunk, rounded=False, header=not number)
@@ -55,8 +55,13 @@ def _winners(query: Query, results: Results) -> Iterable[pd.DataFrame]:
     return [tables.in_order(winners)]
 
 
-def _trials(query: Query, results: Results, first_by: list[str]) -> Iterable[pd.DataFrame]:
-    trials = TrialChunks(results, query.selection(results), first_by)
+def _every_trial(query: Query, results: Results) -> Iterable[pd.DataFrame]:
+    trials = _trials(query, results)
+    return trials.read(trials.index["trial_id"].tolist())
+
+
+def _trials(query: Query, results: Results, indexed: Sequence[str] = ()) -> TrialChunks:
+    trials = TrialChunks(results, query.selection(results), indexed)
     if trials.index.empty:
         raise query.no_match()
-    return trials.read(trials.index.sort_values(first_by, kind="stable")["trial_id"].tolist())
+    return trials

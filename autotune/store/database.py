@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -148,6 +148,8 @@ class Database:
             [(outcome["definition"],)] = self.select(find, (problem,))[1]
             key = {"problem": problem, "variant_hash": variant.identity}
             trial_id = self._upsert("trials", key, outcome)
+            costs = {name: getattr(trial, name, None) for name in schema.COSTS}
+            self._upsert("costs", {"trial": trial_id}, costs)
             self._connection.execute("DELETE FROM finalists WHERE trial = ?", (trial_id,))
             if trial.status is not Status.OK:
                 self._connection.execute("DELETE FROM energies WHERE trial = ?", (trial_id,))
@@ -196,10 +198,12 @@ class Database:
         """Each trial of the problem as it is now defined."""
         _, rows = self.select(
             """SELECT family, config, recipe, source, plan, coalesce(f.toolchain, t.toolchain),
-                   status, message, t.time_us, error, registers, f.id IS NOT NULL,
+                   status, message, t.time_us, error, registers, compile_seconds, f.id IS NOT NULL,
                    coalesce(f.measured_at, t.measured_at)
-               FROM trials t JOIN sources USING (source_hash) LEFT JOIN finalists f ON trial = t.id
+               FROM trials t JOIN sources USING (source_hash)
+               LEFT JOIN finalists f ON f.trial = t.id
                JOIN problems p ON p.id = t.problem AND p.definition = t.definition
+               LEFT JOIN costs c ON c.trial = t.id
                WHERE t.problem = ? ORDER BY t.id""",
             (problem,),
         )
@@ -211,6 +215,15 @@ class Database:
             trial = Trial(variant, toolchain, Status(status), *outcome)
             trials.append(StoredTrial(trial, bool(final), at))
         return trials
+
+    def costs(self, trials: Iterable[int]) -> dict[int, dict[str, float]]:
+        """For each of these trials, those of `schema.COSTS` that were measured."""
+        find = f"SELECT trial, {', '.join(schema.COSTS)} FROM costs WHERE trial IN ({{}})"
+        _, rows = self.select(find.format(", ".join(map(str, trials))))
+        return {
+            trial: {n: s for n, s in zip(schema.COSTS, seconds, strict=True) if s is not None}
+            for trial, *seconds in rows
+        }
 
     def _upsert(self, table: str, key: Mapping[str, object], values: Mapping[str, object]) -> int:
         row = {**key, **values}

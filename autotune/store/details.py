@@ -43,11 +43,13 @@ class Details:
         """The exported columns and more. What any installation can work out is left empty."""
         for flat in chunks:
             rows = to_dicts(flat)
-            ids = ", ".join(str(int(row["trial_id"])) for row in rows if row.get("trial_id"))
-            stored = {id: facts for id, *facts in self._database.select(_STORED.format(ids))[1]}
+            ids = [int(row["trial_id"]) for row in rows if row.get("trial_id")]
+            find, costs = _STORED.format(", ".join(map(str, ids))), self._database.costs(ids)
+            stored = {id: facts for id, *facts in self._database.select(find)[1]}
             details, characters = [], 0
             for end, row in enumerate(rows, 1):
-                details.append(self._of(row, stored.get(row.get("trial_id"))))
+                id = row.get("trial_id", 0)
+                details.append(self._of(row, stored.get(id), costs.get(id)))
                 characters += len(details[-1]["exact_source"] or "")
                 if characters >= SOURCE_CHARACTERS or end == len(rows):
                     yield _joined(flat.iloc[end - len(details) : end], details)
@@ -64,7 +66,9 @@ class Details:
             flat = whole.assign(source=pd.Series(sources, whole.index, dtype=object))
             yield from to_dicts(to_records(flat, list(flat.columns)))
 
-    def _of(self, row: Mapping[str, Any], stored: list[Any] | None) -> dict[str, Any]:
+    def _of(
+        self, row: Mapping[str, Any], stored: list[Any] | None, costs: Mapping[str, float] | None
+    ) -> dict[str, Any]:
         if not stored:  # A shipped winner, which has only its finals.
             operation = self._built_in[row["op"]]
             manner = (row[key] for key in ("shape", "dtype", "layout", "batch", "epilogue"))
@@ -77,6 +81,7 @@ class Details:
         source = None if is_generated else self._source_of(row["source_hash"], row["recipe"])
         return {
             "first_trial": json.dumps(trial) if adds_to_finals else None,
+            "costs": json.dumps(costs) if costs else None,
             "device_description": None if description in _ASSUMED else description,
             "definition": definition.removesuffix(STALE_MARK),
             "current_definition": current,

@@ -4,6 +4,7 @@ from autotune.core.trial import WRONG
 
 APPLICATION_ID = 0x6174756E  # "atun"
 IS_WRONG = f"status IN {tuple(status.value for status in WRONG)}"
+COSTS = ("compile_seconds", "framework_seconds", "search_seconds", "validation_seconds")
 
 _VERSION_1 = (
     """CREATE TABLE devices (
@@ -94,8 +95,17 @@ _VERSION_3 = (
     "DROP TABLE problems",
     "ALTER TABLE problems_3 RENAME TO problems",
 )
+_VERSION_4 = (
+    """CREATE TABLE costs (  -- What a trial took of the run's time. NULL was not measured.
+        trial INTEGER PRIMARY KEY REFERENCES trials,
+        compile_seconds REAL,
+        framework_seconds REAL,
+        search_seconds REAL,
+        validation_seconds REAL
+    )""",
+)
 
-VERSIONS = (_VERSION_1, _VERSION_2, _VERSION_3)
+VERSIONS = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4)
 """The statements that bring a file from one version to the next. A reader runs them on temporary
 tables instead, so they write only to tables that they create."""
 VERSION = len(VERSIONS)

@@ -53,7 +53,10 @@ ORDER_COLUMNS = (
     *("timing", "stale", "time_us", "family", "config", "variant_hash"),
 )
 _TEXT_COLUMNS = [column for column, kind in EXPORTED.items() if kind == "str"]
-_JSON_COLUMNS = ("config", "recipe", "plan", "first_trial", "device_description", "signature")
+_JSON_COLUMNS = (
+    *("config", "recipe", "plan"),
+    *("first_trial", "costs", "device_description", "signature"),
+)
 
 # Spreadsheets run a cell that starts like this; an apostrophe in front keeps it text.
 _FORMULA = re.compile(r"'*[=+\-@\t\r\n]")

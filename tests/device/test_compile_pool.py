@@ -9,6 +9,7 @@ import pytest
 from helpers import wait_until
 
 from autotune.core.trial import Status, VariantError
+from autotune.device.compile_cache import CompileCache
 from autotune.device.compile_pool import CompilePool
 
 
@@ -30,6 +31,10 @@ class Marking:
     def compile(self, source, entries):
         if source == "die":
             os._exit(3)
+        if source.startswith("slow"):
+            time.sleep(0.2)
+        if source.endswith("wrong"):
+            raise VariantError(Status.COMPILE_ERROR, "wrong")
         return str(os.getpid()).encode()
 
 
@@ -73,6 +78,26 @@ def test_closing_ends_children_that_never_compiled(pool_of):
 def test_loading_does_not_count_against_a_compile_s_time(pool_of):
     pool = pool_of(load_seconds=1.5)
     assert int(pool.submit("source", (), 1.0).result()) in loaded(pool)
+
+
+def test_a_compile_is_timed_without_the_loading_even_if_it_fails(pool_of):
+    pool = pool_of(load_seconds=1.5)
+    assert pool.seconds_of("slow", ()) is None
+    pool.submit("slow", (), 60).result()
+    assert pool.submit("slow and wrong", (), 60).exception()
+    assert 0.2 <= pool.seconds_of("slow", ()) < 1.5
+    assert 0.2 <= pool.seconds_of("slow and wrong", ()) < 1.5
+
+
+def test_a_cached_binary_has_the_time_of_the_compile_that_made_it_or_none(pool_of):
+    pool = pool_of()
+    pool.submit("slow", (), 60).result()
+    CompileCache().put(pool.toolchains[0].cache_key("untimed", ()), b"binary")
+    later = CompilePool(pool.toolchains)
+    assert later.submit("slow", (), 60).done() and later.submit("untimed", (), 60).done()
+    assert later.seconds_of("slow", ()) == pool.seconds_of("slow", ()) >= 0.2
+    assert later.seconds_of("untimed", ()) is None
+    later.close()
 
 
 def test_a_child_that_dies_is_replaced_by_a_loaded_one(pool_of):

@@ -143,7 +143,7 @@ def test_the_shipped_winners_import_as_they_are():
         assert record["source"] and not (record["exact_source"] or record["provisional"])
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_each_schema_imports_and_is_left_alone(version):
     fixture = ROOT / f"tests/fixtures/schema-{version}.db"
     shutil.copy(fixture, "odd ?#% name.db")

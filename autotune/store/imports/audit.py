@@ -11,6 +11,7 @@ from autotune.core.operation import Signature
 from autotune.core.problem import parse_shape
 from autotune.core.trial import TIMINGS, Status, hash_source, hash_variant
 from autotune.store.database import Database
+from autotune.store.schema import COSTS
 
 MISMATCH = "variant_hash does not match the family, config, source and plan"
 
@@ -37,6 +38,7 @@ _RULES = {
         _IS_TIME: "it has no time",
     },
     "energies": {"typeof(joules) = 'real' AND joules > 0 AND joules < 9e999": "it has no energy"},
+    "costs": {f"coalesce({c} BETWEEN 0 AND 1e99, 1)": f"its {c} is no time" for c in COSTS},
 }
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from autotune.core.device import KNOWN_DEVICES
 from autotune.core.trial import CHAINED
 from autotune.store.database import Database
+from autotune.store.schema import COSTS
 
 PROBLEM_COLUMNS = ("op", "shape", "dtype", "layout", "batch", "epilogue", "device", "timing")
 TRIAL_COLUMNS = (
@@ -47,6 +48,7 @@ def merge(target: Database, source: Path) -> Tally:
         _merge_finalists(sql)
         if _they_have(sql, "energies"):
             _merge_energies(sql)
+        _merge_costs(sql)
         [(total, added, changed)] = sql.execute(
             "SELECT count(*), count(*) - count(ours), total(wins OR final_wins) FROM pairs"
         )
@@ -199,6 +201,19 @@ def _merge_energies(sql: sqlite3.Connection) -> None:
            WHERE o.status = 'ok' AND o.definition = t.definition
            AND (wins OR final_wins OR o.id NOT IN (SELECT trial FROM main.energies))"""
     )
+
+
+def _merge_costs(sql: sqlite3.Connection) -> None:
+    """They belong to one measurement, so they come and go with their trial."""
+    sql.execute("DELETE FROM main.costs WHERE trial IN (SELECT ours FROM pairs WHERE wins)")
+    if _they_have(sql, "costs"):
+        sql.execute(
+            f"""INSERT OR IGNORE INTO main.costs SELECT o.id, {", ".join(COSTS)} FROM theirs.costs c
+                CROSS JOIN pairs ON pairs.theirs = c.trial
+                CROSS JOIN theirs.trials t ON t.id = c.trial CROSS JOIN main.trials o
+                ON o.problem = pairs.problem AND o.variant_hash = t.variant_hash
+                WHERE o.measured_at = t.measured_at AND o.time_us IS t.time_us"""
+        )
 
 
 def _they_have(sql: sqlite3.Connection, table: str) -> bool:

@@ -9,7 +9,8 @@ from autotune.store.database import Database
 from autotune.store.imports.merge import FINALIST_COLUMNS, PROBLEM_COLUMNS, TRIAL_COLUMNS, merge
 
 Row: TypeAlias = Mapping[str, Any]
-"""A flat record with the columns of `details.py`, its `source`, and `finalist`: a row or None."""
+"""A flat record with the columns of `details.py`, its `source`, and `finalist`: a row or None.
+Its `costs` are a row or None too."""
 
 
 def stage(rows: Sequence[Row], path: Path) -> None:
@@ -47,6 +48,8 @@ def _insert(database: Database, rows: Sequence[Row]) -> list[Row]:
             if row["source"]:
                 _add(sql, "sources", row, ("source_hash", "source"))
             trial = _add(sql, "trials", row, TRIAL_COLUMNS, problem=problems[key])
+            if costs := row["costs"]:
+                _add(sql, "costs", costs, tuple(costs), trial=trial)
             if row["joules"]:
                 _add(sql, "energies", row, ("joules", "peer_joules"), trial=trial)
             if finalist := row["finalist"]:

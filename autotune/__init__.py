@@ -22,7 +22,16 @@ from autotune.core.dtypes import DTYPES
 from autotune.core.errors import AutotuneError, NoResultError
 from autotune.core.family import Family, Restriction
 from autotune.core.operation import Operation, Tensor
-from autotune.core.plan import Config, Launch, Memset, Plan, TensorMap, address, require
+from autotune.core.plan import (
+    Config,
+    CopyToSymbol,
+    Launch,
+    Memset,
+    Plan,
+    TensorMap,
+    address,
+    require,
+)
 from autotune.core.problem import Problem
 from autotune.core.step import Coefficient, Step, StepTensor
 from autotune.core.symbolic import cdiv, minimum, select
@@ -33,6 +42,7 @@ __all__ = [
     "AutotuneError",
     "Coefficient",
     "Config",
+    "CopyToSymbol",
     "Device",
     "Family",
     "Launch",

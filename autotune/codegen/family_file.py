@@ -53,7 +53,7 @@ class FamilyFile:
         def plan(problem: Problem, config: Config, device: Device) -> Plan:
             made = family.plan(problem, dict(config), device)
             expect(
-                isinstance(made, Plan) and made.entries, "plan() must return a Plan with a Launch"
+                isinstance(made, Plan) and made.kernels, "plan() must return a Plan with a Launch"
             )
             for step in (step for step in made.steps if isinstance(step, Launch)):
                 expect(_are_sizes(step.grid), "a Launch's grid is a tuple of integers")

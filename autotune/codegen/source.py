@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from autotune.codegen.built_in import TEMPLATES
+from autotune.codegen.flags import folders_apart, macro_lines, normalise_flags, with_pragma
 from autotune.codegen.includes import inline_headers, read_source
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError
@@ -27,16 +28,20 @@ def make_recipe(family: Family, config: Config, plan: Plan) -> Recipe:
     recipe = family._recipe(config, plan)
     path = Path(recipe.template).resolve()
     template = path.relative_to(TEMPLATES) if path.is_relative_to(TEMPLATES) else path
-    return replace(recipe, template=str(template))
+    if recipe.flags:
+        flags, folders = folders_apart(recipe.flags)
+        folders = [*recipe.include_dirs, *folders]
+        recipe = replace(recipe, flags=normalise_flags(flags), include_dirs=folders)
+    return replace(recipe, template=str(template), symbols=plan.symbols if recipe.extract else ())
 
 
 def render(recipe: Recipe) -> str:
     text = expand(recipe)
-    if not recipe.extract:
-        return text
-    from autotune.codegen.cuda_file.extraction import extract_kernel
+    if recipe.extract:
+        from autotune.codegen.cuda_file.extraction import extract_kernel
 
-    return extract_kernel(text, recipe.extract, recipe.constants)
+        text = extract_kernel(text, recipe.extract, recipe.constants, recipe.symbols)
+    return with_pragma(text, recipe.flags) if recipe.flags else text
 
 
 def expand(recipe: Recipe) -> str:
@@ -45,7 +50,8 @@ def expand(recipe: Recipe) -> str:
     try:
         is_plain = recipe.extract and path.suffix.lower() != ".j2"
         text = read_source(path) if is_plain else fill(recipe)
-        return inline_headers(text, path, [*map(Path, recipe.include_dirs), SHARED_HEADERS])
+        text = inline_headers(text, path, [*map(Path, recipe.include_dirs), SHARED_HEADERS])
+        return macro_lines(recipe.flags) + text if recipe.flags else text
     except OSError as error:
         raise AutotuneError(f"cannot generate a source from {path}: {error}") from error
 
@@ -86,7 +92,7 @@ def _step_file_has_changed(recipe: Recipe) -> bool:
 def is_same_code(stored: str, today: str, recipe: Recipe) -> bool:
     if stored == today or hash_code(stored) == hash_code(today):
         return True
-    if not recipe.extract:
+    if not recipe.extract or recipe.flags or recipe.finishers:
         return False
     from autotune.codegen.cuda_file.older_sources import is_same_kernel
 

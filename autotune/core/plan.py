@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, TypeAlias
 
 from autotune.core import symbolic
+from autotune.core.errors import AutotuneError
 from autotune.core.strides import Strides
 from autotune.core.symbolic import Expr, Size
 
@@ -33,9 +35,20 @@ class TensorMap:
     """In elements, for each dimension but the innermost. Without them the buffer is dense."""
 
 
-Argument: TypeAlias = str | int | float | Expr | TensorMap | Sequence["Size | str | float"]
-"""The name of a buffer or of a coefficient such as `alpha`, a number, a tensor map, or a struct's
-members, all of one size: an `int2`."""
+@dataclass(frozen=True)
+class Struct:
+    """A struct by value, whose members differ in size. Its padding is zero."""
+
+    members: Sequence[Size | str | float]
+    offsets: Sequence[int]
+    widths: Sequence[int]
+
+
+Argument: TypeAlias = (
+    str | int | float | bytes | Expr | TensorMap | Struct | Sequence["Size | str | float"]
+)
+"""The name of a buffer or of a coefficient such as `alpha`, a number, a tensor map, or a struct.
+That may also be its raw bytes, or its members if they are all of one size: an `int2`."""
 
 
 ENTRY_POINT = "void* autotune_entry() { return (void*)"
@@ -47,8 +60,24 @@ def qualified(entry: str) -> str:
     return f"::{entry.strip().removeprefix('::')}"
 
 
+def split_entries(entries: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The kernels and the variables among a plan's `entries`."""
+    kernels = [entry for entry in entries if not entry.startswith("&")]
+    return kernels, [entry[1:] for entry in entries if entry.startswith("&")]
+
+
 def members(argument: Argument) -> Sequence[Any]:
+    if isinstance(argument, Struct):
+        return argument.members
     return argument if isinstance(argument, list | tuple) else [argument]
+
+
+def placed_members(argument: Argument, size: int) -> list[tuple[Any, int, int]]:
+    """Each with its offset and width, in a parameter of this size."""
+    if isinstance(argument, Struct):
+        return list(zip(argument.members, argument.offsets, argument.widths, strict=True))
+    width = size // max(len(members(argument)), 1)
+    return [(member, index * width, width) for index, member in enumerate(members(argument))]
 
 
 @dataclass(frozen=True)
@@ -77,6 +106,8 @@ def _fill(part: Any, sizes: Mapping[str, int], coefficients: Mapping[str, float]
         case TensorMap():
             sized = ("shape", "box", "strides")
             return replace(part, **{name: _fill(getattr(part, name), sizes, {}) for name in sized})
+        case Struct():
+            return replace(part, members=_fill(part.members, sizes, coefficients))
         case list() | tuple():
             return tuple(_fill(member, sizes, coefficients) for member in part)
     return part
@@ -91,6 +122,23 @@ class Memset:
 
 
 @dataclass(frozen=True)
+class CopyToSymbol:
+    """Fills the start of a `__constant__` or `__device__` variable from a tensor or workspace."""
+
+    symbol: str
+    """With any namespaces."""
+    buffer: str
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.symbol, str) and is_cpp_name(self.symbol)):
+            raise AutotuneError(f"{self.symbol!r} is not the name of a variable")
+
+
+def is_cpp_name(text: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z_]\w*(::[A-Za-z_]\w*)*", text, re.ASCII))
+
+
+@dataclass(frozen=True)
 class Guard:
     """A condition that can only be decided once dimensions and pointers are known."""
 
@@ -100,7 +148,7 @@ class Guard:
 
 @dataclass(frozen=True)
 class Plan:
-    steps: Sequence[Launch | Memset]
+    steps: Sequence[Launch | Memset | CopyToSymbol]
     constants: Mapping[str, Scalar] = field(default_factory=dict)
     """What the template sees beside the config. They never depend on a dimension."""
     workspaces: Mapping[str, Size] = field(default_factory=dict)
@@ -110,8 +158,17 @@ class Plan:
     and before any size: an earlier one may be what keeps a later divisor from being zero."""
 
     @property
-    def entries(self) -> tuple[str, ...]:
+    def kernels(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(step.entry for step in self.steps if isinstance(step, Launch)))
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(s.symbol for s in self.steps if isinstance(s, CopyToSymbol)))
+
+    @property
+    def entries(self) -> tuple[str, ...]:
+        """What its binary must hold: the kernels, and then each variable as `&name`."""
+        return (*self.kernels, *(f"&{symbol}" for symbol in self.symbols))
 
     def alignment(self, buffer: str, most: int) -> int:
         """The least that the guards ask of this buffer's address, in a plan for one shape."""
@@ -175,7 +232,9 @@ class Plan:
         return plan
 
 
-_PLAN_TYPES = {kind.__name__: kind for kind in (Plan, Launch, Memset, TensorMap, Guard)}
+_PLAN_TYPES = {
+    kind.__name__: kind for kind in (Plan, Launch, Memset, CopyToSymbol, TensorMap, Struct, Guard)
+}
 # No template variable or buffer can have this name, so it marks our own objects.
 _TYPE_KEY = "@type"
 
@@ -187,6 +246,8 @@ def _is_default(value: object, default: object) -> bool:
 def _encode(value: object) -> Any:
     if isinstance(value, Expr):
         return {_TYPE_KEY: "Expr", "tree": symbolic.to_data(value)}
+    if isinstance(value, bytes):
+        return {_TYPE_KEY: "bytes", "hex": value.hex()}
     if hasattr(value, "item"):  # One of NumPy's numbers.
         return value.item()
     if is_dataclass(value):
@@ -202,6 +263,8 @@ def _decode(parts: dict[str, Any]) -> Any:
     kind = parts.pop(_TYPE_KEY, None)
     if kind == "Expr":
         return symbolic.from_data(parts["tree"])
+    if kind == "bytes":
+        return bytes.fromhex(parts["hex"])
     return _PLAN_TYPES[kind](**parts) if kind else parts
 
 

@@ -110,6 +110,12 @@ class Recipe:
     step_file: str = ""
     """A user's file of the epilogue's steps. Their CUDA is among the constants."""
     step_file_hash: str = ""
+    flags: Sequence[str] = ()
+    """The compiler's, word by word."""
+    symbols: Sequence[str] = ()
+    """The variables that stay beside the extracted kernel, since its plan fills them."""
+    finishers: Sequence[Sequence[str]] = ()
+    """For each kernel that is generated to combine partial results, its type and function."""
 
     @property
     def is_built_in(self) -> bool:
@@ -119,6 +125,9 @@ class Recipe:
         fields = dict(vars(self))
         if not self.step_file:  # As older recipes were stored.
             del fields["step_file"], fields["step_file_hash"]
+        for name in ("flags", "symbols", "finishers"):
+            if not fields[name]:
+                del fields[name]
         return json.dumps(fields, sort_keys=True)
 
     @staticmethod

@@ -8,10 +8,19 @@ from typing import Protocol
 
 from autotune.core.device import MAX_BLOCK, MAX_GRID, MAX_STATIC_SHARED, MAX_THREADS, Device
 from autotune.core.operation import Addresses
-from autotune.core.plan import Argument, Launch, Memset, Plan, TensorMap
+from autotune.core.plan import (
+    Argument,
+    CopyToSymbol,
+    Launch,
+    Memset,
+    Plan,
+    Struct,
+    TensorMap,
+    placed_members,
+)
 from autotune.core.symbolic import Expr, Size, evaluate
 from autotune.core.trial import Status, VariantError
-from autotune.device.protocols import Action, Dim3, Kernel, Packed, Runner
+from autotune.device.protocols import Action, Dim3, Kernel, Packed, Runner, Variable
 
 _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
 _FLOAT_CODES = {4: "f", 8: "d"}
@@ -56,11 +65,23 @@ class Program:
                 actions.append(
                     partial(self._runner.set_bytes, target, step.byte, sizes[step.buffer])
                 )
+            elif isinstance(step, CopyToSymbol):
+                source, nbytes = _address_of(step.buffer, addresses), sizes[step.buffer]
+                variable = self._kernels[self.plan.kernels[0]].variables[step.symbol]
+                check_copy(step, nbytes, variable)
+                actions.append(partial(self._runner.copy, variable.address, source, nbytes))
             else:
                 actions.append(
                     bind_launch(self._runner, self._kernels[step.entry], step, addresses)
                 )
         return actions
+
+
+def check_copy(step: CopyToSymbol, nbytes: int, variable: Variable) -> None:
+    if nbytes > variable.nbytes:
+        raise _refusal(
+            f"{step.buffer} has {nbytes:,} bytes, and {step.symbol} holds only {variable.nbytes:,}"
+        )
 
 
 class KernelLayout(Protocol):
@@ -100,11 +121,12 @@ def pack_launch(
         argument = launch.args[index]
         try:
             data = _pack(encode, argument, size, addresses)
-        except (KeyError, struct.error):
+        except (KeyError, ValueError, OverflowError, struct.error):
             data = b""
         if len(data) != size:
+            given = f"a struct of {len(data)} bytes" if isinstance(argument, bytes) else argument
             raise _refusal(
-                f"{argument} does not fit parameter {index + 1} of {launch.entry} ({size} bytes)"
+                f"{given} does not fit parameter {index + 1} of {launch.entry} ({size} bytes)"
             )
         packed[offset : offset + size] = data
     return Packed(grid, block, shared, bytes(packed))
@@ -119,11 +141,18 @@ def _pack(encode: Encode, argument: Argument, size: int, addresses: Addresses) -
     match argument:
         case str():
             return struct.pack("Q", _address_of(argument, addresses))
+        case bytes():
+            return argument
         case TensorMap():
             return encode(argument, _address_of(argument.buffer, addresses))
         case float() | int() | Expr():
             number = argument if isinstance(argument, float) else evaluate(argument, {})
             return struct.pack(packing_code(number, size), number)
+        case Struct():
+            packed = memoryview(bytearray(size))  # It refuses a member that does not fit.
+            for member, offset, width in placed_members(argument, size):
+                packed[offset : offset + width] = _pack(encode, member, width, addresses)
+            return bytes(packed)
     return b"".join(_pack(encode, member, size // len(argument), addresses) for member in argument)
 
 

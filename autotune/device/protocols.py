@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias
 
 from autotune.core.device import Device
@@ -59,6 +59,13 @@ class Region:
     nbytes: int
 
 
+class Variable(NamedTuple):
+    """A `__constant__` or `__device__` one."""
+
+    address: int
+    nbytes: int
+
+
 class Packed(NamedTuple):
     grid: Dim3
     block: Dim3
@@ -76,6 +83,8 @@ class Kernel:
     registers: int | None = None
     caveat: str = ""
     """What a pass on this device leaves unchecked."""
+    variables: Mapping[str, Variable] = field(default_factory=dict)
+    """Those of its binary that were among the entries."""
 
 
 class Runner(Protocol):
@@ -96,7 +105,8 @@ class Runner(Protocol):
     def download(self, address: int, nbytes: int) -> bytes:
         """Waits for all work that was enqueued before."""
 
-    def load(self, binary: bytes, entries: Sequence[str]) -> Mapping[str, Kernel]: ...
+    def load(self, binary: bytes, entries: Sequence[str]) -> Mapping[str, Kernel]:
+        """The kernels among a plan's entries."""
 
     def encode_tensor_map(self, tensor_map: TensorMap, address: int) -> bytes: ...
 

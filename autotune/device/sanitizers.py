@@ -67,7 +67,7 @@ def run_sanitizers(session: DeviceSession, variant: Variant) -> list[str]:
 
 def _compute_sanitizer_tools(program: str, variant: Variant) -> list[_Tool]:
     # Only the variant's own kernels are slowed down, not the reference.
-    names = [entry.partition("<")[0].rpartition(":")[2].strip() for entry in variant.plan.entries]
+    names = [entry.partition("<")[0].rpartition(":")[2].strip() for entry in variant.plan.kernels]
     filters = [word for name in names for word in ("--kernel-name", f"kns={name}")]
     common = (program, "--report-api-errors", "no", "--print-limit", "4", *filters, "--tool")
     return [

@@ -10,11 +10,12 @@ from cuda.bindings import driver as cu
 from autotune.core.device import ALIGNMENT
 from autotune.core.errors import AutotuneError
 from autotune.core.operation import Tensor
-from autotune.core.plan import Memset, Plan, workspace_bytes
+from autotune.core.plan import CopyToSymbol, Memset, Plan, workspace_bytes
 from autotune.core.symbolic import cdiv
 from autotune.device.gpu import driver, hot_calls
 from autotune.device.gpu.contexts import Context
 from autotune.device.gpu.launch import PatchedLaunch
+from autotune.device.program import check_copy
 
 _Step = Callable[[Sequence[int], int, Mapping[str, float]], None]
 
@@ -40,9 +41,11 @@ class Gpu:
                 for step in plan.steps:
                     if isinstance(step, Memset):
                         steps.append(_memset(step, buffers, sizes | workspaces))
-                        continue
-                    function = driver.Function(self._module(binary), step.entry, self.device)
-                    steps.append(PatchedLaunch(self.device, function, step, buffers, numbers))
+                    elif isinstance(step, CopyToSymbol):
+                        steps.append(_copy(step, self._module(binary), buffers, sizes | workspaces))
+                    else:
+                        function = driver.Function(self._module(binary), step.entry, self.device)
+                        steps.append(PatchedLaunch(self.device, function, step, buffers, numbers))
         except driver.DriverError as error:
             raise AutotuneError(f"cannot load a kernel ({error})") from None
         return _GpuLauncher(self.context, steps, workspaces.values())
@@ -55,6 +58,16 @@ def _memset(step: Memset, buffers: Sequence[str], sizes: Mapping[str, int]) -> _
     index, nbytes = buffers.index(step.buffer), sizes[step.buffer]
     return lambda addresses, stream, _: driver.checked(
         cu.cuMemsetD8Async(addresses[index], step.byte, nbytes, stream)
+    )
+
+
+def _copy(
+    step: CopyToSymbol, module: driver.Module, buffers: Sequence[str], sizes: Mapping[str, int]
+) -> _Step:
+    index, nbytes = buffers.index(step.buffer), sizes[step.buffer]
+    check_copy(step, nbytes, variable := module.variable(step.symbol))
+    return lambda addresses, stream, _: driver.copy(
+        variable.address, addresses[index], nbytes, stream
     )
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from autotune.core.errors import AutotuneError
 from autotune.core.operation import Operation
 from autotune.core.problem import Kind, parse_shape
-from autotune.core.trial import Status, config_key
+from autotune.core.trial import Recipe, Status, config_key
 from autotune.runtime.dispatcher import Dispatcher
 from autotune.runtime.winner_index import WinnerIndex
 from autotune.store.database import Database, database_path
@@ -26,9 +26,17 @@ def find(query: Query, every_trial: bool) -> pd.DataFrame:
         selection = query.selection(results)
         flat = in_order((results.trials if every_trial else results.winners)(selection))
         if len(flat) or every_trial or not (query.op and query.shape is not None):
-            return to_records(flat)
+            return _with_flags(to_records(flat), flat["recipe"])
         flat, origins = _nearest_answers(results, query.origin(selection), selection)
         return to_records(flat).assign(exact=False, from_shape=pd.Series(origins, dtype=object))
+
+
+def _with_flags(records: pd.DataFrame, recipes: "pd.Series[str]") -> pd.DataFrame:
+    """Only users' kernels have compiler flags, so most answers go without the column."""
+    flags = {text: Recipe.from_json(text).flags for text in set(recipes) if '"flags"' in text}
+    if not any(flags.values()):
+        return records
+    return records.assign(flags=[" ".join(flags.get(text, ())) for text in recipes])
 
 
 def _nearest_answers(

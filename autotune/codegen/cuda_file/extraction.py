@@ -5,7 +5,7 @@ Every conditional stays, for the preprocessor to decide. So do the line numbers.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from autotune.codegen.cuda_file import system_headers
@@ -19,9 +19,12 @@ from autotune.core.plan import ENTRY_POINT, Scalar, qualified
 _USING_NAMESPACE = re.compile(r"using\s+namespace\s+(?:::)?\s*([\w:]+)\s*;")
 
 
-def extract_kernel(text: str, entry: str, values: Mapping[str, Scalar]) -> str:
-    """`entry` is the kernel as C++ names it, with any template arguments."""
-    bound = bind_parameters(parse(needed_by(text, roots_of(entry, values))), values)
+def extract_kernel(
+    text: str, entry: str, values: Mapping[str, Scalar], kept: Iterable[str] = ()
+) -> str:
+    """`entry` is the kernel as C++ names it, with any template arguments. `kept` names more."""
+    roots = roots_of(" ".join([entry, *kept]), values)
+    bound = bind_parameters(parse(needed_by(text, roots)), values)
     return (
         f"#include <stdint.h>\n{bound.rstrip()}\n\n"
         f'#line 1 "the entry point"\n'

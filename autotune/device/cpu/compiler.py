@@ -17,7 +17,7 @@ from pathlib import Path
 
 from autotune.core.device import H100
 from autotune.core.errors import AutotuneError
-from autotune.core.plan import qualified
+from autotune.core.plan import qualified, split_entries
 from autotune.core.trial import VariantError
 from autotune.device.compile_cache import CompileCache
 from autotune.device.cpu import rewrite
@@ -165,10 +165,10 @@ def _caveat(source: str, arch: int, failures: Sequence[VariantError]) -> str:
 
 
 def _exports(entries: Sequence[str], caveat: str) -> str:
-    values = {
-        f"entry_{index}": f"cuda_on_cpu::entry<{e}>()"
-        for index, e in enumerate(map(qualified, entries))
-    }
+    kernels, variables = (map(qualified, names) for names in split_entries(entries))
+    values = {f"entry_{i}": f"cuda_on_cpu::entry<{name}>()" for i, name in enumerate(kernels)}
+    for index, name in enumerate(variables):
+        values[f"variable_{index}"] = f"cuda_on_cpu::Variable{{&{name}, sizeof({name})}}"
     values["caveat"] = json.dumps(caveat.encode("ascii", "replace").decode())
     return '\n#line 1 "entry points"\n' + "".join(
         f"CUDA_ON_CPU_EXPORT autotune_{name} = {value};\n" for name, value in values.items()

@@ -21,13 +21,21 @@ import numpy as np
 
 from autotune.core.device import H100, Device
 from autotune.core.errors import AutotuneError
-from autotune.core.plan import TensorMap
+from autotune.core.plan import TensorMap, split_entries
 from autotune.core.symbolic import cdiv
 from autotune.core.trial import Status, VariantError
 from autotune.device.address_space import fence_bytes, limit_note
 from autotune.device.compile_cache import CompileCache
 from autotune.device.cpu.compiler import HostCompiler
-from autotune.device.protocols import Action, Dim3, FaultError, Kernel, MisalignedError, Region
+from autotune.device.protocols import (
+    Action,
+    Dim3,
+    FaultError,
+    Kernel,
+    MisalignedError,
+    Region,
+    Variable,
+)
 
 FENCE_BYTES = fence_bytes(2**34)
 # As in scheduler.h.
@@ -92,9 +100,16 @@ class CpuRunner:
             library = _load_library(binary)
         except OSError as error:  # A function that is declared but not defined.
             raise VariantError(Status.COMPILE_ERROR, str(error).partition(": ")[2]) from None
-        return {entry: self._kernel(library, index) for index, entry in enumerate(entries)}
+        kernels, symbols = split_entries(entries)
+        variables = {
+            symbol: Variable(*(c_size_t * 2).in_dll(library, f"autotune_variable_{index}"))
+            for index, symbol in enumerate(symbols)
+        }
+        return {name: self._kernel(library, index, variables) for index, name in enumerate(kernels)}
 
-    def _kernel(self, library: ctypes.CDLL, index: int) -> Kernel:
+    def _kernel(
+        self, library: ctypes.CDLL, index: int, variables: Mapping[str, Variable]
+    ) -> Kernel:
         name = f"autotune_entry_{index}"
         entry = _EntryPoint.in_dll(library, name)
         static_shared = self._scheduler.static_shared_bytes(byref(entry))
@@ -121,6 +136,7 @@ class CpuRunner:
             static_shared,
             None,
             caveat.decode(),
+            variables,
         )
 
     def _explain(self, caught: signal.Signals, address: int) -> FaultError:

@@ -11,9 +11,10 @@ from cuda.bindings import driver as cu
 from autotune.core.device import Device
 from autotune.core.plan import TensorMap
 from autotune.core.symbolic import cdiv, evaluate
+from autotune.core.trial import Status, VariantError
 from autotune.device.address_space import fence_bytes
-from autotune.device.gpu.symbols import find_symbol
-from autotune.device.protocols import Action, Region
+from autotune.device.gpu.symbols import find_symbol, variable_symbols
+from autotune.device.protocols import Action, Region, Variable
 
 FENCE_BYTES = fence_bytes(2**36)  # Unless addresses are limited, no 32-bit index gets past it.
 
@@ -87,11 +88,22 @@ class Module:
     """A loaded cubin. PyCUDA's own hides the handles that `cuLaunchKernelEx` needs."""
 
     def __init__(self, cubin: bytes) -> None:
+        self._cubin = cubin
         self.handle = checked(cu.cuModuleLoadData(cubin))
         weakref.finalize(self, cu.cuModuleUnload, self.handle)
         count = checked(cu.cuModuleGetFunctionCount(self.handle))
         functions = checked(cu.cuModuleEnumerateFunctions(count, self.handle)) if count else []
         self.symbols = [checked(cu.cuFuncGetName(function)).decode() for function in functions]
+
+    def variable(self, name: str) -> Variable:
+        for symbol in variable_symbols(name, self._cubin):
+            status, address, nbytes = cu.cuModuleGetGlobal(self.handle, symbol.encode())
+            if status != cu.CUresult.CUDA_ERROR_NOT_FOUND:
+                checked([status])
+                return Variable(int(address), nbytes)
+        raise VariantError(
+            Status.COMPILE_ERROR, f"the source has no __constant__ or __device__ variable {name}"
+        )
 
 
 class Function:

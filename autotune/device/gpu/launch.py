@@ -9,7 +9,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from autotune.core.device import ALIGNMENT, Device
-from autotune.core.plan import Launch, TensorMap, members
+from autotune.core.plan import Launch, TensorMap, placed_members
 from autotune.core.symbolic import cdiv
 from autotune.device.gpu import driver, hot_calls
 from autotune.device.program import pack_launch, packing_code
@@ -65,10 +65,8 @@ class PatchedLaunch(PackedLaunch):
         for argument, start, (_, size) in zip(
             launch.args, self._starts, function.parameters, strict=True
         ):
-            width = size // len(members(argument))
-            for at, member in zip(
-                range(start, start + size, width), members(argument), strict=True
-            ):
+            for member, offset, width in placed_members(argument, size):
+                at = start + offset
                 if isinstance(member, TensorMap):
                     self._maps.append(
                         (c_void_p(base + at), c_void_p(), buffers.index(member.buffer))

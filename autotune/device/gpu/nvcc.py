@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+from autotune.codegen.flags import split_pragma
 from autotune.core.errors import AutotuneError
 from autotune.device.gpu.symbols import with_markers
 from autotune.device.protocols import compile_error
@@ -21,6 +22,14 @@ _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 def compile_target(arch: str) -> str:
     """Hopper's own instructions exist only in the `a` target."""
     return "sm_90a" if arch == "sm_90" else arch
+
+
+def flags_and_code(source: str) -> tuple[tuple[str, ...], str]:
+    """A source that asks for a flag which we do not pass on fails to compile."""
+    try:
+        return split_pragma(source)
+    except AutotuneError as refusal:
+        raise compile_error(str(refusal)) from None
 
 
 def _toolkit() -> Path:
@@ -65,13 +74,15 @@ class Nvcc:
             import_module(module)
 
     def compile(self, source: str, entries: Sequence[str]) -> bytes:
+        flags, source = flags_and_code(source)
+
         from pycuda import compiler, driver
 
         try:
             cubin: bytes = compiler.compile(
                 with_markers(source, entries),
                 nvcc=self.path,
-                options=list(FLAGS),
+                options=[*FLAGS, *flags],
                 arch=self.target,
                 no_extern_c=True,
                 cache_dir=False,

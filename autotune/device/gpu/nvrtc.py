@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from autotune.codegen.flags import NVCC_ONLY
 from autotune.core.errors import AutotuneError
+from autotune.core.plan import split_entries
 from autotune.core.trial import VariantError
-from autotune.device.gpu.nvcc import FLAGS, compile_target
+from autotune.device.gpu.nvcc import FLAGS, compile_target, flags_and_code
 from autotune.device.gpu.symbols import with_markers
 from autotune.device.optional_headers import compile_without_refused_headers
 from autotune.device.protocols import compile_error
@@ -55,8 +57,12 @@ class Nvrtc:
             self.compile("__global__ void first() {}", ())
 
     def compile(self, source: str, entries: Sequence[str]) -> bytes:
-        cubin = compile_without_refused_headers(self._build, with_markers(source, entries))
-        for entry in entries:  # It may be behind `#ifdef __NVCC__`, and then nvcc must have a turn.
+        flags, source = flags_and_code(source)
+        added = (flag for flag in flags if flag not in NVCC_ONLY)
+        build = (replace(self, flags=(*self.flags, *added)) if flags else self)._build
+        cubin = compile_without_refused_headers(build, with_markers(source, entries))
+        # A kernel may be behind `#ifdef __NVCC__`, and then nvcc must have a turn.
+        for entry in split_entries(entries)[0]:
             if entry.partition("<")[0].rpartition(":")[2].strip().encode() not in cubin:
                 raise compile_error(f"NVRTC finds no kernel named {entry}")
         return cubin

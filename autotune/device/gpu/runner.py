@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pycuda.driver as cuda
 
 from autotune.core.errors import AutotuneError
-from autotune.core.plan import TensorMap
+from autotune.core.plan import TensorMap, split_entries
 from autotune.core.trial import Status, VariantError
 from autotune.device.address_space import limit_note
 from autotune.device.gpu import contexts, driver, monitor
@@ -19,6 +19,7 @@ from autotune.device.protocols import (
     MisalignedError,
     Packed,
     Region,
+    Variable,
 )
 
 
@@ -63,14 +64,19 @@ class GpuRunner:
         return bytes(data)
 
     def load(self, binary: bytes, entries: Sequence[str]) -> Mapping[str, Kernel]:
-        module = driver.Module(binary)
-        return {e: self._kernel(driver.Function(module, e, self.device)) for e in entries}
+        module, (kernels, symbols) = driver.Module(binary), split_entries(entries)
+        variables = {symbol: module.variable(symbol) for symbol in symbols}
+        return {
+            entry: self._kernel(driver.Function(module, entry, self.device), variables)
+            for entry in kernels
+        }
 
-    def _kernel(self, function: driver.Function) -> Kernel:
+    def _kernel(self, function: driver.Function, variables: Mapping[str, Variable]) -> Kernel:
         def bind(packed: Packed, early: bool) -> Action:
             return PackedLaunch(function, packed, self.stream_handle, early=early).enqueue
 
-        return Kernel(function.parameters, bind, function.static_shared, function.registers)
+        shared, registers = function.static_shared, function.registers
+        return Kernel(function.parameters, bind, shared, registers, variables=variables)
 
     def encode_tensor_map(self, tensor_map: TensorMap, address: int) -> bytes:
         return driver.encode_tensor_map(tensor_map, address)

@@ -14,7 +14,7 @@ _RESERVED = """
     noexcept not not_eq nullptr operator or or_eq private protected public register requires return
     short signed sizeof static struct switch template this throw true try typedef typeid typename
     union unsigned using virtual void volatile while xor xor_eq linux unix errno assert
-    given steps stream workspace tuned members address least ceil_div tensor_map sm_count
+    given steps stream workspace tuned members field address least ceil_div tensor_map sm_count
 """
 
 

@@ -6,7 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from autotune.core.operation import Tensor
-from autotune.core.plan import Argument, Launch, Memset, Plan, TensorMap, address, members
+from autotune.core.plan import (
+    Argument,
+    CopyToSymbol,
+    Launch,
+    Memset,
+    Plan,
+    Struct,
+    TensorMap,
+    address,
+    members,
+)
 from autotune.core.symbolic import Expr, Size
 from autotune.exporters.header.formulas import Formulas
 from autotune.exporters.header.names import identifiers, plain
@@ -54,13 +64,22 @@ def print_plan(
                 text = f"tensor_map({spelled[value.buffer]}, {described}{rounds})"
                 strides = ", ".join(map(formulas.text, value.strides or ()))
                 return f"{text}.strided({{{strides}}})" if strides else text
+            case bytes():
+                return f"Parameter<{len(value)}>{{{{{', '.join(map(str, value))}}}}}"
+            case Struct():
+                placed = zip(value.offsets, value.widths, map(argument, value.members), strict=True)
+                fields = (f"field<{at:d}, {width:d}>({text})" for at, width, text in placed)
+                return f"members({', '.join(fields)})"
             case float():
                 return str(value).replace("inf", "HUGE_VAL").replace("nan", "double(NAN)")
             case int() | Expr():
                 return formulas.text(value)
         return f"members({', '.join(map(argument, value))})"
 
-    def step(item: Launch | Memset) -> list[str]:
+    def step(item: Launch | Memset | CopyToSymbol) -> list[str]:
+        if isinstance(item, CopyToSymbol):
+            size = formulas.text(nbytes[item.buffer])
+            return [f"steps.copy_to({namespace}::{item.symbol}, {spelled[item.buffer]}, {size});"]
         if isinstance(item, Memset):
             size = formulas.text(nbytes[item.buffer])
             return [f"steps.set_bytes({spelled[item.buffer]}, {item.byte}, {size});"]

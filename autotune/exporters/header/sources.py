@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
+from autotune.codegen.flags import split_pragma
 from autotune.codegen.includes import read_source, without_line_markers
 from autotune.codegen.source import SHARED_HEADERS, fill
 from autotune.core.plan import ENTRY_POINT
@@ -27,10 +28,13 @@ class Sources:
     system_headers: dict[str, None] = field(default_factory=dict)
     shared_headers: dict[str, str] = field(default_factory=dict)
     """Our own, each after those that it includes."""
+    flags: dict[str, None] = field(default_factory=dict)
+    """Each set of compiler flags that a kernel was tuned with."""
 
     def embed(self, choice: Choice, *, guarded: bool) -> str:
-        is_ours = choice.is_built_in and not choice.stored_source
+        is_ours = choice.is_built_in and not (choice.stored_source or choice.recipe.flags)
         text = self._without_shared(fill(choice.recipe)) if is_ours else choice.source
+        flags, text = split_pragma(text)
         text = without_line_markers(text).strip()
         self.system_headers |= dict.fromkeys(_ANY_INCLUDE.findall(text))
         text = _EMPTY_TEST.sub("", _ANY_INCLUDE.sub("", text)).strip()
@@ -43,8 +47,12 @@ class Sources:
             text = _guard_bodies(text, self.guard)
         if choice.recipe.step_file or not is_ours:
             text = "".join(f"using ::{name};\n" for name in builtins_in(text)) + text
-        macros = dict.fromkeys(_DEFINE.findall(text))
+        undefined = [flag[2:] for flag in choice.recipe.flags if flag.startswith("-U")]
+        macros = dict.fromkeys([*_DEFINE.findall(text), *filter(str.isidentifier, undefined)])
         saved = "".join(f'#pragma push_macro("{name}")\n#undef {name}\n' for name in macros)
+        if flags:
+            self.flags[" ".join(flags)] = None
+            saved = f"// Tuned with {' '.join(flags)}\n{saved}"
         return saved + text + "".join(f'\n#pragma pop_macro("{name}")' for name in macros)
 
     def _without_shared(self, text: str) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.codegen.catalog import built_in_operations, user_steps_of
+from autotune.codegen.flags import normalise_flags, split_pragma
 from autotune.codegen.source import generated_source
 from autotune.core.device import KNOWN_DEVICES, Device
 from autotune.core.dtypes import parse_dtype
@@ -135,6 +136,7 @@ def _variant(fields: Fields, path: Path) -> Row:
     if is_built_in and not source:
         source = generated_source(recipe.to_json(), source_hash) or ""
     source = source or fields.text("source")
+    split_pragma(source)  # It refuses flags that no compiler may be given.
     # Another release's built-in kernel can do without: it is stale, so only its config is used.
     if not (source or is_built_in):
         raise AutotuneError(f"the source of {family!r} is missing: {_EXPORT_AGAIN}")
@@ -196,8 +198,10 @@ def _plan(parts: dict[str, Any]) -> str:
 def _recipe(parts: dict[str, Any]) -> Recipe:
     recipe = Recipe(**parts)
     names = [recipe.template, recipe.extract, recipe.step_file, *recipe.include_dirs]
+    names += [*recipe.symbols, *(ctype + function for ctype, function in recipe.finishers)]
     if not isinstance(recipe.constants, dict) or not "".join(names).isprintable():
         raise TypeError
+    normalise_flags(recipe.flags)
     return recipe
 
 

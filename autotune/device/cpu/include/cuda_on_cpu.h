@@ -54,6 +54,12 @@ inline void cluster_dims(unsigned x = 1, unsigned y = 1, unsigned z = 1) {
            gridDim.x, gridDim.y, gridDim.z, x, y, z);
 }
 
+// A variable that the host fills.
+struct Variable {
+  volatile void* address;
+  size_t bytes;
+};
+
 template <typename T>
 T argument(const char* arguments, size_t slot) {
   T value;

@@ -148,7 +148,7 @@ def test_a_grid_must_be_whole_clusters_of_a_portable_size():
             '\n#if __CUDA_ARCH__ >= 800\nasm("pmevent 0;");\n#endif\n',
             "the branch for sm_90 was not checked, only that for sm_70",
         ),
-        ("\n#ifdef __CUDACC__\n__nanosleep(1);\n#endif\n", "only the host's: flip.cu:7:"),
+        ("\n#ifdef __CUDACC__\nclock64();\n#endif\n", "only the host's: flip.cu:7:"),
     ],
 )
 def test_a_branch_that_was_not_checked_is_named(body, warning):

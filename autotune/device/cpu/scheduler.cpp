@@ -10,9 +10,12 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <ucontext.h>
+
+#include "waits.h"
 
 extern "C" {
 uint3 threadIdx, blockIdx, blockDim, gridDim;
@@ -33,15 +36,25 @@ constexpr int FAULTS[] = {SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGFPE, SIGABRT};
 
 enum class State { READY, WAITS_FOR_WARP, WAITS_FOR_BLOCK, FINISHED };
 
+struct Copy {
+  char* target;
+  const char* source;
+  size_t bytes, zeros_after, commit;
+};
+
 struct Fiber {
   jmp_buf resume_point;
   char* stack;
+  Copy* copies;  // Those that its thread has started, oldest first.
+  size_t copy_count, copy_capacity, commits;
 };
 
 struct Thread {
   uint3 index;
   State state;
   Fiber* fiber;  // From its start to its end.
+  unsigned lanes;  // Whom it waits for in its warp. Once it is woken, those that came.
+  unsigned line;   // If not 0, it waits for whichever lanes reach that line.
 };
 
 // Whose turn is next: how many warps of the block have had theirs, and how many lanes of this one.
@@ -62,14 +75,45 @@ size_t fault_address;
 
 unsigned in_turn(unsigned step, unsigned count) { return backwards ? count - 1 - step : step; }
 
-bool wake(Thread* first, unsigned count, State waiting) {
+bool wake(State waiting) {
   bool any = false;
-  for (Thread* thread = first; thread != first + count; ++thread)
+  for (Thread* thread = threads; thread != threads + thread_count; ++thread)
     if (thread->state == waiting) {
       thread->state = State::READY;
       any = true;
     }
   return any;
+}
+
+// Wakes each group whose lanes are all there. Failing that, the lanes at the earliest line, as they
+// may yet catch up with those at a later one. Failing that, every lane that waits for the warp.
+bool wake_lanes(Thread* warp, unsigned count) {
+  unsigned waiting = 0, alive = 0, line = ~0u;
+  for (unsigned lane = 0; lane < count; ++lane) {
+    alive |= unsigned(warp[lane].state != State::FINISHED) << lane;
+    if (warp[lane].state != State::WAITS_FOR_WARP) continue;
+    waiting |= 1u << lane;
+    if (warp[lane].line && warp[lane].line < line) line = warp[lane].line;
+  }
+  unsigned woken = 0, at_line = 0;
+  for (unsigned left = waiting; left;) {
+    const Thread& first = warp[__builtin_ctz(left)];
+    unsigned alike = 0;
+    for (unsigned rest = left; rest; rest &= rest - 1)
+      if (const Thread& other = warp[__builtin_ctz(rest)];
+          other.lanes == first.lanes && other.line == first.line)
+        alike |= rest & -rest;
+    if (first.line == line) at_line = alike;
+    if (!first.line && !(first.lanes & alive & ~alike)) woken |= alike;
+    left &= ~alike;
+  }
+  if (!woken) woken = at_line ? at_line : waiting;
+  for (unsigned rest = woken; rest; rest &= rest - 1) {
+    Thread& thread = warp[__builtin_ctz(rest)];
+    thread.state = State::READY;
+    thread.lanes = (thread.lanes & woken) | (rest & -rest);
+  }
+  return woken;
 }
 
 // A warp's lanes take turns until none waits for the warp, and then the block's warps do until none
@@ -83,9 +127,9 @@ Thread* next_ready() {
       if (Thread* lane = threads + first + in_turn(turn.lane++, count); lane->state == State::READY)
         return lane;
     turn.lane = 0;
-    if (wake(threads + first, count, State::WAITS_FOR_WARP) || ++turn.warp < warps) continue;
+    if (wake_lanes(threads + first, count) || ++turn.warp < warps) continue;
     turn.warp = 0;
-    if (!wake(threads, thread_count, State::WAITS_FOR_BLOCK)) return nullptr;
+    if (!wake(State::WAITS_FOR_BLOCK)) return nullptr;
   }
 }
 
@@ -112,10 +156,18 @@ void suspend(State state) {
   run_next(running->fiber->resume_point);
 }
 
+unsigned wait_in_warp(unsigned lanes, unsigned line) {
+  running->lanes = lanes;
+  running->line = line;
+  suspend(State::WAITS_FOR_WARP);
+  return running->lanes;
+}
+
 void fiber_main() {
   Fiber* const own = idle[idle_count - 1];
   switch_to(scheduler, own->resume_point);
   for (;;) {
+    own->copy_count = 0;
     kernel->invoke(arguments);
     running->state = State::FINISHED;
     running->fiber = nullptr;
@@ -143,7 +195,7 @@ __attribute__((noinline)) void start_fiber(unsigned number) {
 }
 
 void run_block() {
-  wake(threads, thread_count, State::FINISHED);
+  wake(State::FINISHED);
   turn = {};
   run_next(scheduler);
 }
@@ -205,7 +257,34 @@ void on_fault(int signal, siginfo_t* info, void*) {
 }  // namespace
 
 void cuda_on_cpu::wait_for_block() { suspend(State::WAITS_FOR_BLOCK); }
-void cuda_on_cpu::wait_for_warp() { suspend(State::WAITS_FOR_WARP); }
+unsigned cuda_on_cpu::wait_for_lanes(unsigned lanes) { return wait_in_warp(lanes, 0); }
+unsigned cuda_on_cpu::converged_lanes(unsigned line) { return wait_in_warp(~0u, line); }
+
+void cuda_on_cpu::start_copy(void* target, const void* source, size_t bytes, size_t zeros_after) {
+  Fiber& own = *running->fiber;
+  if (own.copy_count == own.copy_capacity) {
+    own.copy_capacity = 2 * own.copy_capacity + 8;
+    own.copies = static_cast<Copy*>(realloc(own.copies, own.copy_capacity * sizeof(Copy)));
+  }
+  own.copies[own.copy_count++] = {static_cast<char*>(target), static_cast<const char*>(source),
+                                  bytes, zeros_after, own.commits};
+  memset(target, 0xFF, bytes + zeros_after);
+}
+
+void cuda_on_cpu::commit_copies() { ++running->fiber->commits; }
+
+void cuda_on_cpu::wait_for_copies(size_t newest_commits_left) {
+  Fiber& own = *running->fiber;
+  size_t kept = 0;
+  for (const Copy* copy = own.copies; copy != own.copies + own.copy_count; ++copy)
+    if (own.commits - copy->commit > newest_commits_left) {
+      memcpy(copy->target, copy->source, copy->bytes);
+      memset(copy->target + copy->bytes, 0, copy->zeros_after);
+    } else {
+      own.copies[kept++] = *copy;
+    }
+  own.copy_count = kept;
+}
 
 void cuda_on_cpu::refuse(const char* format, ...) {
   va_list values;

@@ -1,10 +1,9 @@
 #pragma once
-#include "small_float.h"
+#include "small_float_functions.h"
 
 using __nv_bfloat16 = cuda_on_cpu::SmallFloat<7>;
+using __nv_bfloat162 = cuda_on_cpu::SmallPair<__nv_bfloat16>;
 using nv_bfloat16 = __nv_bfloat16;
+using nv_bfloat162 = __nv_bfloat162;
 
-inline __nv_bfloat16 __float2bfloat16(float value) { return value; }
-inline __nv_bfloat16 __float2bfloat16_rn(float value) { return value; }
-inline __nv_bfloat16 __double2bfloat16(double value) { return value; }
-inline float __bfloat162float(__nv_bfloat16 value) { return value; }
+CUDA_ON_CPU_SMALL_FLOAT_FUNCTIONS(__nv_bfloat16, bfloat16)

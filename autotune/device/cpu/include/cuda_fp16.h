@@ -1,10 +1,9 @@
 #pragma once
-#include "small_float.h"
+#include "small_float_functions.h"
 
 using __half = cuda_on_cpu::SmallFloat<10>;
+using __half2 = cuda_on_cpu::SmallPair<__half>;
 using half = __half;
+using half2 = __half2;
 
-inline __half __float2half(float value) { return value; }
-inline __half __float2half_rn(float value) { return value; }
-inline __half __double2half(double value) { return value; }
-inline float __half2float(__half value) { return value; }
+CUDA_ON_CPU_SMALL_FLOAT_FUNCTIONS(__half, half)

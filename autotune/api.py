@@ -61,6 +61,9 @@ def tune(
     wait: float = 30.0,
     db: str | os.PathLike[str] | None = None,
     restrict: str | Sequence[str] = (),
+    symbol: str | Sequence[str] = (),
+    flags: str | Sequence[str] = (),
+    partial: str | Sequence[str] = (),
 ) -> pd.DataFrame:
     """Tunes each shape as `autotune run` does, and returns the winners, one row each.
 
@@ -86,7 +89,8 @@ def tune(
     families = [family] if isinstance(family, str) else family
     ways = (retry, sanitize, compiler, objective, timing)
     settings = Settings(trials, seconds, timeout, sampler or SAMPLERS[0], seed, *ways)
-    file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs)
+    lists = (_strings("symbol", symbol), _strings("flags", flags), _strings("partial", partial))
+    file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs, *lists)
     manner = (dtype, layout, batch, epilogue or "")
     conditions = _strings("restrict", restrict)
     request = Request(os.fspath(op), shapes, *manner, families, values, file, conditions)

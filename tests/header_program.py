@@ -11,14 +11,19 @@ def run_header(function, inputs, expected, sizes, device):
 
     def array(name, values):
         listed = ", ".join(f"{float(value)}f" for value in values.flat)
-        return f"__managed__ __align__(256) float {name}[] = {{{listed}}};\n"
+        return f"float* {name} = managed({{{listed}}});\n"
 
     names = [f"input_{index}" for index in range(len(inputs))]
     shape = ", ".join(map(str, sizes))
     Path("main.cu").write_text(f"""#include <cstdio>
         #include "tuned.cuh"
-        {"".join(map(array, names, inputs))}{array("output", expected * 0 - 99)}
+        float* managed(std::initializer_list<float> values) {{
+          float* array;
+          cudaMallocManaged(&array, values.size() * sizeof(float));
+          return (float*)memcpy(array, values.begin(), values.size() * sizeof(float));
+        }}
         int main() {{
+          {"".join(map(array, names, inputs))}{array("output", expected * 0 - 99)}
           void* workspace;
           cudaMalloc(&workspace, {function}_workspace_size({shape}) + 1);
           if ({function}({", ".join(names)}, output, {shape}, workspace, 0)) return 1;

@@ -50,6 +50,18 @@ Grid = Annotated[str | None, Option(help="The kernel's grid, as cdiv(n,TILE),cdi
 Shared = Annotated[str | None, Option(help="The kernel's bytes of dynamic shared memory.")]
 Entry = Annotated[str | None, Option(help="Which kernel of the file, as mm or mm<TILE>.")]
 IncludeDirs = Annotated[list[Path] | None, Option("-I", help="A folder of headers. Repeatable.")]
+Symbols = Annotated[
+    list[str] | None,
+    Option("--symbol", help="Fills a __constant__ or __device__ array: weights=b. Repeatable."),
+]
+Flags = Annotated[
+    list[str] | None,
+    Option(help='For the compiler, with parameters in braces: --flags="-maxrregcount={REGS}".'),
+]
+Partials = Annotated[
+    list[str] | None,
+    Option("--partial", help='An output that is left in parts: "total=sum(BLOCKS)". Repeatable.'),
+]
 
 AnyDtype = Annotated[str | None, Option("--dtype", help="Only this element type.")]
 AnyLayout = Annotated[str | None, Option("--layout", help="Only this layout.")]

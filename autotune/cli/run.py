@@ -52,6 +52,9 @@ def run(
     shared: options.Shared = None,
     entry: options.Entry = None,
     include_dirs: options.IncludeDirs = None,
+    symbols: options.Symbols = None,
+    flags: options.Flags = None,
+    partials: options.Partials = None,
     trials: Annotated[int | None, Option(help="New configs to measure for each shape.")] = None,
     seconds: Annotated[
         float | None,
@@ -91,7 +94,8 @@ def run(
     ways = (retry, sanitize, compiler.lower(), objective.lower(), timing and timing.lower())
     settings = Settings(trials, seconds, timeout, sampler.lower(), seed, *ways)
     chosen, fixed = options.parse_families(families), options.parse_values(values)
-    file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs or ())
+    lists = (include_dirs or (), symbols or (), flags or (), partials or ())
+    file = KernelOptions(kernel, args, block, grid, shared, entry, *lists)
     manner = (dtype, layout, batch, epilogue)
     request = Request(operation, shapes or (), *manner, chosen, fixed, file, restrictions or ())
     jobs = list_jobs(request, workload, None if dry_run else placement.local_device())

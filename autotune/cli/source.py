@@ -32,6 +32,9 @@ def source(
     shared: options.Shared = None,
     entry: options.Entry = None,
     include_dirs: options.IncludeDirs = None,
+    symbols: options.Symbols = None,
+    flags: options.Flags = None,
+    partials: options.Partials = None,
     gpu: options.Gpu = None,
     db: options.Db = None,
 ) -> None:
@@ -41,7 +44,8 @@ def source(
     from autotune.tuner.request import Request
 
     chosen, fixed = options.parse_families(families), options.parse_values(values)
-    file = KernelOptions(kernel, args, block, grid, shared, entry, include_dirs or ())
+    lists = (include_dirs or (), symbols or (), flags or (), partials or ())
+    file = KernelOptions(kernel, args, block, grid, shared, entry, *lists)
     manner = (dtype, layout, batch, epilogue)
     request = Request(operation, [shape], *manner, chosen, fixed, file, restrictions or ())
     tunable, [problem, *others] = request.resolve()

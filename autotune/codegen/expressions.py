@@ -110,6 +110,12 @@ class Expression:
             n.id for n in ast.walk(self.tree) if isinstance(n, ast.Name) and id(n) not in called
         )
 
+    @cached_property
+    def members(self) -> list["Expression"]:
+        """Those of a struct, which is written `{a, n}`. Anything else has none."""
+        listed = self.tree.elts if isinstance(self.tree, ast.Set) else []
+        return [Expression(self.option, member) for member in listed]
+
     def evaluate(self, scope: Scope) -> Any:
         try:
             return self._general(scope)

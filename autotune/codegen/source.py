@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from autotune.codegen.built_in import TEMPLATES
+from autotune.codegen.cuda_file.finishers import BUILT_IN, with_finishers
 from autotune.codegen.flags import folders_apart, macro_lines, normalise_flags, with_pragma
 from autotune.codegen.includes import inline_headers, read_source
 from autotune.core.device import Device
@@ -40,7 +41,9 @@ def render(recipe: Recipe) -> str:
     if recipe.extract:
         from autotune.codegen.cuda_file.extraction import extract_kernel
 
-        text = extract_kernel(text, recipe.extract, recipe.constants, recipe.symbols)
+        kept = [*recipe.symbols, *(name for _, name in recipe.finishers if name not in BUILT_IN)]
+        text = extract_kernel(text, recipe.extract, recipe.constants, kept)
+        text = with_finishers(text, recipe.finishers) if recipe.finishers else text
     return with_pragma(text, recipe.flags) if recipe.flags else text
 
 

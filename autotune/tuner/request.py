@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from autotune.codegen.catalog import Tunable, is_family_file, load_tunable
+from autotune.codegen.restrict_option import parameters_in, restricted
 from autotune.codegen.space import MAX_COMBINATIONS, combinations_of, narrow
 from autotune.codegen.space_sample import check_legal
 from autotune.core.device import Device
@@ -19,7 +20,6 @@ from autotune.core.problem import Problem
 from autotune.device.backends import resolve_device, upper_bound
 from autotune.device.limits import check_size
 from autotune.tuner.chain import Chain
-from autotune.tuner.restrict_option import parameters_in, restricted
 from autotune.tuner.user_kernel.options import KernelOptions
 from autotune.tuner.workloads.size_lists import check_expansion, read_argument
 
@@ -91,8 +91,9 @@ class Request:
         """As plain data, which means the same in any working directory."""
         op = str(Path(self.op).resolve()) if is_family_file(self.op) else self.op
         file = self.kernel.file and Path(self.kernel.file).resolve()
-        folders = [Path(folder).resolve() for folder in self.kernel.include_dirs]
-        kernel = replace(self.kernel, file=file, include_dirs=folders)
+        kernel = self.kernel.with_all_folders()
+        folders = [Path(folder).resolve() for folder in kernel.include_dirs]
+        kernel = replace(kernel, file=file, include_dirs=folders)
         families, values = list(self.families), self.listed_values
         return replace(self, op=op, shapes=(), families=families, values=values, kernel=kernel)
 
@@ -106,6 +107,7 @@ class Request:
     def _with_own_families(self, tunable: Tunable) -> Tunable:
         if any(vars(self.kernel).values()):
             raise AutotuneError(
+                "--symbol, --flags, --partial, "
                 "--args, --block, --grid, --shared, --entry and -I go with --kernel"
             )
         chosen = restricted(tunable.families, self.restrictions, tunable.operation, self.families)

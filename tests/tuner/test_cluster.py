@@ -275,6 +275,20 @@ def test_a_kernel_file_travels_with_its_headers_but_not_with_absolute_ones(clust
     assert stored(cli.db) == before
 
 
+def test_a_kernels_restrictions_and_flags_hold_on_the_workers(cluster, home, cli):
+    kernel, header = home / "matmul.cu", home / "common/zero.h"
+    header.write_text("#define ZERO (ONE - 1)\n")
+    text = (ROOT / "examples/textbook_matmul.cu").read_text().replace("sum = 0", "sum = ZERO")
+    kernel.write_text(f'#include "zero.h"\n{text}')
+    launch = ("--args=a,b,c,m,n,k", "--block=TILE,TILE", "--grid=n/TILE,m/TILE", "--set=TILE=3,4")
+    flags = f"--flags=-DONE=1 -I{os.path.relpath(header.parent)} -use_fast_math"
+    run = ("run", "matmul", "8x8x8", "--kernel", kernel, *launch, "--device=cpu", cluster.option)
+    cli(*run, flags, "--restrict=n % TILE == 0")
+    [trial] = cli.json("query", "--all")
+    assert (trial["config"], trial["stale"]) == ({"TILE": 4}, False)
+    assert trial["flags"] == "--use_fast_math -DONE=1"
+
+
 def test_a_problem_too_large_for_the_workers_is_refused_before_tuning(cluster, cli):
     refused = cli("run", "transpose", "4x4", "40000x40000", *NAIVE, cluster.option, expect=2)
     [line] = refused.stderr.splitlines()

@@ -1,8 +1,13 @@
 """How a user says that a kernel file is launched."""
 
 import os
+import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from autotune.codegen.flags import folders_apart
+from autotune.core.errors import AutotuneError
 
 
 @dataclass(frozen=True)
@@ -14,3 +19,19 @@ class KernelOptions:
     shared: str | None = None
     entry: str | None = None
     include_dirs: Sequence[str | os.PathLike[str]] = ()
+    symbols: Sequence[str] = ()
+    flags: Sequence[str] = ()
+    """Each is a part of a command line, of any number of words."""
+    partials: Sequence[str] = ()
+
+    def flag_words(self) -> list[str]:
+        try:
+            return [word for text in self.flags for word in shlex.split(text)]
+        except ValueError as error:
+            raise AutotuneError(f"--flags: {str(error).lower()}") from None
+
+    def with_all_folders(self) -> "KernelOptions":
+        """With those of any `-I` among the flags moved to `include_dirs`."""
+        words, folders = folders_apart(self.flag_words())
+        include_dirs = [*self.include_dirs, *map(Path, folders)]
+        return replace(self, include_dirs=include_dirs, flags=list(map(shlex.quote, words)))

@@ -1,8 +1,9 @@
 """Matches `--args` to a kernel's parameters, before any variant is compiled or launched."""
 
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autotune.codegen.cuda_file.extraction import extract_kernel
@@ -13,7 +14,7 @@ from autotune.codegen.jinja import fill_template
 from autotune.core.device import H100
 from autotune.core.errors import AutotuneError
 from autotune.core.operation import Tensor
-from autotune.core.plan import qualified
+from autotune.core.plan import Argument, Struct, qualified
 from autotune.core.trial import VariantError
 from autotune.device.compile_cache import CompileCache
 from autotune.device.cpu.compiler import HostCompiler
@@ -21,7 +22,9 @@ from autotune.device.gpu.nvrtc import Nvrtc
 from autotune.device.protocols import Toolchain
 
 _PROBE = Path(__file__).with_name("probe.cu.j2")
-_MARKER = "autotune's list of parameters"
+_STRUCT_PROBE = _PROBE.with_name("struct_probe.cu.j2")
+_MARKER, _STRUCT_MARKER = "autotune's list of parameters", "autotune's list of members"
+_MEMBER = struct.Struct("<BHH")  # Its type's code, its offset and its width.
 # For each dtype, its C++ types, and the names that its vectors start with.
 _SPELLINGS = {
     "float32": ("float", "float"),
@@ -51,10 +54,19 @@ class Parameter:
     """None where the type is not one that we know. A vector's is that of its members."""
     members: int = 1
     """Above 1 for a vector such as `int2`."""
+    fields: Sequence["Field"] = ()
+    """For a struct that `--args` spells out, its innermost members in order."""
+
+
+@dataclass(frozen=True)
+class Field:
+    type: Parameter
+    offset: int
+    width: int
 
 
 def read_parameters(
-    file: CudaFile, kernel: KernelDefinition | None, entry: str, expected: int
+    file: CudaFile, kernel: KernelDefinition | None, entry: str, args: Sequence[Expression]
 ) -> list[Parameter]:
     """A compiler says what their types are. If none here can, they are not known.
 
@@ -63,12 +75,55 @@ def read_parameters(
     declared = file.edited([(kernel.body, kernel.item.end, "{}")] if kernel else [])
     probe = {"types": list(_TYPES), "marker": _MARKER, "entry": qualified(entry)}
     source = extract_kernel(declared, entry, {}) + fill_template(_PROBE, _PROBE.parent, probe)
+    if listing := _listing(source, "autotune_read", _MARKER):
+        parameters = _decoded(listing[1 : 1 + listing[0]], kernel.parameters if kernel else [])
+    else:
+        parameters = list(map(Parameter, kernel.parameters if kernel else _numbered(len(args))))
+    if len(parameters) != len(args):
+        return parameters
+    return [
+        _with_fields(parameter, index, given, source, entry) if given.members else parameter
+        for index, (parameter, given) in enumerate(zip(parameters, args, strict=True))
+    ]
+
+
+def _with_fields(
+    parameter: Parameter, index: int, given: Expression, source: str, entry: str
+) -> Parameter:
+    """Structured bindings reach the members without their names, and only if the counts match."""
+    bindings, leaves = list[tuple[str, list[str]]](), list[str]()
+
+    def bind(name: str, expression: Expression) -> None:
+        if inner := [f"{name}_{place}" for place in range(len(expression.members))]:
+            bindings.append((name, inner))
+        else:
+            leaves.append(name)
+        for inner_name, member in zip(inner, expression.members, strict=True):
+            bind(inner_name, member)
+
+    bind("member", given)
+    probe = {"index": index, "entry": qualified(entry), "struct_marker": _STRUCT_MARKER}
+    probe |= {"bindings": bindings, "leaves": leaves}
+    source += fill_template(_STRUCT_PROBE, _PROBE.parent, probe)
+    if not (listing := _listing(source, "autotune_place", _STRUCT_MARKER)):
+        raise AutotuneError(
+            f"--args: {given} does not match `{parameter.spelling}`; "
+            "a plain struct takes one value for each member, and braces for one inside it"
+        )
+    fields = [
+        Field(_typed(parameter.spelling, code), offset, width)
+        for code, offset, width in _MEMBER.iter_unpack(listing[: _MEMBER.size * len(leaves)])
+    ]
+    return replace(parameter, fields=fields)
+
+
+def _listing(source: str, entry: str, marker: str) -> bytes:
+    """What follows the marker in the first binary that any compiler makes."""
     for toolchain in _toolchains():
         with suppress(VariantError):
-            _, found, listing = _compiled(toolchain, source).partition(_MARKER.encode() + b"\0")
-            if found:
-                return _decoded(listing[1 : 1 + listing[0]], kernel.parameters if kernel else [])
-    return list(map(Parameter, kernel.parameters if kernel else _numbered(expected)))
+            if listing := _compiled(toolchain, source, entry).partition(marker.encode() + b"\0")[2]:
+                return listing
+    return b""
 
 
 def _toolchains() -> Iterator[Toolchain]:
@@ -78,10 +133,10 @@ def _toolchains() -> Iterator[Toolchain]:
             yield find()
 
 
-def _compiled(toolchain: Toolchain, source: str) -> bytes:
-    cache, key = CompileCache(), toolchain.cache_key(source, ["autotune_read"])
+def _compiled(toolchain: Toolchain, source: str, entry: str) -> bytes:
+    cache, key = CompileCache(), toolchain.cache_key(source, [entry])
     if (binary := cache.get(key)) is None:
-        binary = toolchain.compile(source, ["autotune_read"])
+        binary = toolchain.compile(source, [entry])
         with suppress(AutotuneError):  # `source` needs no cache.
             cache.put(key, binary)
     return binary
@@ -90,11 +145,11 @@ def _compiled(toolchain: Toolchain, source: str) -> bytes:
 def _decoded(codes: bytes, spellings: Sequence[str]) -> list[Parameter]:
     if len(spellings) != len(codes):  # As of a parameter pack.
         spellings = _numbered(len(codes))
-    types = [(None, 1), *_TYPES.values()]
-    return [
-        Parameter(spelling, bool(code % 2), *types[code // 2])
-        for spelling, code in zip(spellings, codes, strict=True)
-    ]
+    return list(map(_typed, spellings, codes))
+
+
+def _typed(spelling: str, code: int) -> Parameter:
+    return Parameter(spelling, bool(code % 2), *[(None, 1), *_TYPES.values()][code // 2])
 
 
 def _numbered(count: int) -> list[str]:
@@ -108,8 +163,9 @@ def fit_arguments(
     scope: Mapping[str, Value],
     tensors: Mapping[str, Tensor],
     coefficients: Mapping[str, float],
-) -> list[Value]:
-    """The arguments' values, as their parameters take them.
+    buffers: Mapping[str, str],
+) -> list[Argument]:
+    """The arguments' values, as their parameters take them. `buffers` stand in for tensors.
 
     A coefficient is passed whole and keeps its name, so that a program can give it another value.
     """
@@ -118,20 +174,48 @@ def fit_arguments(
             f"--args lists {len(expressions)} arguments, but {name} takes {len(parameters)}: "
             + ", ".join(parameter.spelling for parameter in parameters)
         )
-    arguments: list[Value] = []
-    for parameter, expression in zip(parameters, expressions, strict=True):
+
+    def fit(parameter: Parameter, expression: Expression, place: str = "there") -> Value:
         coefficient = coefficients.get(str(expression))
         value = expression.value(scope) if coefficient is None else coefficient
         converted = parameter.dtype in ("float32", "float64") and isinstance(value, int)
         misfit = _misfit(parameter, value, tensors)
         if misfit := "an integer" if converted and coefficient is not None else misfit:
             raise AutotuneError(
-                f"--args: {expression} is {misfit}, but {name} takes `{parameter.spelling}` there"
+                f"--args: {expression} is {misfit}, but {name} takes `{parameter.spelling}` {place}"
             )
         if coefficient is not None:
             value = str(expression)
-        arguments.append(float(value) if converted and isinstance(value, int) else value)
-    return arguments
+        if isinstance(value, str):
+            return buffers.get(value, value)
+        return float(value) if converted and isinstance(value, int) else value
+
+    def fit_struct(parameter: Parameter, expression: Expression) -> Struct:
+        placed = []
+        for field, member in zip(parameter.fields, _leaves(expression), strict=True):
+            value = fit(field.type, member, f"with {_in_words(field)} there")
+            values = value if isinstance(value, tuple) else [value]
+            if (width := field.width // len(values)) not in (1, 2, 4, 8):
+                raise AutotuneError(f"--args: {expression} needs braces where it has {member}")
+            placed += [(it, field.offset + at * width, width) for at, it in enumerate(values)]
+        return Struct(*zip(*placed, strict=True))
+
+    return [
+        fit_struct(parameter, expression) if expression.members else fit(parameter, expression)
+        for parameter, expression in zip(parameters, expressions, strict=True)
+    ]
+
+
+def _leaves(expression: Expression) -> list[Expression]:
+    return [leaf for member in expression.members for leaf in _leaves(member)] or [expression]
+
+
+def _in_words(field: Field) -> str:
+    kind = field.type
+    if kind.is_pointer:
+        return f"a pointer to {kind.dtype}" if kind.dtype else "a pointer"
+    vector = f"{kind.members} of " * (kind.members > 1)
+    return f"a member of {vector}{kind.dtype or f'{field.width} bytes'}"
 
 
 def _misfit(parameter: Parameter, value: Value, tensors: Mapping[str, Tensor]) -> str | None:

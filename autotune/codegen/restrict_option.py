@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from autotune.codegen.constants import Constants
 from autotune.codegen.expressions import parse
 from autotune.core.errors import AutotuneError, unknown
 from autotune.core.family import Family, Restriction
 from autotune.core.operation import Operation
 from autotune.core.plan import Config, Scalar
 from autotune.core.problem import Problem
-from autotune.tuner.user_kernel.constants import Constants
 
 _OPTION = "--restrict"
 _Space = Mapping[str, Sequence[Scalar]]

@@ -1,4 +1,4 @@
-"""The values of a kernel's parameters, where `--set` gives some as expressions."""
+"""The values of the parameters of a kernel file, where `--set` gives some as expressions."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

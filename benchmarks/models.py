@@ -1,6 +1,6 @@
 """Times unmodified `transformers` models under the backend, in turns with Inductor.
 
-python benchmarks/models.py --seconds 40 \
+python benchmarks/models.py \
     --without-graphs results/models-without-graphs-h100.csv > results/models-h100.csv
 python benchmarks/models.py --held-out --seconds 0 > results/models-held-out-h100.csv
 python benchmarks/models.py bert-base gpt2 --layers 4 --seconds 0    # while you work

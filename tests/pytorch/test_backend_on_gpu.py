@@ -31,6 +31,7 @@ def model():
 
 
 def tokens(length):
+    """Unless a static product's rows are a multiple of 8, Inductor may pad it and hide steps."""
     return torch.randint(3, 512, (2, length), device="cuda")
 
 
@@ -42,7 +43,7 @@ def count_our_launches(call):
 
 
 def test_in_cuda_graphs_it_is_as_accurate_and_sees_new_weights(model):
-    compiled, ids = torch.compile(model, backend="autotune", mode="reduce-overhead"), tokens(9)
+    compiled, ids = torch.compile(model, backend="autotune", mode="reduce-overhead"), tokens(8)
     for _ in range(4):  # A warm-up, the capture, and replays.
         model.load_state_dict({name: -value for name, value in model.state_dict().items()})
         assert_as_accurate(compiled, model, ids)
@@ -59,7 +60,7 @@ def test_every_length_runs_our_kernels_from_one_graph(model):
 
 
 def test_after_tune_model_explain_reports_measured_sites(model):
-    ids = tokens(9)
+    ids = tokens(8)
     winners = autotune.tune_model(model, ids, seconds=5)
     assert sum(winners["dtype"] == "bfloat16") == 6  # The first layer's q, k and v follow no site.
     report = autotune.explain(model, ids).query("steps != ''")

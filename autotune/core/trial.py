@@ -169,6 +169,12 @@ class Trial:
     """The largest error seen, as a fraction of the tolerance."""
     registers: int | None = None
     compile_seconds: float | None = None
+    framework_seconds: float | None = None
+    """Readying the worker, and sending it the binary."""
+    search_seconds: float | None = None
+    """Choosing the next configs, while the device was busy."""
+    validation_seconds: float | None = None
+    """Waiting after that, until the variant had been verified and timed."""
 
 
 @dataclass(frozen=True)

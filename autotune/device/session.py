@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any, Self
 
@@ -47,18 +47,6 @@ _SETUP_SECONDS = 600.0
 _BASE_SECONDS, _GPU_LEAST_RATE, _CPU_LEAST_RATE = 10.0, 1e11, 5e7
 _LEAST_SECONDS, _HANG_FACTOR = 3.0, 500
 _CPU_THREAD_SECONDS = 3e-6  # The CPU device pays for each thread, even an idle one.
-
-
-@dataclass(frozen=True)
-class _MeasuredTrial(Trial):
-    """With the time that `DeviceSession.measuring` took, in three parts that do not overlap."""
-
-    framework_seconds: float | None = None
-    """Readying the worker, and sending it the binary."""
-    search_seconds: float | None = None
-    """The body, in which the tuner chooses the next configs."""
-    validation_seconds: float | None = None
-    """Waiting after that, until the variant had been verified and timed."""
 
 
 class DeviceSession:
@@ -257,18 +245,18 @@ class DeviceSession:
         runs: int,
         alignment: int,
         best_us: float | None,
-    ) -> _MeasuredTrial:
+    ) -> Trial:
         toolchain = self.pool.toolchain_of(variant.source, variant.plan.entries).name
         try:
             compiled = CompiledPlan(variant.plan, binary.result())
             found = self._finish_measuring(variant, compiled, runs, alignment, best_us)
         except VariantError as failure:
-            return _MeasuredTrial(variant, toolchain, failure.status, failure.message)
+            return Trial(variant, toolchain, failure.status, failure.message)
         # The soak has tried the built-in families on the edge cases.
         is_proven = variant.identity in self._passed_edge_cases or variant.recipe.is_built_in
         message = "" if is_proven or not self._edge_cases else NO_EDGE_CASES
         figures = (found.time_us, found.error, found.registers)
-        return _MeasuredTrial(variant, toolchain, Status.OK, message, *figures)
+        return Trial(variant, toolchain, Status.OK, message, *figures)
 
     def _finish_measuring(
         self,

@@ -148,7 +148,7 @@ class Database:
             [(outcome["definition"],)] = self.select(find, (problem,))[1]
             key = {"problem": problem, "variant_hash": variant.identity}
             trial_id = self._upsert("trials", key, outcome)
-            costs = {name: getattr(trial, name, None) for name in schema.COSTS}
+            costs = {name: getattr(trial, name) for name in schema.COSTS}
             self._upsert("costs", {"trial": trial_id}, costs)
             self._connection.execute("DELETE FROM finalists WHERE trial = ?", (trial_id,))
             if trial.status is not Status.OK:

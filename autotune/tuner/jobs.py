@@ -99,7 +99,7 @@ def _family_jobs(
 
 def _request_for(tunable: Tunable, request: Request) -> Request | None:
     """The request with only this operation's families, if any of them fits it."""
-    wanted = request.values.keys()
+    wanted = request.parameters(tunable.operation)
     if request.families:
         chosen = [family for family in tunable.families if family.name in request.families]
         fits = bool(chosen) and wanted <= {name for family in chosen for name in family.space}

@@ -21,11 +21,9 @@ THREADS = 80  # The last warp is half empty.
 MODES = {"rn": round, "rz": math.trunc, "ru": math.ceil, "rd": math.floor}
 SOURCE = """
 #include <cooperative_groups.h>
-#if __has_include(<cooperative_groups/reduce.h>)
 #include <cooperative_groups/memcpy_async.h>
 #include <cooperative_groups/reduce.h>
 #include <cooperative_groups/scan.h>
-#endif
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_pipeline.h>

@@ -184,5 +184,5 @@ def _shared_headers() -> dict[str, str]:
 @cache
 def _own_digest() -> str:
     """Of everything here that shapes a binary."""
-    paths = [*sorted(INCLUDE.iterdir()), Path(__file__), Path(rewrite.__file__)]
+    paths = [*sorted(INCLUDE.rglob("*.h")), Path(__file__), Path(rewrite.__file__)]
     return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()

@@ -15,8 +15,6 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
-#include "waits.h"
-
 extern "C" {
 uint3 threadIdx, blockIdx, blockDim, gridDim;
 char refusal[256];

@@ -30,6 +30,7 @@ from autotune.store.details import STALE_MARK
 from autotune.store.imports.audit import MISMATCH
 from autotune.store.imports.fields import Fields
 from autotune.store.imports.rows import Row
+from autotune.store.schema import COSTS
 from autotune.store.tables import EXPORTED
 
 _OPTIONAL = ("tflops", "gb_per_s", "speedup", "joules", "peer_joules", "timing")
@@ -167,8 +168,10 @@ def _outcome(fields: Fields) -> Row:
         if first := fields.nested("first_trial", Fields):
             first.require("time_us")
             trial = _timing(first)
+    costs = fields.nested("costs", Fields)
     return {
         **trial,
+        "costs": costs and {name: costs.number(name) for name in COSTS},
         "status": status,
         "message": fields.text("message"),
         "error": fields.number("error"),

@@ -5,15 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from autotune.core.errors import AutotuneError, errors_at
+from autotune.core.errors import AutotuneError
 from autotune.store.database import Database, database_path, is_sqlite
 from autotune.store.imports.audit import audit, templates_of
 from autotune.store.imports.checks import check_records, check_template
-from autotune.store.imports.fields import Fields
 from autotune.store.imports.merge import Tally, count_trials, merge
 from autotune.store.imports.records import read_records
-from autotune.store.imports.rows import Row, stage
-from autotune.store.schema import COSTS
+from autotune.store.imports.rows import stage
 
 MAX_EXPORT_BYTES = 256 * 2**20
 MAX_DATABASE_BYTES = 16 * 2**30
@@ -43,17 +41,8 @@ def _checked(file: Path, scratch: Path) -> Path:
     if file.stat().st_size > MAX_EXPORT_BYTES:
         limit = f"{MAX_EXPORT_BYTES >> 20} MiB"
         raise AutotuneError(f"{file} is larger than {limit}: import the database that it came from")
-    stage(list(_checked_rows(file)), scratch)
+    stage(check_records(file, read_records(file)), scratch)
     return scratch
-
-
-def _checked_rows(file: Path) -> Iterator[Row]:
-    records = read_records(file)
-    for (place, record), row in zip(records, check_records(file, records), strict=True):
-        with errors_at(f"{file}, {place}"):
-            costs = Fields(record).nested("costs", Fields)
-            seconds = costs and {name: costs.number(name) for name in COSTS}
-        yield {**row, "costs": seconds}
 
 
 def _check_database(file: Path) -> None:

@@ -1,6 +1,6 @@
 // Barriers, shuffles, votes and reductions of a block or a warp.
 #pragma once
-#include "waits.h"
+#include "scheduler.h"
 
 constexpr int warpSize = 32;
 

@@ -26,7 +26,7 @@ def run(
         str,
         Argument(
             metavar="OPERATION",
-            help="Its name, or a file of families or steps.",
+            help="Its name, a file of families or steps, or a T1 file.",
             show_default=False,
         ),
     ] = "",

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import pickle
 import pkgutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,8 +29,9 @@ class Tunable:
 
     operation: Operation
     families: tuple[Family, ...]
-    origin: str
-    """What `load_tunable` takes to find the operation again in another process."""
+    origin: str | bytes
+    """What `load_operation` takes to find the operation again in another process. One that was
+    made for a single problem is pickled."""
     definition: str = ""
     """A hash of a user's operation. Results that were verified against another one are stale."""
     description: str = ""
@@ -54,6 +56,13 @@ def load_tunable(name: str) -> Tunable:
     if operation is None:
         raise unknown("operation", name, operations)
     return _tunable(operation, sorted(families, key=lambda family: family.name), name)
+
+
+def load_operation(origin: str | bytes) -> Operation:
+    operation: Operation = (
+        pickle.loads(origin) if isinstance(origin, bytes) else load_tunable(origin).operation
+    )
+    return operation
 
 
 def is_family_file(name: str) -> bool:

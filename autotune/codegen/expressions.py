@@ -265,7 +265,7 @@ def _short_circuit(stops_at: bool, *operands: _Closure) -> _Closure:
 
 def parse(option: str, text: str, *, true_division: bool = False) -> Expression:
     """`/` rounds down unless `true_division`. What is not supported is refused here."""
-    tree = _tree(option, text)
+    tree = parse_tree(option, text)
     if isinstance(tree, ast.Tuple):  # As a condition, it would always hold.
         raise AutotuneError(f"{option} takes one expression, not the list {text!r}")
     expression = Expression(option, tree, true_division)
@@ -275,18 +275,18 @@ def parse(option: str, text: str, *, true_division: bool = False) -> Expression:
 
 def parse_list(option: str, text: str) -> list[Expression]:
     """Expressions separated by commas."""
-    tree = _tree(option, text)
+    tree = parse_tree(option, text)
     return [
         Expression(option, item) for item in (tree.elts if isinstance(tree, ast.Tuple) else [tree])
     ]
 
 
-def _tree(option: str, text: str) -> ast.expr:
-    if len(text) > MAX_LENGTH:
-        raise AutotuneError(f"{option} is longer than {MAX_LENGTH} characters")
+def parse_tree(option: str, text: str, most: int = MAX_LENGTH) -> ast.expr:
+    if len(text) > most:
+        raise AutotuneError(f"{option} is longer than {most} characters")
     try:  # To Python, # would start a comment.
         tree = ast.parse(" ".join(text.replace("#", "?").splitlines()).strip(), mode="eval").body
-    except (SyntaxError, ValueError, MemoryError) as error:
+    except (SyntaxError, ValueError, MemoryError, RecursionError) as error:
         advice = "; write and, or and not" if re.search(r"&&|\|\||!(?!=)", text) else ""
         raise AutotuneError(f"{option}: cannot read {text!r}{advice}") from error
     level: list[ast.AST] = [tree]

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -106,6 +106,23 @@ def _check_values(parameter: str, values: Sequence[Scalar], declared: Sequence[S
     for value in values:
         if not isinstance(value, int) or value < least:
             raise AutotuneError(f"{parameter} takes whole numbers from {least} up, not {value!r}")
+
+
+def neighbours_of(config: Config, space: Mapping[str, Sequence[Scalar]]) -> Iterator[Config]:
+    """Those that differ from it in one parameter."""
+    for name, values in space.items():
+        yield from ({**config, name: value} for value in values if value != config[name])
+
+
+def legal_among(
+    family: Family, problem: Problem, device: Device, configs: Iterable[Config]
+) -> Iterator[Config]:
+    for config in configs:
+        try:
+            check_plan(family, problem, config, device)
+        except IllegalConfigError:
+            continue
+        yield config
 
 
 def legal_spaces(families: Sequence[Family], problem: Problem, device: Device) -> list[Space]:

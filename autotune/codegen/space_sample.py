@@ -4,7 +4,7 @@ import math
 import random
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from autotune.codegen.space import (
@@ -12,12 +12,13 @@ from autotune.codegen.space import (
     check_each,
     combinations_of,
     estimate_each,
+    legal_among,
     legal_spaces,
     space_of,
 )
 from autotune.core.device import Device
-from autotune.core.family import Family, check_plan
-from autotune.core.plan import Config, IllegalConfigError, Scalar
+from autotune.core.family import Family
+from autotune.core.plan import Config, Scalar
 from autotune.core.problem import Problem
 
 # How many combinations of each family to try, beyond its starts, before trying them all.
@@ -116,7 +117,7 @@ class _Listing:
             new = [neighbour for neighbour in neighbours if neighbour not in known]
             known.update(new)
             configs = (dict(zip(family.space, values, strict=True)) for values in new)
-            add(legal := list(_legal(family, self._problem, self._device, configs)))
+            add(legal := list(legal_among(family, self._problem, self._device, configs)))
             self.configs += legal
             best = min(neighbours, key=lambda neighbour: times.get(neighbour, math.inf))
             if times[best] < times[point] and best not in points:
@@ -134,15 +135,4 @@ def _drawn(family: Family, problem: Problem, device: Device, sample: Sample) -> 
     for config in map(family.completed, (*family.starts, *candidates, *known)):
         if (number := combinations.number_of(config)) is not None:
             numbers.add(number)
-    return _legal(family, problem, device, map(combinations.config_at, sorted(numbers)))
-
-
-def _legal(
-    family: Family, problem: Problem, device: Device, configs: Iterable[Config]
-) -> Iterator[Config]:
-    for config in configs:
-        try:
-            check_plan(family, problem, config, device)
-        except IllegalConfigError:
-            continue
-        yield config
+    return legal_among(family, problem, device, map(combinations.config_at, sorted(numbers)))

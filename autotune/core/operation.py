@@ -206,6 +206,11 @@ class Operation:
     """For the built-in operations: the steps whose gain shows only when calls run back to back."""
     with_steps: Callable[[Sequence[Step]], Operation] | None = None
     """For the built-in operations: the same with a user's steps, if it can take any."""
+    check_outputs: Callable[[Mapping[str, NDArray[Any]]], str] | None = None
+    """For a kernel that comes with its arguments: says what is wrong with the written tensors, if
+    anything. It runs on the host, in place of the comparison with `reference`."""
+    caveat: str = ""
+    """For a kernel that comes with its arguments: what a pass does not prove."""
 
     def __post_init__(self) -> None:
         groups = [[it] if isinstance(it, str | Step) else it for it in self.epilogue_steps]

@@ -36,13 +36,13 @@ class CompileCache:
         return None
 
     def put(self, key: str, binary: bytes) -> None:
-        try:
-            self._write(self._path(key), lambda: hashlib.sha256(binary).digest() + binary)
-        except OSError as error:
-            raise AutotuneError(
-                f"cannot write to the compile cache {self.directory}: {error.strerror}; "
-                "AUTOTUNE_CACHE moves it"
-            ) from error
+        self._store(self._path(key), hashlib.sha256(binary).digest() + binary)
+
+    def keep_source(self, name: Path, text: str) -> Path:
+        """For a source that has no file of its own. Its name must change with its text."""
+        if not (path := self.directory.resolve() / "sources" / name).is_file():
+            self._store(path, text.encode())
+        return path
 
     def seconds(self, key: str) -> float | None:
         """How long that binary took to compile, if that is known."""
@@ -73,9 +73,18 @@ class CompileCache:
                 if kept > max_bytes:
                     path.unlink()
 
+    def _store(self, path: Path, contents: bytes) -> None:
+        try:
+            self._write(path, lambda: contents)
+        except OSError as error:
+            raise AutotuneError(
+                f"cannot write to the compile cache {self.directory}: {error.strerror}; "
+                "AUTOTUNE_CACHE moves it"
+            ) from error
+
     def _write(self, path: Path, contents: Callable[[], bytes]) -> None:
         """Asks for the contents only once it is known that they can be kept."""
-        self.directory.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=self.directory, suffix=_SUFFIX, delete=False) as file:
             file.write(contents())
         Path(file.name).replace(path)

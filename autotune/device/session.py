@@ -2,12 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from autotune.codegen.catalog import Tunable
 from autotune.codegen.source import make_variant
@@ -41,7 +44,7 @@ CPU_NOTICE = (
     "it checks their results, but its times say nothing about a GPU."
 )
 _COMPILE_SECONDS = 20.0
-_SETUP_SECONDS = 600.0
+_SETUP_SECONDS, _ONE_LAUNCH_SECONDS = 600.0, 60.0
 # Without --timeout, a variant gets a fixed time plus its work at a very low rate. Once one
 # variant is known to be right, being this much slower is as good as hanging.
 _BASE_SECONDS, _GPU_LEAST_RATE, _CPU_LEAST_RATE = 10.0, 1e11, 5e7
@@ -94,14 +97,14 @@ class DeviceSession:
     ) -> None:
         """Starts on a problem. What verifies it compiles, and its peers load, in the background."""
         operation, on_gpu = tunable.operation, not self.device.is_cpu
-        if on_gpu and self._worker.alive and not self._is_loading_peers:
+        if on_gpu and operation.peers and self._worker.alive and not self._is_loading_peers:
             self._worker.ask("load_peers", tunable.origin, problem)
             self._is_loading_peers = True
         self._prepared = False
         self._needs_alignment: set[str] = set()
         self._passed_edge_cases: set[str] = set()
         self._best_of_family: dict[str, float] = {}
-        self._edge_cases = len(operation.edge_cases(problem))
+        self._edge_cases, self._caveat = len(operation.edge_cases(problem)), operation.caveat
         least_rate = _GPU_LEAST_RATE if on_gpu else _CPU_LEAST_RATE
         self._generous_seconds = _BASE_SECONDS + sum(operation.work(problem)) / least_rate
 
@@ -221,13 +224,20 @@ class DeviceSession:
             ) from None
         return trip
 
+    def run_on(
+        self, variant: Variant, arrays: Mapping[str, NDArray[Any]]
+    ) -> dict[str, NDArray[Any]]:
+        """Launches a variant once, and gives the arrays that it changed. Raises `VariantError`."""
+        compiled = CompiledPlan(variant.plan, self.compile(variant).result())
+        self._revive_worker()
+        with suppress(ChildDiedError):  # `_answer` finds that out too.
+            self._worker.ask("run_on", compiled, arrays)
+        changed: dict[str, bytes] = self._answer(self._timeout or _ONE_LAUNCH_SECONDS)
+        return {n: np.ndarray(arrays[n].shape, arrays[n].dtype, x) for n, x in changed.items()}
+
     def make_ready(self) -> None:
         """Makes sure that a live worker holds the problem."""
-        self._finish_loading_peers()
-        if not self._worker.alive:
-            self._worker.close()
-            self._worker, self._prepared = take_worker(self.device_choice), False
-            self._open()
+        self._revive_worker()
         if not self._prepared:
             with self._setting_up():
                 setup, started = self.setup(), time.monotonic()
@@ -254,7 +264,7 @@ class DeviceSession:
             return Trial(variant, toolchain, failure.status, failure.message)
         # The soak has tried the built-in families on the edge cases.
         is_proven = variant.identity in self._passed_edge_cases or variant.recipe.is_built_in
-        message = "" if is_proven or not self._edge_cases else NO_EDGE_CASES
+        message = self._caveat if is_proven or not self._edge_cases else NO_EDGE_CASES
         figures = (found.time_us, found.error, found.registers)
         return Trial(variant, toolchain, Status.OK, message, *figures)
 
@@ -320,6 +330,13 @@ class DeviceSession:
 
     def _compile_tools(self) -> Future[bytes]:
         return self.pool.submit(inspector.SOURCE.read_text(), inspector.ENTRIES, _SETUP_SECONDS)
+
+    def _revive_worker(self) -> None:
+        self._finish_loading_peers()
+        if not self._worker.alive:
+            self._worker.close()
+            self._worker, self._prepared = take_worker(self.device_choice), False
+            self._open()
 
     def _finish_loading_peers(self) -> None:
         was_loading, self._is_loading_peers = self._is_loading_peers, False

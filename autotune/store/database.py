@@ -116,8 +116,9 @@ class Database:
             self._upsert(
                 "devices", {"name": device.name}, {"description": json.dumps(asdict(device))}
             )
-            redefine = "UPDATE problems SET definition = ? WHERE op = ?"
-            self._connection.execute(redefine, (tunable.definition, problem.op))
+            if isinstance(tunable.origin, str):  # Otherwise each problem has its own definition.
+                redefine = "UPDATE problems SET definition = ? WHERE op = ?"
+                self._connection.execute(redefine, (tunable.definition, problem.op))
             key = problem_key(problem, device) | {"timing": timing}
             problem_id = self._upsert("problems", key, facts)
             signature = tunable.operation.signature(problem).to_json()

@@ -9,6 +9,7 @@ from autotune.codegen.catalog import Tunable, built_in_operations, load_tunable
 from autotune.core.dtypes import parse_dtype
 from autotune.core.errors import AutotuneError, errors_at, notify, unknown
 from autotune.core.problem import Problem, check_batch
+from autotune.tuner.kernel_call.t1 import read_t1
 from autotune.tuner.request import Job, Request, check_sizes
 from autotune.tuner.workloads.table import Defaults
 from autotune.tuner.workloads.workload import Workload, read_workload
@@ -22,6 +23,8 @@ def list_jobs(
         return _workload_jobs(request, Path(file).expanduser(), device)
     if not request.op:
         raise AutotuneError("give an operation and a shape, or --workload FILE")
+    if request.op.lower().endswith(".json"):
+        return [_t1_job(request, device)]
     tunable, problems = request.resolve(device)
     return [Job(tunable, problem, request=request) for problem in problems]
 
@@ -37,6 +40,17 @@ def describe_job(job: Job) -> dict[str, object]:
         "epilogue": problem.epilogue,
         "count": job.count,
     }
+
+
+def _t1_job(request: Request, device: str | None) -> Job:
+    manner = (request.dtype, request.layout, request.batch, request.epilogue)
+    if request.shapes or any(vars(request.kernel).values()) or manner != ("float32", "nn", 1, ""):
+        raise AutotuneError("a T1 file gives the kernel, its shape and its types; leave those out")
+    job = read_t1(Path(request.op))
+    with errors_at(job.place):
+        job = replace(job, tunable=request.narrowed(job.tunable, job.problem))
+    check_sizes([job], device)
+    return job
 
 
 def _workload_jobs(request: Request, path: Path, device: str | None) -> list[Job]:

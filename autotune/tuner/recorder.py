@@ -33,6 +33,8 @@ class Outcome:
     measured: int
     listed: Listed | None
     """None if there was no search."""
+    finalists: Sequence[Finalist] = ()
+    """Those of this run."""
 
 
 class RunRecorder:
@@ -107,6 +109,7 @@ class ProblemRecorder:
         self._problem, self._selection = job.problem, Selection.of(job.problem, device, timing)
         self._problem_id = database.add_problem(device, job.tunable, job.problem, timing)
         self._known_finalists, self._bugs = database.latest_finalist(), 0
+        self._finalists: Sequence[Finalist] = ()
         self.history = read_history(database, results, job, device, timing)
 
     def trial(self, trial: Trial) -> None:
@@ -121,6 +124,7 @@ class ProblemRecorder:
 
     def finals(self, finalists: Sequence[Finalist]) -> None:
         self._database.add_finals(self._problem_id, finalists, self._known_finalists)
+        self._finalists = finalists
 
     def progress(self, fraction: float, measured: int, best_us: float | None) -> None:
         self._bar.update_search(fraction, measured, best_us)
@@ -128,4 +132,5 @@ class ProblemRecorder:
     def outcome(self, result: SearchResult) -> Outcome:
         variants = [trial.variant for trial in result.trials]
         winner = self._results.winner_among(self._selection, variants)
-        return Outcome(self._problem, winner, result.trials, result.measured, result.listed)
+        searched = result.trials, result.measured, result.listed
+        return Outcome(self._problem, winner, *searched, self._finalists)

@@ -1,7 +1,7 @@
 """Checks what a user wants tuned, before any device is opened."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from autotune.core.plan import IllegalConfigError, Scalar
 from autotune.core.problem import Problem
 from autotune.device.backends import resolve_device, upper_bound
 from autotune.device.limits import check_size
+from autotune.device.session import DeviceSession
 from autotune.tuner.chain import Chain
 from autotune.tuner.user_kernel.options import KernelOptions
 from autotune.tuner.workloads.size_lists import check_expansion, read_argument
@@ -35,6 +36,11 @@ class Job:
     count: int = 1
     """How often the problem runs, which weighs its share of a workload's seconds."""
     chain: Chain | None = None
+    complete: Callable[["Job", DeviceSession], Tunable] | None = None
+    """Gives the tunable, where a device is needed to find what the outputs are compared with."""
+    trials: int | None = None
+    seconds: float | None = None
+    """With `trials`, the budget of its own file, for a run that is given none."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +106,9 @@ class Request:
     @cached_property
     def listed_values(self) -> dict[str, list[Scalar]]:
         return {
-            name: list(dict.fromkeys(map(_plain, itertools.islice(given, MAX_COMBINATIONS + 1))))
+            name: list(
+                dict.fromkeys(map(plain_value, itertools.islice(given, MAX_COMBINATIONS + 1)))
+            )
             for name, given in self.values.items()
         }
 
@@ -149,7 +157,7 @@ def check_sizes(jobs: Sequence[Job], device: str | None) -> None:
                 check_size(job.tunable.operation, job.problem, bound)
 
 
-def _plain(value: Scalar) -> Scalar:
+def plain_value(value: Scalar) -> Scalar:
     """True and NumPy's 1 must be stored as the same config as 1."""
     value = value.item() if isinstance(value, np.generic) else value
     return int(value) if isinstance(value, bool) else value

@@ -1,11 +1,14 @@
 """`run`: tunes problems, on one device or several, and stores what it finds."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
-from autotune.core.errors import NoResultError
+from autotune.core.errors import AutotuneError, NoResultError
+from autotune.device.limits import check_size
 from autotune.device.session import DeviceSession
 from autotune.store.database import Database, database_path
 from autotune.store.tables import stack, to_records
@@ -32,6 +35,8 @@ def tune_jobs(
     `settings.seconds` is for each problem, or for a whole workload from the monotonic time given.
     """
     if placement.uses_dask:
+        if any(job.complete for job in jobs):
+            raise AutotuneError("a T1 file is tuned on one device, without --scheduler")
         from autotune.tuner.cluster.client import tune_on_cluster
 
         yield from tune_on_cluster(jobs, settings, placement, db, bar, workload_began)
@@ -59,9 +64,10 @@ def tune_jobs(
                     yield stored
                     continue
                 bar.show(str(job.problem))
-                recorder = run.open(job, session.device, bar)
+                ready, its_settings = _completed(job, settings, session)
+                recorder = run.open(ready, session.device, bar)
                 assignment = Assignment(recorder.history, bool(workload_began), share)
-                result = Tuner(session, job, settings, assignment, recorder).run()
+                result = Tuner(session, ready, its_settings, assignment, recorder).run()
                 if job is jobs[-1]:
                     session.terminate()
                 yield recorder.outcome(result)
@@ -69,6 +75,19 @@ def tune_jobs(
                     raise KeyboardInterrupt
                 if schedule and result.measured:
                     schedule.learn(result.least_seconds)
+
+
+def _completed(job: Job, settings: Settings, session: DeviceSession) -> tuple[Job, Settings]:
+    if job.complete is None:
+        return job, settings
+    if not (settings.trials or settings.seconds):
+        settings = replace(settings, trials=job.trials, seconds=job.seconds)
+    started = time.monotonic()
+    job = replace(job, tunable=job.complete(job, session))
+    check_size(job.tunable.operation, job.problem, session.device)
+    if seconds := settings.seconds:
+        settings = replace(settings, seconds=max(seconds / 2, seconds + started - time.monotonic()))
+    return job, settings
 
 
 def in_order(outcomes: Sequence[Outcome], jobs: Sequence[Job]) -> list[Outcome]:

@@ -52,6 +52,8 @@ class Datasets:
         self._inspector, self._operation, self._problem = inspector, operation, problem
         self._reference_kernel, self._seed = reference_kernel, seed
         self._tensors = operation.tensors(problem)
+        self.check_outputs = operation.check_outputs
+        self._compared = [t for t in self._tensors if t.is_written and not self.check_outputs]
         self._edge_cases = operation.edge_cases(problem)
         cases = ordinary_cases(operation.tolerance(problem))
         self.ordinary = [self._fill(self._allocate(case)) for case in cases]
@@ -83,7 +85,7 @@ class Datasets:
 
     def _allocate(self, case: InputCase) -> Dataset:
         allocate = self._inspector.runner.allocate
-        outputs = [in_reference_precision(t, case) for t in self._tensors if t.is_written]
+        outputs = [in_reference_precision(t, case) for t in self._compared]
         return Dataset(
             case,
             {tensor.name: allocate(tensor.nbytes) for tensor in self._tensors if tensor.is_read},
@@ -94,7 +96,7 @@ class Datasets:
         inspector, case = self._inspector, dataset.case
         random = np.random.default_rng([self._seed, case.pattern])
         inputs = [tensor for tensor in self._tensors if tensor.is_read]
-        outputs = [in_reference_precision(t, case) for t in self._tensors if t.is_written]
+        outputs = [in_reference_precision(t, case) for t in self._compared]
         given, supplied = self._operation.inputs(self._problem, random), case.supply()
         for tensor in inputs:
             address = dataset.inputs[tensor.name].address
@@ -106,6 +108,10 @@ class Datasets:
                 inspector.fill(address, tensor, case, int(random.integers(2**63)))
             if tensor.strides and self._problem.is_batched and not tensor.strides.batch:
                 inspector.repeat_first_item(address, tensor)
+        if not is_edge_case and all(tensor.name in given for tensor in inputs):
+            dataset = replace(dataset, case=replace(case, description="the given inputs"))
+        if not outputs:
+            return dataset
         reference = Reference(
             inspector, self._operation, self._problem, dataset, inputs, outputs, given, is_edge_case
         )

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from autotune.core.device import ALIGNMENT
 from autotune.core.input_cases import InputCase
@@ -121,8 +123,10 @@ class Verifier:
 
         A tensor with strides must be staged again afterwards.
         """
-        case, worst_error = dataset.case, 0.0
+        case, worst_error, on_host = dataset.case, 0.0, self.datasets.check_outputs
         for tensor in sorted(self.tensors, key=lambda tensor: tensor.is_written):
+            if tensor.is_written and on_host:
+                break
             if tensor.is_written:
                 want, comparison = dataset.expected[tensor.name], dataset.comparison(tensor)
             else:
@@ -137,7 +141,16 @@ class Verifier:
                 message = self._describe(report, tensor, case, got, want.address)
                 raise VariantError(Status.WRONG_RESULT, message)
             worst_error = max(worst_error, report.worst_error)
+        if on_host and (complaint := on_host(self._read_outputs(addresses))):
+            raise VariantError(Status.WRONG_RESULT, complaint)
         return worst_error
+
+    def _read_outputs(self, addresses: Addresses) -> dict[str, NDArray[Any]]:
+        return {
+            t.name: self._inspector.read(addresses[t.name], t.dtype, t.count).reshape(t.extents)
+            for t in self.tensors
+            if t.is_written
+        }
 
     def _describe(
         self, report: Report, tensor: Tensor, case: InputCase, got: int, want: int

@@ -2,12 +2,15 @@
 
 import gc
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
-from autotune.codegen.catalog import load_tunable
+from numpy.typing import NDArray
+
+from autotune.codegen.catalog import load_operation
 from autotune.core.device import ALIGNMENT, Device
 from autotune.core.errors import AutotuneError
 from autotune.core.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
@@ -15,7 +18,7 @@ from autotune.core.plan import Plan
 from autotune.core.problem import Problem
 from autotune.core.trial import APART, Status, VariantError
 from autotune.device.backends import open_runner
-from autotune.device.measurement.arena import Arena, count_sets
+from autotune.device.measurement.arena import Arena, Buffer, count_sets
 from autotune.device.measurement.datasets import Datasets
 from autotune.device.measurement.inspector import Inspector
 from autotune.device.measurement.library import LibrarySequence
@@ -43,7 +46,7 @@ class CompiledPlan:
 class ProblemSetup:
     """All that a fresh worker needs in order to take up a problem."""
 
-    origin: str
+    origin: str | bytes
     problem: Problem
     seed: int
     timing: str
@@ -92,9 +95,9 @@ class Worker:
     def read_joules(self) -> float:
         return self._runner.read_joules()
 
-    def load_peers(self, origin: str, problem: Problem) -> None:
+    def load_peers(self, origin: str | bytes, problem: Problem) -> None:
         """Vendor libraries take a while to load, and while configs are listed there is time."""
-        for peer in load_tunable(origin).operation.peers:
+        for peer in load_operation(origin).peers:
             if isinstance(peer, LibraryPeer):
                 with suppress(PeerUnavailableError):
                     peer.prepare(problem)
@@ -110,9 +113,29 @@ class Worker:
 
     def run(self, method: str, *args: object) -> object:
         """Calls a method of the prepared problem. What goes wrong there fails the variant."""
+        with self._failing_the_variant():
+            return getattr(self._prepared, method)(*args)
+
+    def run_on(
+        self, compiled: CompiledPlan, arrays: Mapping[str, NDArray[Any]]
+    ) -> dict[str, bytes]:
+        """Launches once, and gives the arrays that it changed. It needs no problem."""
+        runner, sizes = self._runner, {name: array.nbytes for name, array in arrays.items()}
+        with self._failing_the_variant():
+            buffers = {n: Buffer(runner.allocate(size), size, False) for n, size in sizes.items()}
+            addresses = {n: buffer.flush_with_end(ALIGNMENT) for n, buffer in buffers.items()}
+            before = {name: array.tobytes() for name, array in arrays.items()}
+            for name, data in before.items():
+                runner.upload(addresses[name], data)
+            runner.time([Program(runner, compiled.plan, compiled.binary).bind(addresses, sizes)])
+            after = ((name, runner.download(addresses[name], sizes[name])) for name in arrays)
+            return {name: data for name, data in after if data != before[name]}
+
+    @contextmanager
+    def _failing_the_variant(self) -> Iterator[None]:
         try:
             with self._runner.translating_faults():
-                return getattr(self._prepared, method)(*args)
+                yield
         except MemoryError as error:
             raise VariantError(Status.LAUNCH_ERROR, f"no room for its buffers: {error}") from None
 
@@ -123,7 +146,7 @@ class _PreparedProblem:
     def __init__(self, inspector: Inspector, setup: ProblemSetup) -> None:
         self._runner = runner = inspector.runner
         self._problem = problem = setup.problem
-        self._operation = operation = load_tunable(setup.origin).operation
+        self._operation = operation = load_operation(setup.origin)
         tensors = operation.tensors(problem)
         reference = self._load(setup.reference) if setup.reference else None
         datasets = Datasets(inspector, operation, problem, reference, setup.seed)
@@ -193,6 +216,7 @@ class _PreparedProblem:
 
         programs = [self._load(compiled) for compiled in finalists]
         warnings += sorted({caveat for program in programs for caveat in program.caveats})
+        warnings += filter(None, [self._operation.caveat])
         ours = [self._launchable(program) for program in programs]
         others = self._runner.count_other_processes()
         everything = [*ours, *(launchable for _, launchable in baselines), *alternatives]

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -18,7 +18,7 @@ from autotune.codegen.expressions import parse_list
 from autotune.codegen.flags import normalise_flags
 from autotune.codegen.restrict_option import restrictions_of
 from autotune.codegen.source import expand
-from autotune.codegen.space import combinations_of
+from autotune.codegen.space import combinations_of, neighbours_of
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError, notify, suggestion, unknown
 from autotune.core.family import Family
@@ -26,16 +26,14 @@ from autotune.core.operation import Operation
 from autotune.core.plan import Argument, Config, IllegalConfigError, Launch, Plan, Scalar
 from autotune.core.problem import Problem
 from autotune.core.trial import Recipe
-from autotune.tuner.user_kernel.options import KernelOptions
+from autotune.tuner.user_kernel.options import ENTRY, KernelOptions, checked_kernel_file
 from autotune.tuner.user_kernel.partials import Partial, parse_partials
 from autotune.tuner.user_kernel.preprocessor import Preprocessed, preprocess
 from autotune.tuner.user_kernel.signature import Parameter, fit_arguments, read_parameters
 from autotune.tuner.user_kernel.symbols import parse_symbols, qualify, unfilled_constants
 from autotune.tuner.user_kernel.tuned_flags import flags_for, parameters_of
 
-MAX_FILE_BYTES = 2**21
 _MOST_READINGS = 12
-_ENTRY = re.compile(r"(?P<name>\w+(::\w+)*)\s*(?P<arguments><[\w\s,:*/%+()<>-]*>)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -225,18 +223,14 @@ class KernelFile:
     def _read_signature(self, entry: str | None, problem: Problem, first: Config) -> None:
         """From the first config that takes the arguments. The others are left to verification."""
         refusals = []
-        for config in itertools.islice(self._near(first), _MOST_READINGS):
+        shortest_first = dict(sorted(self._space.items(), key=lambda axis: len(axis[1])))
+        near = itertools.chain([first], neighbours_of(first, shortest_first))
+        for config in itertools.islice(near, _MOST_READINGS):
             try:
                 return self._read_config(entry, problem, self._constants(problem, config))
             except AutotuneError as refusal:
                 refusals.append(refusal)
         raise refusals[0]
-
-    def _near(self, first: Config) -> Iterator[Config]:
-        """It, and then those that differ from it in one parameter, the shortest lists first."""
-        yield first
-        for name, values in sorted(self._space.items(), key=lambda axis: len(axis[1])):
-            yield from ({**first, name: value} for value in values[1:])
 
     def _read_config(
         self, entry: str | None, problem: Problem, constants: Mapping[str, Scalar]
@@ -248,7 +242,7 @@ class KernelFile:
             name, line = written.place(written.unmatched)
             raise AutotuneError(f"{name}:{line}: the brackets do not match from here on")
         kernels: dict[str, KernelDefinition | None] = {**find_kernels(file)}
-        if seen.is_as_written and (given := _ENTRY.match((entry or "").strip())):
+        if seen.is_as_written and (given := ENTRY.match((entry or "").strip())):
             unseen = not any(name.endswith(given["name"]) for name in kernels)
             if unseen and (given["name"] in words_in(file.code) or "##" in file.code):
                 kernels[given["name"]] = None  # A macro may declare it.
@@ -283,7 +277,7 @@ class KernelFile:
             raise AutotuneError(
                 f"{self._path} has several kernels; give --entry: {', '.join(kernels)}"
             )
-        given = _ENTRY.fullmatch((entry or next(iter(kernels))).strip())
+        given = ENTRY.fullmatch((entry or next(iter(kernels))).strip())
         if given is None:
             raise AutotuneError(f"bad --entry {entry!r}: give a kernel's name, as mm or 'mm<TILE>'")
         names = [name for name in kernels if name.endswith(f"::{given['name']}")]
@@ -340,11 +334,7 @@ def _note_on_headers(seen: Preprocessed) -> str:
 
 
 def _checked_path(options: KernelOptions) -> Path:
-    path = Path(options.file or "").resolve()
-    if not path.is_file():
-        raise AutotuneError(f"there is no kernel file {options.file}")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise AutotuneError(f"{options.file} is larger than {MAX_FILE_BYTES >> 20} MiB")
+    path = checked_kernel_file(options.file or "")
     for folder in options.include_dirs:
         if not Path(folder).is_dir():
             raise AutotuneError(f"-I: there is no folder {folder}")

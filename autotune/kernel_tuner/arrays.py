@@ -1,0 +1,135 @@
+"""The user's arrays, and the function that judges them."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autotune.core.dtypes import parse_dtype
+from autotune.core.errors import AutotuneError
+from autotune.core.plan import Argument
+from autotune.core.tolerance import Tolerance
+from autotune.tuner.kernel_call.call import Arrays, KernelCall, by_value
+
+# Kernel Tuner compares as numpy.allclose does, with this `atol` unless it is given one.
+_RELATIVE, _ABSOLUTE = 1e-5, 1e-6
+
+
+class UserArrays:
+    def __init__(self, arguments: Sequence[Any]) -> None:
+        if not isinstance(arguments, list | tuple):
+            raise AutotuneError("arguments is a list")
+        self._arguments = [_on_host(argument) for argument in arguments]
+        for number, argument in enumerate(self._arguments):
+            if not isinstance(argument, np.ndarray | np.generic | int | float):
+                kind = type(argument).__name__
+                raise AutotuneError(f"argument {number} is a {kind}, not an array or a number")
+
+    def named(
+        self, parameters: Sequence[str], constants: Mapping[str, Any]
+    ) -> tuple[Arrays, list[Argument], dict[str, str]]:
+        """The arrays, the kernel's arguments, and the array that fills each variable."""
+        count = len(self._arguments)
+        if not (len({*parameters} - {""}) == len(parameters) == count):
+            parameters = [f"arg{number}" for number in range(count)]
+        arrays, args, symbols = {}, list[Argument](), {}
+        for name, argument in zip(parameters, self._arguments, strict=True):
+            if isinstance(argument, np.ndarray):
+                arrays[name] = np.ascontiguousarray(_in_memory_order(argument, argument))
+                args.append(name)
+            else:
+                args.append(by_value(np.ravel(argument)[0]))
+        for symbol, given in constants.items():
+            name, array = str(symbol).replace("::", "_"), np.asarray(_on_host(given))
+            while name in parameters or name in arrays:
+                name += "_"
+            arrays[name] = np.ascontiguousarray(_in_memory_order(array, array))
+            symbols[symbol] = name
+        return arrays, args, symbols
+
+    def as_given(self, call: KernelCall, changed: Arrays) -> list[Any]:
+        """Copies of the arguments, with these arrays in place of their own."""
+        return _as_given(self._arguments, call.args, changed)
+
+    def with_reference(
+        self,
+        call: KernelCall,
+        answer: Sequence[Any] | None,
+        atol: float | None,
+        verify: Callable[..., Any] | None,
+    ) -> KernelCall:
+        if answer is not None and len(answer) != len(self._arguments):
+            raise AutotuneError("answer needs an array or None for each argument")
+        expected = None if answer is None else [_on_host(each) for each in answer]
+        absolute = _ABSOLUTE if atol is None else atol
+        if verify:
+            if "atol" in inspect.signature(verify).parameters:
+                verify = partial(verify, atol=absolute)
+            return replace(
+                call, verify=partial(_verify, verify, expected, self._arguments, call.args)
+            )
+        answers = {}
+        for name, argument, each in zip(call.args, self._arguments, expected or (), strict=False):
+            if each is None or not isinstance(name, str):
+                continue
+            if np.size(each) != argument.size:
+                sizes = f"{np.size(each)} elements, not {argument.size}"
+                raise AutotuneError(f"the answer for {name} has {sizes}; that needs verify")
+            answers[name] = _in_memory_order(np.reshape(each, argument.shape), argument)
+        is_own = answers or atol is not None
+        return replace(
+            call, answers=answers, tolerance=Tolerance(_RELATIVE, absolute) if is_own else None
+        )
+
+
+def _verify(
+    verify: Callable[..., Any],
+    answer: Sequence[Any] | None,
+    arguments: Sequence[Any],
+    args: Sequence[Argument],
+    changed: Arrays,
+) -> bool:
+    """An array that has no answer comes as None."""
+    wanted = [
+        argument
+        if isinstance(argument, np.ndarray) and (not answer or answer[at] is not None)
+        else None
+        for at, argument in enumerate(arguments)
+    ]
+    try:
+        return bool(verify(answer, _as_given(wanted, args, changed)))
+    except Exception as error:
+        raise AutotuneError(f"verify raised {type(error).__name__}: {error}") from None
+
+
+def _as_given(arguments: Sequence[Any], args: Sequence[Argument], changed: Arrays) -> list[Any]:
+    def now(argument: NDArray[Any], name: Any) -> NDArray[Any]:
+        array = _in_memory_order(changed[name], argument) if name in changed else argument
+        return array.reshape(argument.shape).copy("K")
+
+    pairs = zip(arguments, args, strict=True)
+    return [now(given, name) if isinstance(given, np.ndarray) else given for given, name in pairs]
+
+
+def _in_memory_order(array: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
+    """A kernel sees a column-major array as its transpose."""
+    return array.T if np.isfortran(like) else array
+
+
+def _on_host(value: Any) -> Any:
+    """From PyTorch, CuPy or PyCUDA. Anything else stays as it is."""
+    if hasattr(value, "detach"):
+        import torch
+
+        tensor = value.detach().cpu()
+        if tensor.dtype in (torch.bfloat16, torch.float8_e4m3fn):  # NumPy has them from ml_dtypes.
+            bits = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8)
+            return bits.numpy().view(parse_dtype(tensor.dtype).numpy)
+        return tensor.numpy()
+    if hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
+        return value.get(order="A") if type(value).__module__.startswith("cupy") else value.get()
+    return value

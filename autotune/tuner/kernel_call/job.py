@@ -57,7 +57,7 @@ def _complete(call: KernelCall, job: Job, session: DeviceSession) -> Tunable:
         raise AutotuneError(
             f"verify must be picklable, as it runs in the worker: {error}"
         ) from None
-    return replace(job.tunable, operation=operation, origin=origin, definition=definition)
+    return Tunable(operation, (replace(family, starts=[variant.config]),), origin, definition)
 
 
 def _run_default(

@@ -145,11 +145,11 @@ def _for_preprocessor(name: str, value: str) -> str:
     return f"-U{value}" if name == "-U" else f"-D{macro[1]}={'1' if macro[2] is None else macro[2]}"
 
 
-def folders_apart(flags: Iterable[str]) -> tuple[list[str], list[str]]:
+def folders_apart(flags: Iterable[str], base: Path = Path()) -> tuple[list[str], list[str]]:
     """The words without `-I`, and its folders as whole paths."""
     pairs = list(_paired(flags))
     others = [n if value is None else f"{n}={value}" for n, value in pairs if n != "-I"]
-    return others, [str(Path(value or "").resolve()) for name, value in pairs if name == "-I"]
+    return others, [str(Path(base, value or "").resolve()) for name, value in pairs if name == "-I"]
 
 
 def macro_lines(flags: Sequence[str]) -> str:

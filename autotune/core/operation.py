@@ -113,6 +113,11 @@ class Signature:
             if isinstance(symbol, Expr)
         }
 
+    def is_called_like(self, other: Signature) -> bool:
+        """Whether one function can serve both."""
+        ours, theirs = ([(t.name, t.dtype, t.role) for t in it.tensors] for it in (self, other))
+        return ours == theirs and list(self.dims) == list(other.dims)
+
     def to_json(self) -> str:
         tensors = [
             {"name": t.name, "shape": t.extents, "dtype": t.dtype.name, "role": t.role}

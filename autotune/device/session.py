@@ -44,10 +44,11 @@ CPU_NOTICE = (
     "it checks their results, but its times say nothing about a GPU."
 )
 _COMPILE_SECONDS = 20.0
-_SETUP_SECONDS, _ONE_LAUNCH_SECONDS = 600.0, 60.0
+_SETUP_SECONDS = 600.0
 # Without --timeout, a variant gets a fixed time plus its work at a very low rate. Once one
 # variant is known to be right, being this much slower is as good as hanging.
 _BASE_SECONDS, _GPU_LEAST_RATE, _CPU_LEAST_RATE = 10.0, 1e11, 5e7
+_HOST_LEAST_RATE, _HOST_CHECK_SECONDS = 1e7, 60.0  # For copies through the host, and checks on it.
 _LEAST_SECONDS, _HANG_FACTOR = 3.0, 500
 _CPU_THREAD_SECONDS = 3e-6  # The CPU device pays for each thread, even an idle one.
 
@@ -105,6 +106,7 @@ class DeviceSession:
         self._passed_edge_cases: set[str] = set()
         self._best_of_family: dict[str, float] = {}
         self._edge_cases, self._caveat = len(operation.edge_cases(problem)), operation.caveat
+        self._checking_seconds = _HOST_CHECK_SECONDS if operation.check_outputs else 0.0
         least_rate = _GPU_LEAST_RATE if on_gpu else _CPU_LEAST_RATE
         self._generous_seconds = _BASE_SECONDS + sum(operation.work(problem)) / least_rate
 
@@ -229,10 +231,19 @@ class DeviceSession:
     ) -> dict[str, NDArray[Any]]:
         """Launches a variant once, and gives the arrays that it changed. Raises `VariantError`."""
         compiled = CompiledPlan(variant.plan, self.compile(variant).result())
-        self._revive_worker()
-        with suppress(ChildDiedError):  # `_answer` finds that out too.
-            self._worker.ask("run_on", compiled, arrays)
-        changed: dict[str, bytes] = self._answer(self._timeout or _ONE_LAUNCH_SECONDS)
+        moving = sum(array.nbytes for array in arrays.values()) / _HOST_LEAST_RATE
+        timeout = self._timeout or _BASE_SECONDS + moving + self._idle_seconds(variant)
+
+        def run(alignment: int) -> dict[str, bytes]:
+            self._revive_worker()
+            with suppress(ChildDiedError):  # `_answer` finds that out too.
+                self._worker.ask("run_on", compiled, arrays, alignment)
+            return dict(self._answer(timeout))
+
+        try:  # As when it is verified, the arrays end at their fences unless the kernel needs more.
+            changed = run(1)
+        except MisalignedError:
+            changed = run(ALIGNMENT)
         return {n: np.ndarray(arrays[n].shape, arrays[n].dtype, x) for n, x in changed.items()}
 
     def make_ready(self) -> None:
@@ -300,11 +311,14 @@ class DeviceSession:
         timeout = self._generous_seconds
         if best_us:
             timeout = min(timeout, max(_LEAST_SECONDS, _HANG_FACTOR * best_us / 1e6))
-        if self.device.is_cpu:
-            timeout += min(_SETUP_SECONDS, _CPU_THREAD_SECONDS * variant.plan.count_threads())
+        timeout += self._idle_seconds(variant) + self._checking_seconds
         if runs == FINALIST_RUNS:  # It has passed before, perhaps under a longer --timeout.
             return max(timeout, self._timeout or 0) * runs / TRIAL_RUNS
         return self._timeout or timeout
+
+    def _idle_seconds(self, variant: Variant) -> float:
+        threads = variant.plan.count_threads() if self.device.is_cpu else 0
+        return min(_SETUP_SECONDS, _CPU_THREAD_SECONDS * threads)
 
     def _for_edge_cases(self, trial_seconds: float) -> float:
         """Their references may have to be computed first, which is not the variant's doing."""

@@ -25,7 +25,7 @@ from autotune.tuner.kernel_call.call import (
     listed_values,
     restriction_of,
 )
-from autotune.tuner.user_kernel.options import checked_kernel_file
+from autotune.tuner.user_kernel.options import checked_kernel_file, split_flags
 
 LAUNCH_OPTIONS = ("block_size_names", "cmem_args", "smem_args", "compiler_options")
 _DEFAULT_BLOCK = (256, 1, 1)
@@ -42,11 +42,15 @@ def read_call(
 ) -> KernelCall:
     space = {key: listed_values(key, values) for key, values in tune_params.items()}
     own_names, constants, shared, flags = (options.get(option) for option in LAUNCH_OPTIONS)
-    block_names = [*(own_names or ()), *BLOCK_NAMES[len(own_names or ()) :]]
+    spellings = {str(key).lower(): key for key in space}  # As BLOCK_SIZE_X.
+    usual = [key if key in space else spellings.get(key, key) for key in BLOCK_NAMES]
+    block_names = [*(own_names or ()), *usual[len(own_names or ()) :]]
     if len(block_names) > 3 or (own_names and block_names[0] not in space):
         raise AutotuneError("block_size_names lists up to three of the parameters")
-    if shared and shared.keys() != {"size"}:
-        raise AutotuneError("smem_args has one key, 'size'")
+    if shared and not (isinstance(shared, Mapping) and shared.keys() == {"size"}):
+        raise AutotuneError("smem_args is a dict with one key, 'size'")
+    if constants and not isinstance(constants, Mapping):
+        raise AutotuneError("cmem_args is a dict of arrays")
     sizes, shape = _read_problem_size(problem_size)
     axes = list(map(_axis, "xyz", block_names, _DEFAULT_BLOCK, sizes, divisors))
     source = _read_source(source)
@@ -62,18 +66,17 @@ def read_call(
         axes=axes,
         shared=_formula("smem_args", shared["size"] if shared else 0),
         symbols=symbols,
-        flags=[word for flag in flags or () for word in _words(flag)],
+        flags=split_flags("compiler_options", _listed(flags or ())),
         block_names=block_names,
     )
 
 
 def read_restrictions(given: Any, space: Collection[str]) -> list[Restriction]:
-    listed = [given] if isinstance(given, str) or callable(given) else given or ()
     return [
         restriction_of(parse("restrictions", each, true_division=True), space)
         if isinstance(each, str)
         else _function_restriction(each, space)
-        for each in listed
+        for each in _listed(given or ())
     ]
 
 
@@ -85,7 +88,7 @@ def _function_restriction(function: Any, space: Collection[str]) -> Restriction:
     text = getattr(function, "__name__", "a restriction")
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
         return Restriction(text, frozenset(space), lambda _, config: function(**config))
-    if names := frozenset(taken).intersection(space):
+    if (names := frozenset(taken).intersection(space)) and next(iter(taken)) in space:
         return Restriction(text, names, lambda _, c: function(**{n: c[n] for n in names}))
     return Restriction(text, frozenset(space), lambda _, config: function(dict(config)))
 
@@ -151,8 +154,3 @@ def _formula(option: str, given: Any) -> Formula:
 
 def _listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-
-
-def _words(flag: str) -> list[str]:
-    """A folder or a macro may have spaces in it."""
-    return [flag] if re.match(r"-[ID]\S", flag) else flag.split()

@@ -1,9 +1,11 @@
 """The user's arrays, and the function that judges them."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from autotune.core.dtypes import parse_dtype
 from autotune.core.errors import AutotuneError
 from autotune.core.plan import Argument
 from autotune.core.tolerance import Tolerance
-from autotune.tuner.kernel_call.call import Arrays, KernelCall, by_value
+from autotune.tuner.kernel_call.call import Arrays, KernelCall, by_value, unused_name
 
 # Kernel Tuner compares as numpy.allclose does, with this `atol` unless it is given one.
 _RELATIVE, _ABSOLUTE = 1e-5, 1e-6
@@ -25,9 +27,12 @@ class UserArrays:
             raise AutotuneError("arguments is a list")
         self._arguments = [_on_host(argument) for argument in arguments]
         for number, argument in enumerate(self._arguments):
-            if not isinstance(argument, np.ndarray | np.generic | int | float):
+            is_number = (
+                isinstance(argument, int | float) and not np.asarray(argument).dtype.hasobject
+            )
+            if not (is_number or isinstance(argument, np.ndarray | np.generic)):
                 kind = type(argument).__name__
-                raise AutotuneError(f"argument {number} is a {kind}, not an array or a number")
+                raise AutotuneError(f"argument {number} is a {kind} that no kernel can take")
 
     def named(
         self, parameters: Sequence[str], constants: Mapping[str, Any]
@@ -36,17 +41,16 @@ class UserArrays:
         count = len(self._arguments)
         if not (len({*parameters} - {""}) == len(parameters) == count):
             parameters = [f"arg{number}" for number in range(count)]
-        arrays, args, symbols = {}, list[Argument](), {}
+        arrays, args, symbols = dict[str, NDArray[Any]](), list[Argument](), {}
         for name, argument in zip(parameters, self._arguments, strict=True):
             if isinstance(argument, np.ndarray):
-                arrays[name] = np.ascontiguousarray(_in_memory_order(argument, argument))
-                args.append(name)
+                args.append(key := unused_name(name, arrays))
+                arrays[key] = np.ascontiguousarray(_in_memory_order(argument, argument))
             else:
                 args.append(by_value(np.ravel(argument)[0]))
         for symbol, given in constants.items():
-            name, array = str(symbol).replace("::", "_"), np.asarray(_on_host(given))
-            while name in parameters or name in arrays:
-                name += "_"
+            name = unused_name(str(symbol).replace("::", "_"), arrays)
+            array = np.asarray(_on_host(given))
             arrays[name] = np.ascontiguousarray(_in_memory_order(array, array))
             symbols[symbol] = name
         return arrays, args, symbols
@@ -66,24 +70,36 @@ class UserArrays:
             raise AutotuneError("answer needs an array or None for each argument")
         expected = None if answer is None else [_on_host(each) for each in answer]
         absolute = _ABSOLUTE if atol is None else atol
-        if verify:
-            if "atol" in inspect.signature(verify).parameters:
-                verify = partial(verify, atol=absolute)
-            return replace(
-                call, verify=partial(_verify, verify, expected, self._arguments, call.args)
+        if not (isinstance(absolute, Real) and 0 <= float(absolute) < math.inf):
+            raise AutotuneError(f"atol is a number from 0 up, not {atol!r}")
+        answered = [
+            (name, argument, each)
+            for name, argument, each in zip(
+                call.args, self._arguments, expected or (), strict=False
             )
+            if each is not None and isinstance(name, str)
+        ]
+        if verify is not None:
+            judge = partial(
+                _verify, _with_atol(verify, absolute), expected, self._arguments, call.args
+            )
+            return replace(call, verify=judge, answers={name: each for name, _, each in answered})
         answers = {}
-        for name, argument, each in zip(call.args, self._arguments, expected or (), strict=False):
-            if each is None or not isinstance(name, str):
-                continue
+        for name, argument, each in answered:
             if np.size(each) != argument.size:
                 sizes = f"{np.size(each)} elements, not {argument.size}"
                 raise AutotuneError(f"the answer for {name} has {sizes}; that needs verify")
             answers[name] = _in_memory_order(np.reshape(each, argument.shape), argument)
-        is_own = answers or atol is not None
-        return replace(
-            call, answers=answers, tolerance=Tolerance(_RELATIVE, absolute) if is_own else None
-        )
+        tolerance = Tolerance(_RELATIVE, float(absolute)) if answers or atol is not None else None
+        return replace(call, answers=answers, tolerance=tolerance)
+
+
+def _with_atol(verify: Callable[..., Any], atol: float) -> Callable[..., Any]:
+    if not callable(verify):
+        raise AutotuneError("verify is a function of the answer and the result")
+    taken = inspect.signature(verify).parameters.values()
+    takes_it = any(p.name == "atol" or p.kind is p.VAR_KEYWORD for p in taken)
+    return partial(verify, atol=atol) if takes_it else verify
 
 
 def _verify(

@@ -17,6 +17,7 @@ from autotune.kernel_tuner.results import read_metrics, results_of
 from autotune.kernel_tuner.strategy import read_settings
 from autotune.runtime.prepared_call import forget_results
 from autotune.tuner.cluster.placement import Placement
+from autotune.tuner.kernel_call.argument_types import check_argument_types
 from autotune.tuner.kernel_call.job import job_of_call
 from autotune.tuner.progress import ProgressBar
 from autotune.tuner.run import tune_jobs
@@ -106,6 +107,7 @@ def run_kernel(
     with DeviceSession(_device(device)) as session:
         try:
             variant = make_variant(job.tunable.families[0], job.problem, config, session.device)
+            check_argument_types(call, variant)
             return given.as_given(call, session.run_on(variant, call.arrays))
         except (IllegalConfigError, VariantError) as failure:
             raise NoResultError(f"{kernel_name} cannot run: {failure}") from None

@@ -20,6 +20,8 @@ _COSTS = {
 
 def read_metrics(metrics: Mapping[str, Any] | None, call: KernelCall) -> dict[str, Formula]:
     """Each may use those before it. They are checked now, so that no search is lost to them."""
+    for name in call.space.keys() & {"time", "times", "benchmark_time", *_COSTS, *(metrics or ())}:
+        raise AutotuneError(f"a result has its own {name}, so give that parameter another name")
     formulas: dict[str, Formula] = {}
     for name, given in (metrics or {}).items():
         if isinstance(given, str):

@@ -67,6 +67,15 @@ class WinnerIndex:
         own = results.shipped_problems(replace(self._selection, device=device.name))
         keys = sorted({*results.problems(self._selection), *own})
         self.keys = [key for key in keys if key.device in alike and self.has_steps_of(key)]
+        if self.operation is None:
+            self.keys = self._without_replaced(self.keys)
+
+    def _without_replaced(self, keys: list[ProblemKey]) -> list[ProblemKey]:
+        """A problem that has only stale results may have been stored with other tensors."""
+        winners = self._results.winners(self._selection, keys)
+        fresh = set(map(ProblemKey.of, winners[~winners["stale"]].to_dict("records")))
+        kinds = {key.kind for key in fresh}
+        return [key for key in keys if key in fresh or key.kind not in kinds]
 
     def has_steps_of(self, key: ProblemKey) -> bool:
         at_hand = self._steps.names if self._steps else ()

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self
 from autotune.codegen.catalog import Tunable
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError
+from autotune.core.operation import Signature
 from autotune.core.plan import Plan
 from autotune.core.problem import Problem, format_shape
 from autotune.core.trial import APART, Finalist, Recipe, Status, Trial, Variant, config_key
@@ -116,14 +117,24 @@ class Database:
             self._upsert(
                 "devices", {"name": device.name}, {"description": json.dumps(asdict(device))}
             )
-            if isinstance(tunable.origin, str):  # Otherwise each problem has its own definition.
-                redefine = "UPDATE problems SET definition = ? WHERE op = ?"
-                self._connection.execute(redefine, (tunable.definition, problem.op))
+            signature = tunable.operation.signature(problem)
+            self._redefine(tunable, problem, signature)
             key = problem_key(problem, device) | {"timing": timing}
             problem_id = self._upsert("problems", key, facts)
-            signature = tunable.operation.signature(problem).to_json()
-            self._upsert("signatures", {"problem": problem_id}, {"signature": signature})
+            self._upsert("signatures", {"problem": problem_id}, {"signature": signature.to_json()})
             return problem_id
+
+    def _redefine(self, tunable: Tunable, problem: Problem, signature: Signature) -> None:
+        """An operation that was made for one problem leaves those alone that are called alike."""
+        redefine = "UPDATE problems SET definition = ? WHERE "
+        if isinstance(tunable.origin, str):
+            self._connection.execute(redefine + "op = ?", (tunable.definition, problem.op))
+            return
+        find = """SELECT id, signature FROM problems JOIN signatures ON problem = id
+            WHERE op = ? AND dtype = ?"""
+        for id, stored in self.select(find, (problem.op, problem.dtype.name))[1]:
+            if not signature.is_called_like(Signature.from_json(stored)):
+                self._connection.execute(redefine + "id = ?", (tunable.definition, id))
 
     def add_trial(self, problem: int, trial: Trial) -> None:
         """Replaces any earlier trial of the same variant, and takes it out of the finals."""

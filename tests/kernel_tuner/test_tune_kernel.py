@@ -130,9 +130,9 @@ def test_the_stand_in_allows_another_order_of_addition_and_no_lost_term(tune):
 def test_verify_finishes_outputs_that_depend_on_the_config(tune):
     x = np.arange(N, dtype=np.float32)
 
-    def adds_up(answer, result, atol=None):
+    def adds_up(answer, result, **options):
         assert result[1:] == [None, None]
-        return abs(result[0].sum() - answer[0]) <= atol
+        return abs(result[0].sum() - answer[0]) <= options["atol"]
 
     space = {"block_size_x": [32], "blocks": [1, 4], "skip": [0, 1], "loop_unroll_factor_x": [0, 2]}
     options = {"grid_div_x": [], "answer": [x.sum(), None, None], "verify": adds_up, "atol": 0.5}
@@ -200,6 +200,7 @@ def test_an_array_without_an_answer_may_be_scratch_and_nan_may_be_right(tune):
     results, env = tune("roots", source, 32, [0 * x, 0 * x, x], space, answer=answer)
     assert configs(results, "off") == [(1,), (2,)]
     assert f"{sum(x >= 0)} elements differ" in env["failures"][0]["message"]
+    assert "not checked, for lack of an answer: scratch" in env["warning"]
 
 
 def test_run_kernel_gives_the_arguments_back_in_their_own_layout(device, tune):
@@ -227,6 +228,7 @@ def test_pytorchs_tensors_are_arguments(device):
     [
         "block_size_x * unused == 64",
         lambda p: p["block_size_x"] * p["unused"] == 64,
+        lambda p, unused=64: p["block_size_x"] * p["unused"] == unused,
         lambda block_size_x, unused: block_size_x * unused == 64,
         [lambda **p: p["block_size_x"] * p["unused"] <= 64, "block_size_x * unused > 32"],
     ],
@@ -237,6 +239,56 @@ def test_restrictions_are_strings_or_functions(axpy, restrictions):
         "axpy", AXPY, N, axpy[0], space, restrictions=restrictions, device="cpu"
     )
     assert configs(results, *space) == [(32, 2), (64, 1)]
+
+
+@pytest.mark.parametrize("idle", ["return;", "y[threadIdx.x] = NAN; return;"])
+def test_a_default_config_without_an_output_does_not_stand_in(idle):
+    source = f"""__global__ void ones(float* y) {{
+      if (!works) {{ {idle} }}
+      y[threadIdx.x] = 1;
+    }}"""
+    space = {"BLOCK_SIZE_X": [8], "works": [0, 1]}
+    results, _ = tune_kernel("ones", source, 8, [np.zeros(8, np.float32)], space, device="cpu")
+    assert configs(results, "works") == [(1,)]
+
+
+def test_an_answer_is_not_cut_to_fit_and_an_array_of_another_type_gets_a_notice():
+    source = "__global__ void zero(int* y) { y[threadIdx.x] = 0; }"
+    call = partial(tune_kernel, "zero", source, 8, tune_params={"block_size_x": [8]}, device="cpu")
+    with pytest.raises(AutotuneError, match="values that int32 cannot hold"):
+        call([np.ones(8, np.int32)], answer=[np.full(8, 0.9)])
+    with pytest.warns(Notice, match=r"an array of float32, but zero takes `int\* y`"):
+        call([np.ones(8, np.float32)], answer=[np.zeros(8)])
+
+
+def test_an_edited_source_or_verify_leaves_no_earlier_result_standing(axpy):
+    arguments, answer = axpy
+    call = partial(
+        tune_kernel, "axpy", problem_size=N, arguments=arguments, answer=answer, device="cpu"
+    )
+    call(AXPY, tune_params={"block_size_x": [32]})
+    call(AXPY.replace("a * x[i]", "x[i] * a"), tune_params={"block_size_x": [64]})
+    fresh = autotune.query("axpy", all=True).query("not stale")
+    assert list(fresh["config"]) == [{"block_size_x": 64}]
+    with pytest.raises(NoResultError):
+        call(AXPY, tune_params={"block_size_x": [32]}, verify=lambda *_: Path("allowed").exists())
+    Path("allowed").touch()
+    assert call(
+        AXPY, tune_params={"block_size_x": [32]}, verify=lambda *_: Path("allowed").exists()
+    )
+
+
+def test_a_kernel_that_is_called_otherwise_replaces_its_namesakes(axpy, cli):
+    options = {"tune_params": {"block_size_x": [32]}, "device": "cpu", "db": cli.db}
+    tune_kernel("axpy", AXPY, 100, axpy[0], **options)
+    source = AXPY.replace("* x,", "* batch,").replace("x[i]", "batch[i]")
+    tune_kernel("axpy", source, (N, 1), axpy[0], **options)
+    header = cli("export", "axpy", "--format", "cuda").stdout
+    assert "const float* batch_array," in header
+    assert "only compared with the output of the default config" in header
+    y, x = axpy[0][0].copy(), axpy[0][1]
+    autotune.load("axpy", (N, 1), db=cli.db)(y, x)
+    np.testing.assert_allclose(y, axpy[1][0], atol=1e-6)
 
 
 def test_a_budget_limits_the_search_and_the_same_data_resumes_it(axpy):
@@ -283,6 +335,19 @@ def test_another_size_leaves_a_winner_fresh_and_a_built_in_name_is_not_taken(axp
         ({"answer": [None]}, "an array or None for each argument"),
         ({"answer": [np.zeros(1), None, None, None]}, "has 1 elements, not 300"),
         ({"arguments": [[1.0]]}, "argument 0 is a list"),
+        ({"arguments": [2**70]}, "argument 0 is a int"),
+        ({"arguments": [normal(N), normal(N), 2, N]}, "argument 2 is 2, but axpy takes `float a`"),
+        ({"arguments": [normal(N), normal(N), 2.0, 1.0]}, "argument 3 is 1.0, but axpy takes"),
+        ({"arguments": [normal(N), 1.0, 2.0, N]}, "argument 1 is a number"),
+        ({"tune_params": {"block_size_x": ["wide"]}}, "sizes are numbers, unlike 'wide'"),
+        ({"tune_params": {"time": [1]}}, "a result has its own time"),
+        ({"strategy": "brute_froce"}, "did you mean 'brute_force'"),
+        ({"strategy_options": {"max_fevals": "3"}}, "max_fevals is an integer"),
+        ({"smem_args": 4}, "smem_args is a dict"),
+        ({"cmem_args": [normal(1)]}, "cmem_args is a dict"),
+        ({"restrictions": 5}, "a string or a function, not 5"),
+        ({"verify": 3}, "verify is a function"),
+        ({"atol": -1}, "atol is a number from 0 up"),
         ({"arguments": [np.int32(1)]}, "is given no array"),
         ({"verify": lambda answer, result: 1 / 0}, "verify raised ZeroDivisionError"),
     ],

@@ -93,11 +93,21 @@ def test_it_tunes_against_the_default_config_and_resumes(cli, device):
 
 def test_set_restrict_and_the_files_own_budget_narrow_it():
     path = write(lambda p: p.update(Budget=[{"Type": "ConfigurationCount", "BudgetValue": 1}]))
-    options = {"params": {"taps": 2}, "restrict": "tile == 1", "device": "cpu"}
-    assert autotune.tune(path, **options)["config"].item()["taps"] == 2
+    options = {"params": {"taps": 3}, "restrict": "tile == 1", "device": "cpu"}
+    assert autotune.tune(path, **options)["config"].item()["tile"] == 1
     assert len(autotune.query("smooth", all=True)) == 1
     autotune.tune(path, trials=9, **options)
     assert len(autotune.query("smooth", all=True)) == 2
+
+
+def test_narrowing_the_space_does_not_make_a_wrong_config_the_default():
+    with pytest.raises(autotune.NoResultError, match="no valid kernel"):
+        autotune.tune(write(), params={"taps": 2, "tile": 1}, device="cpu")
+
+
+def test_a_folder_of_headers_is_relative_to_the_file():
+    job = read_t1(write(CompilerOptions=["-I 'my headers'"]))
+    assert job.tunable.families[0].include_dirs == [str(Path("kernels/my headers").resolve())]
 
 
 def test_an_illegal_default_gives_way_in_its_last_parameters(device):
@@ -108,7 +118,7 @@ def test_an_illegal_default_gives_way_in_its_last_parameters(device):
 
 def test_inputs_that_the_kernel_reads_past_are_lengthened_and_the_record_says_so(device):
     one = {"params": {"taps": 3, "block_size_x": 32, "tile": 1}, "device": device}
-    winner = autotune.tune(write(CompilerOptions=["-DREADS_ON=400"]), **one)
+    winner = autotune.tune(write(CompilerOptions=["-DREADS_ON=2"]), **one)
     assert "its inputs were lengthened" in winner["warning"].item()
     with pytest.raises(autotune.NoResultError, match="outside its buffers"):
         autotune.tune(write(CompilerOptions=["-DREADS_ON=4000"]), **one)
@@ -175,7 +185,6 @@ def test_lists_of_values(text, values):
         "[9**9**9]",
         "[1] * 10**12",
         "range(0, 5, 0)",
-        "[1 / 0]",
         "[j for i in range(2) for j in range(2)]",
         "[1] + " * 5000 + "[1]",
     ],
@@ -202,6 +211,12 @@ def argument(number, **fields):
         (lambda p: p["KernelSpecification"].update(CompilerOptions=["--run"]), "--run"),
         (lambda p: p["ConfigurationSpace"]["Conditions"].append({"Expression": "til"}), "'tile'"),
         (lambda p: p.update(Budget=[{"Type": "ConfigurationFraction"}]), r"Budget\[0\].Type"),
+        (lambda p: p.update(Budget=[{"Type": "TuningDuration", "BudgetValue": 0}]), "BudgetValue"),
+        (
+            lambda p: p["ConfigurationSpace"]["TuningParameters"][0].update(Default="32"),
+            "not among",
+        ),
+        (argument(1, Size="1 / 0"), "Size divides by zero"),
         (argument(1, FillType="Script"), r"Arguments\[1\].FillType is 'Script'"),
         (argument(1, Type="custom"), r"Arguments\[1\].Type is 'custom'"),
         (argument(1, Size="10**12"), "all arrays may take 16 GiB"),

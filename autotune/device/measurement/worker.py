@@ -117,13 +117,13 @@ class Worker:
             return getattr(self._prepared, method)(*args)
 
     def run_on(
-        self, compiled: CompiledPlan, arrays: Mapping[str, NDArray[Any]]
+        self, compiled: CompiledPlan, arrays: Mapping[str, NDArray[Any]], alignment: int
     ) -> dict[str, bytes]:
         """Launches once, and gives the arrays that it changed. It needs no problem."""
         runner, sizes = self._runner, {name: array.nbytes for name, array in arrays.items()}
         with self._failing_the_variant():
             buffers = {n: Buffer(runner.allocate(size), size, False) for n, size in sizes.items()}
-            addresses = {n: buffer.flush_with_end(ALIGNMENT) for n, buffer in buffers.items()}
+            addresses = {n: buffer.flush_with_end(alignment) for n, buffer in buffers.items()}
             before = {name: array.tobytes() for name, array in arrays.items()}
             for name, data in before.items():
                 runner.upload(addresses[name], data)

@@ -85,6 +85,7 @@ def write_header(kinds: Sequence[tuple[WinnerIndex, Kind]], device: Device) -> s
         {
             "namespace": kernel.namespace,
             "title": _title(kernel.choice),
+            "warning": _warning(kernel.choice),
             "text": sources.embed(kernel.choice, guarded=not (kernel.is_portable or device.is_cpu)),
         }
         for kernel in kernels.values()
@@ -218,6 +219,11 @@ def _strides(tensors: Sequence[Tensor]) -> dict[str, Size]:
 def _suited(dispatcher: Dispatcher) -> str:
     start = "HUGE_VAL" if math.isinf(dispatcher.fallback_start) else dispatcher.fallback_start
     return f"{{{', '.join(map(str, dispatcher.fallback_sizes))}}}, {start}"
+
+
+def _warning(choice: Choice) -> str:
+    """No soak vouches for a user's kernel, so its record's doubts go with it."""
+    return plain(choice.winner["warning"]) if choice.winner and not choice.is_built_in else ""
 
 
 def _title(choice: Choice) -> str:

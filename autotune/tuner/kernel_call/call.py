@@ -22,7 +22,16 @@ from autotune.tuner.user_kernel.options import ENTRY
 
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 Formula: TypeAlias = Callable[[Config], Any]
+DIMS = ("size_x", "size_y", "size_z")
 BLOCK_NAMES = ("block_size_x", "block_size_y", "block_size_z")
+
+
+def whole(size: Any) -> int:
+    """A fraction is dropped, as Kernel Tuner drops it."""
+    try:
+        return int(size)
+    except (TypeError, ValueError, OverflowError):
+        raise AutotuneError(f"a launch's sizes are numbers, unlike {size!r:.40}") from None
 
 
 class Axis(NamedTuple):
@@ -33,9 +42,9 @@ class Axis(NamedTuple):
     divisors: Sequence[Formula]
 
     def blocks(self, config: Config) -> int:
-        divisor = math.prod([int(each(config)) for each in self.divisors])
+        divisor = math.prod([whole(each(config)) for each in self.divisors])
         require(divisor > 0, "a divisor of the grid is not positive")
-        return cdiv(int(self.size(config)), divisor)
+        return cdiv(whole(self.size(config)), divisor)
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,8 @@ class KernelCall:
     symbols: Mapping[str, str] = field(default_factory=dict)
     """The array that fills each variable."""
     flags: Sequence[str] = ()
+    folder: Path = Path()
+    """What `-I` is relative to."""
     block_names: Sequence[str] = BLOCK_NAMES
     """The macros that hold the block's size."""
     default: Config = field(default_factory=dict)
@@ -64,7 +75,8 @@ class KernelCall:
     """Without these or `verify`, the default config's output stands in."""
     tolerance: Tolerance | None = None
     verify: Callable[[Arrays], bool] | None = None
-    """It is given the arrays that the kernel changes, and judges them in place of `answers`."""
+    """It is given the arrays that the kernel changes, and judges them. `answers` then only names
+    the outputs."""
     lengthened: Callable[[], Arrays] | None = None
     """Longer inputs, for a kernel that reads past the declared ones."""
 
@@ -81,8 +93,19 @@ class KernelCall:
                 raise AutotuneError(f"a parameter needs a C++ name, unlike {name!r}")
 
     @property
+    def has_reference(self) -> bool:
+        return bool(self.answers or self.verify)
+
+    @property
     def name(self) -> str:
         return self.entry.partition("<")[0].rpartition(":")[2].strip()
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """For an array. In an exported function, it stands beside the sizes."""
+    while name in (*taken, *DIMS, "batch"):
+        name += "_array"
+    return name
 
 
 def listed_values(name: str, values: Any) -> list[Scalar]:

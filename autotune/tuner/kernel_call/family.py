@@ -1,7 +1,6 @@
 """The family of a kernel that comes with its arguments."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,8 +14,8 @@ from autotune.core.plan import Config, CopyToSymbol, Launch, Plan, Scalar, requi
 from autotune.core.problem import Problem
 from autotune.core.trial import Recipe, digest
 from autotune.device.compile_cache import CompileCache
-from autotune.tuner.kernel_call.call import KernelCall
-from autotune.tuner.user_kernel.options import checked_kernel_file
+from autotune.tuner.kernel_call.call import KernelCall, whole
+from autotune.tuner.user_kernel.options import bound_entry, checked_kernel_file
 
 _GRID_NAMES = ("grid_size_x", "grid_size_y", "grid_size_z")
 
@@ -33,7 +32,7 @@ class _CallFamily(Family):
 
 
 def family_of_call(call: KernelCall, operation: str) -> Family:
-    flags, folders = folders_apart(call.flags)
+    flags, folders = folders_apart(call.flags, call.folder)
     source, name = call.source, f"{call.name}.cu"
     if isinstance(source, Path):
         template = checked_kernel_file(source)
@@ -65,7 +64,7 @@ def family_of_call(call: KernelCall, operation: str) -> Family:
 def _plan(
     call: KernelCall, copies: Sequence[CopyToSymbol], _: Problem, config: Config, device: Device
 ) -> Plan:
-    block = [int(axis.block(config)) for axis in call.axes]
+    block = [whole(axis.block(config)) for axis in call.axes]
     require(math.prod(block) <= MAX_THREADS, f"a block has at most {MAX_THREADS} threads")
     grid = [axis.blocks(config) for axis in call.axes]
     # Kernels that were written for Kernel Tuner may use any of these.
@@ -73,8 +72,7 @@ def _plan(
         zip((*_GRID_NAMES, *call.block_names, "kernel_tuner"), (*grid, *block, 1), strict=True)
     )
     macros.update(config)
-    name, bracket, arguments = call.entry.partition("<")
-    if bracket:
-        arguments = re.sub(r"\w+", lambda word: str(macros.get(word[0], word[0])), arguments)
-    launch = Launch(name + bracket + arguments, grid, block, call.args, int(call.shared(config)))
+    launch = Launch(
+        bound_entry(call.entry, macros), grid, block, call.args, whole(call.shared(config))
+    )
     return Plan([*copies, launch], macros)

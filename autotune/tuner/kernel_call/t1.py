@@ -1,34 +1,47 @@
 """Reads T1, the Open Autotuning Input Schema, as benchmark_hub writes it."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from autotune.codegen.expressions import Expression
 from autotune.core.errors import AutotuneError, errors_at
-from autotune.core.plan import Scalar
+from autotune.core.plan import IllegalConfigError, Scalar
 from autotune.tuner.kernel_call.call import Axis, Formula, KernelCall, listed_values, restriction_of
 from autotune.tuner.kernel_call.job import job_of_call
 from autotune.tuner.kernel_call.t1_arrays import T1Arguments
 from autotune.tuner.kernel_call.t1_fields import T1Object
 from autotune.tuner.kernel_call.value_lists import parse_values
 from autotune.tuner.request import Job
+from autotune.tuner.user_kernel.options import split_flags
 
 MAX_FILE_BYTES = 2**20
 
 
 def read_t1(path: Path) -> Job:
-    with errors_at(str(path)):
+    with errors_at(str(path)), _refusing_zero_divisors():
         root = _load(path)
         budgets = {
             budget.keyword("Type", ("TuningDuration", "ConfigurationCount")): budget
             for budget in root.objects("Budget")
         }
         limits = {kind: budget.get("BudgetValue", int, float) for kind, budget in budgets.items()}
+        if not all(1 <= limit <= 10**6 for limit in limits.values()):
+            raise AutotuneError("a BudgetValue is from 1 to 1,000,000")
         job = job_of_call(_call(root, path.parent))
     trials = limits.get("ConfigurationCount")
     seconds = limits.get("TuningDuration")
     return replace(job, place=str(path), trials=trials and int(trials), seconds=seconds)
+
+
+@contextmanager
+def _refusing_zero_divisors() -> Iterator[None]:
+    try:
+        yield
+    except IllegalConfigError as reason:
+        raise AutotuneError(str(reason)) from None
 
 
 def _load(path: Path) -> T1Object:
@@ -54,8 +67,7 @@ def _call(root: T1Object, folder: Path) -> KernelCall:
         if isinstance(values, str):
             values = parse_values(parameter.place_of("Values"), values)
         space[name] = listed_values(name, values)
-        chosen = parameter.get("Default", int, float, str, list, default=None)
-        default[name] = chosen[0] if chosen and isinstance(chosen, list) else chosen
+        default[name] = _default(parameter, space[name])
     conditions = [each.expression("Expression") for each in configs.objects("Conditions")]
     sizes = kernel.expressions("ProblemSize") if "ProblemSize" in kernel else []
     shape = [size.evaluate({}) for size in sizes if not size.names]
@@ -74,16 +86,24 @@ def _call(root: T1Object, folder: Path) -> KernelCall:
         shared=kernel.expression("SharedMemory", 0).evaluate,
         restrictions=[restriction_of(condition, space) for condition in conditions],
         symbols=arguments.symbols,
-        flags=[
-            word
-            for it in kernel.get("CompilerOptions", list, default=[])
-            for word in str(it).split()
-        ],
+        flags=split_flags("CompilerOptions", kernel.get("CompilerOptions", list, default=[])),
+        folder=folder,
         default=default,
         answers=arguments.answers,
         tolerance=arguments.tolerance,
         lengthened=arguments.lengthened,
     )
+
+
+def _default(parameter: T1Object, values: list[Scalar]) -> Scalar:
+    """benchmark_hub may give it in a list, or give another than a parameter's only value."""
+    given = parameter.get("Default", int, float, str, list, default=values[0])
+    given = given[0] if given and isinstance(given, list) else given
+    if len(values) > 1 and given not in values:
+        raise AutotuneError(
+            f"{parameter.place_of('Default')}, {given!r:.40}, is not among its Values"
+        )
+    return values[values.index(given) if given in values else 0]
 
 
 def _axis(kernel: T1Object, letter: str, problem_size: list[Expression]) -> Axis:

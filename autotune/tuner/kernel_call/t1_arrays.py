@@ -1,6 +1,5 @@
 """Makes the arguments and the answers that a T1 file describes."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from autotune.core.errors import AutotuneError
 from autotune.core.plan import Argument, is_cpp_name
 from autotune.core.tolerance import Tolerance
-from autotune.tuner.kernel_call.call import Arrays, by_value
+from autotune.tuner.kernel_call.call import Arrays, by_value, unused_name
 from autotune.tuner.kernel_call.t1_fields import T1Object
 
 MAX_BYTES = 2**34
@@ -56,7 +55,8 @@ class T1Arguments:
             self.args.append(by_value(values[0]) if members == 1 else values.tobytes())
             return
         name = argument.get("Name", str, default=f"arg{number}")
-        if not is_cpp_name(name) or (key := re.sub(r"\W+", "_", name)) in self.arrays:
+        key = unused_name(name.replace("::", "_"), ())
+        if not is_cpp_name(name) or key in self.arrays:
             raise AutotuneError(f"{argument.place} needs a C++ name of its own, unlike {name!r}")
         size = argument.expression("Size").evaluate(self._scope)
         room = MAX_BYTES - sum(array.nbytes for array in self.arrays.values())

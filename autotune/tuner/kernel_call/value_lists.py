@@ -8,17 +8,13 @@ from typing import Any
 
 from autotune.codegen.expressions import Expression, parse_tree
 from autotune.core.errors import AutotuneError
-from autotune.core.plan import IllegalConfigError
 
 MAX_VALUES = 10_000
 _MAX_LENGTH = 100_000
 
 
 def parse_values(place: str, text: str) -> list[Any]:
-    try:
-        return _values(place, parse_tree(place, text, _MAX_LENGTH))
-    except IllegalConfigError as reason:
-        raise AutotuneError(str(reason)) from None
+    return _values(place, parse_tree(place, text, _MAX_LENGTH))
 
 
 def _values(place: str, node: ast.expr) -> list[Any]:

@@ -26,7 +26,12 @@ from autotune.core.operation import Operation
 from autotune.core.plan import Argument, Config, IllegalConfigError, Launch, Plan, Scalar
 from autotune.core.problem import Problem
 from autotune.core.trial import Recipe
-from autotune.tuner.user_kernel.options import ENTRY, KernelOptions, checked_kernel_file
+from autotune.tuner.user_kernel.options import (
+    ENTRY,
+    KernelOptions,
+    bound_entry,
+    checked_kernel_file,
+)
 from autotune.tuner.user_kernel.partials import Partial, parse_partials
 from autotune.tuner.user_kernel.preprocessor import Preprocessed, preprocess
 from autotune.tuner.user_kernel.signature import Parameter, fit_arguments, read_parameters
@@ -164,10 +169,7 @@ class KernelFile:
         return self._values.of(config, self._facts(problem).sizes)
 
     def _entry(self, constants: Mapping[str, Scalar]) -> str:
-        arguments = self._template_arguments and re.sub(
-            r"\w+", lambda w: str(constants.get(w[0], w[0])), self._template_arguments
-        )
-        return self._name + arguments
+        return bound_entry(self._name + self._template_arguments, constants)
 
     def _recipe(self, constants: Mapping[str, Scalar]) -> Recipe:
         """For reading the whole file; which kernel is cut out of it makes no difference to that."""

@@ -8,7 +8,7 @@ from autotune.core.plan import Scalar
 from autotune.search.candidates import Floats, Mask, Ranks
 
 _MOST_LEVELS = 128  # In a longer list of values, neighbours share a level.
-_TOTAL_WEIGHT, _FIRST_NOISE, _LEAST_NOISE = 1.0, 0.01, 0.001
+_TOTAL_WEIGHT, _FIRST_NOISE, _LEAST_NOISE = 1.5, 0.003, 0.001
 _FIRST_STEP = 0.25
 
 
@@ -101,7 +101,7 @@ def _differences(values: Sequence[Scalar]) -> Iterator[tuple[Floats, float]]:
         yield np.sign(gaps), 1.0
         return
     yield gaps / gaps.max(), 1.0
-    yield np.sign(gaps), 0.3
+    yield np.sign(gaps), 0.6
     is_power = powers_of_two(values)
     if 1 < is_power.sum() < len(values):
-        yield (is_power[:, None] != is_power).astype(float), 0.5
+        yield (is_power[:, None] != is_power).astype(float), 1.4

@@ -55,22 +55,33 @@ class Posterior:
         explained = whitener[new].astype(np.float32) @ self._across[:count]
         self._variances -= (explained**2).sum(axis=0)
 
-    def log_improvement(self, timed: Sequence[int], scores: Floats, trend: Floats) -> Floats:
-        """For each of the subset, the logarithm of how far it is expected to undercut the best.
+    def log_improvement(
+        self, timed: Sequence[int], scores: Floats, trend: Floats
+    ) -> tuple[Floats, dict[int, float]]:
+        """The logarithm of how far a config is expected to undercut the best: for each of the
+        subset, and for each that was added and has no time.
 
         `scores` are those of the `timed` configs. `trend` is every config's mean before any trial.
         """
         count, rows = len(self.rows), [self.rows[index] for index in timed]
+        added, pending = np.array(list(self.rows), np.intp), sorted(set(range(count)) - set(rows))
         whitener, residuals = self._whitener[:count, :count], np.zeros(count)
         residuals[rows] = scores - trend[timed]
         # A config that is being measured is taken to do as predicted, so its like gains nothing.
-        if pending := sorted(set(range(count)) - set(rows)):
-            part = whitener[:, pending]
-            residuals[pending] = -np.linalg.solve(part.T @ part, part.T @ (whitener @ residuals))
+        part = whitener[:, pending]
+        among_pending = np.linalg.inv(part.T @ part)
+        residuals[pending] = -among_pending @ (part.T @ (whitener @ residuals))
         weights = whitener @ residuals @ whitener
         means = trend[self.subset] + weights.astype(np.float32) @ self._across[:count]
-        best = (trend[list(self.rows)] + residuals).min() if count else means.min()
-        scale = signal_variance(residuals[rows], weights[rows])
-        spreads = np.sqrt(np.maximum(self._variances, _LEAST_VARIANCE) * scale)
-        gains: Floats = np.log(spreads) + np.interp((best - means) / spreads, _Z, _LOG_GAIN)
-        return gains
+        believed, scale = trend[added] + residuals, signal_variance(residuals[rows], weights[rows])
+        best = believed.min() if count else means.min()
+        best_timed = scores.min() if rows else best
+        own = _log_gain(best_timed - believed[pending], among_pending.diagonal() * scale)
+        gains = _log_gain(best - means, self._variances * scale)
+        return gains, dict(zip(added[pending].tolist(), own.tolist(), strict=True))
+
+
+def _log_gain(leads: Floats, variances: Floats) -> Floats:
+    spreads = np.sqrt(np.maximum(variances, _LEAST_VARIANCE))
+    gains: Floats = np.log(spreads) + np.interp(leads / spreads, _Z, _LOG_GAIN)
+    return gains

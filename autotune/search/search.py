@@ -41,6 +41,7 @@ class Search:
         self._predicted: deque[Pick] = deque()
         """Those that the estimates or the priors rank best."""
         self._starts: deque[Pick] = deque()
+        self._guesses: set[Pick] = set()
         self._asks = 0
 
     @property
@@ -51,6 +52,25 @@ class Search:
     def best_us(self) -> float | None:
         best = min(candidates.best_us for candidates in self._families.values())
         return best if best < math.inf else None
+
+    @property
+    def is_guessing(self) -> bool:
+        """Whether the surrogate now has a say in `ask`, which then gains from each new time."""
+        is_queued = self._first or self._predicted or (self._starts and not self._is_known)
+        return self._sampler == "surrogate" and self._asks > 0 and not is_queued
+
+    def is_guess(self, family: str, config: Config) -> bool:
+        """Whether it was the surrogate that proposed it."""
+        return self._locate(family, config) in self._guesses
+
+    def most_promising(self, guesses: Sequence[tuple[str, Config]]) -> int:
+        """The place of the one to measure first, given the times that came after it was asked."""
+        picks = [pick for guess in guesses if (pick := self._locate(*guess))]
+        to_beat = self.best_us or math.inf
+        viable = [pick for pick in picks if pick[0].least_us[pick[1]] < to_beat] or picks
+        candidates = self._draw_by_speed(list(dict.fromkeys(each for each, _ in viable)))
+        indices = [index for each, index in viable if each is candidates]
+        return picks.index((candidates, max(indices, key=self._study(candidates).promise)))
 
     def find(self, family: str, config: Config) -> tuple[Family, Config] | None:
         """The family and config as the space has them, if it does."""
@@ -76,6 +96,10 @@ class Search:
         assert pick, "only configs of the space are measured"
         pick[0].record(pick[1], time_us)
 
+    @property
+    def _is_known(self) -> bool:
+        return sum(len(each.times) for each in self._families.values()) >= _TIMES_BEFORE_MODEL
+
     def _locate(self, family: str, config: Config) -> Pick | None:
         candidates = self._families.get(family)
         index = candidates.index_of(config) if candidates else None
@@ -98,8 +122,7 @@ class Search:
     def _from_queues(self) -> Pick | None:
         to_beat = self.best_us or math.inf
         pick = _next_in(self._first, math.inf) or _next_in(self._predicted, to_beat)
-        known = sum(len(candidates.times) for candidates in self._families.values())
-        if pick or self._sampler != "surrogate" or known < _TIMES_BEFORE_MODEL:
+        if pick or self._sampler != "surrogate" or not self._is_known:
             return pick or _next_in(self._starts, to_beat)
         if self._asks % 2 and (pick := _next_in(self._starts, to_beat)):
             # A start tends to beat its family's other configs, but a slow family's can wait.
@@ -119,11 +142,15 @@ class Search:
         viable = [candidates for candidates in families if candidates.might_beat(to_beat).any()]
         if not viable:
             viable, to_beat = families, math.inf
-        best_us = min(candidates.best_us for candidates in viable)
-        candidates = self._draw(
-            viable, [_family_weight(candidates, best_us) for candidates in viable]
-        )
-        return candidates, self._study(candidates).suggest(to_beat)
+        candidates = self._draw_by_speed(viable)
+        pick = candidates, self._study(candidates).suggest(to_beat)
+        if self._sampler == "surrogate":
+            self._guesses.add(pick)
+        return pick
+
+    def _draw_by_speed(self, families: Sequence[Candidates]) -> Candidates:
+        best_us = min(candidates.best_us for candidates in families)
+        return self._draw(families, [_family_weight(each, best_us) for each in families])
 
     def _draw(self, families: Sequence[Candidates], weights: Sequence[float]) -> Candidates:
         return families[self._random.choice(len(families), p=np.divide(weights, sum(weights)))]

@@ -32,8 +32,9 @@ class FamilyStudy:
         self._running: dict[int, int] = {}
         """Trial numbers, by config."""
         self._reported = self._trials = 0
+        self._surrogate = Surrogate(candidates, priors, random) if sampler == "surrogate" else None
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._study = optuna.create_study(sampler=self._sampler(sampler, priors))
+        self._study = optuna.create_study(sampler=self._sampler())
 
     def suggest(self, to_beat_us: float) -> int:
         """An untried config that might beat this time; there must be one."""
@@ -51,10 +52,14 @@ class FamilyStudy:
         self._study.tell(trial, state=TrialState.FAIL)
         return int(self._random.choice(self._candidates.nearest(point, self._allowed)))
 
-    def _sampler(self, name: str, priors: Sequence[PriorTimes]) -> optuna.samplers.BaseSampler:
-        if name == "surrogate":
-            surrogate = Surrogate(self._candidates, priors, self._random)
-            return SurrogateSampler(self._candidates, surrogate, lambda: self._allowed)
+    def promise(self, index: int) -> float:
+        """Of the suggestions that have no time yet, the greatest is the one to measure first."""
+        assert self._surrogate, "TPE ranks nothing"
+        return self._surrogate.promise(index)
+
+    def _sampler(self) -> optuna.samplers.BaseSampler:
+        if self._surrogate:
+            return SurrogateSampler(self._candidates, self._surrogate, lambda: self._allowed)
         seed = int(self._random.integers(2**32))
         with warnings.catch_warnings(
             action="ignore", category=optuna.exceptions.ExperimentalWarning

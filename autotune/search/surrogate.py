@@ -6,13 +6,16 @@ from statistics import NormalDist
 
 import numpy as np
 
+from autotune.core.plan import Scalar
 from autotune.search.blas import one_blas_thread
 from autotune.search.candidates import Candidates, Floats, Indices, Mask
 from autotune.search.covariance import Covariance, powers_of_two
 from autotune.search.posterior import Posterior
 from autotune.search.priors import PriorTimes
 
-_RANDOM_TRIALS, _ODD_SIZE_ODDS = 6, 1 / 3
+_RANDOM_TRIALS = 6
+# The odds of a value that is no power of two. A small one is often a count, such as of stages.
+_ODD_SIZE_ODDS, _ODD_COUNT_ODDS, _MOST_COUNT = 0.05, 0.2, 8
 _SLOW_QUANTILE = 0.75
 # These bound a trial's cost, whatever the size of the space and the length of the search.
 _MOST_MODELLED, _MOST_FITTED, _CHUNK = 224, 96, 4096
@@ -42,6 +45,7 @@ class Surrogate:
         self._newly_taken: list[int] = []
         self._modelled: list[int] = []
         """The timed configs that the posterior is conditioned on."""
+        self._promises: dict[int, float] = {}
         self._best_us = np.inf
         self._next_fit = _RANDOM_TRIALS
 
@@ -72,15 +76,22 @@ class Surrogate:
             posterior.add(self._newly_taken)
             self._newly_taken = []
         scores = _scores(np.array([self._times[index] for index in self._modelled]))
-        gains = posterior.log_improvement(self._modelled, scores, self._trend)
+        gains, self._promises = posterior.log_improvement(self._modelled, scores, self._trend)
         gains[~allowed[posterior.subset]] = -np.inf
         return int(posterior.subset[gains.argmax()])
+
+    def promise(self, index: int) -> float:
+        """A pending config's expected improvement at the last choice, which itself comes first.
+
+        It is a by-product, so the device never waits for it.
+        """
+        return self._promises.get(index, np.inf)
 
     def _draw(self, among: Indices) -> int:
         """At random, with better odds for powers of two."""
         odds = np.ones(len(among))
         for values, ranks in zip(self._values, self._ranks, strict=True):
-            odds *= np.where(powers_of_two(values), 1, _ODD_SIZE_ODDS)[ranks[among]]
+            odds *= _odds(values)[ranks[among]]
         return int(self._random.choice(among, p=odds / odds.sum()))
 
     def _new_posterior(self, allowed: Mask) -> Posterior:
@@ -149,6 +160,11 @@ class Surrogate:
                 forecast[start : start + _CHUNK] += weights.astype(np.float32) @ alike
         forecast -= forecast.mean()
         return forecast * np.float32(_FORECAST_RANGE / (np.ptp(forecast) or 1))
+
+
+def _odds(values: Sequence[Scalar]) -> Floats:
+    is_count = [isinstance(value, int) and value <= _MOST_COUNT for value in values]
+    return np.where(powers_of_two(values), 1, np.where(is_count, _ODD_COUNT_ODDS, _ODD_SIZE_ODDS))
 
 
 def _scores(times: Floats) -> Floats:

@@ -13,10 +13,13 @@ from typing import Protocol
 from autotune.codegen.source import make_variant, runs_alike
 from autotune.codegen.space import Space, legal_spaces
 from autotune.codegen.space_sample import sampled_spaces
+from autotune.core.family import Family
+from autotune.core.plan import Config
 from autotune.core.trial import Finalist, Status, Trial, Variant
 from autotune.device.measurement.worker import FINALIST_RUNS
 from autotune.device.sanitizers import sanitizer_for
 from autotune.device.session import DeviceSession
+from autotune.search.lookahead import Lookahead
 from autotune.search.search import Search
 from autotune.tuner.assignment import Assignment
 from autotune.tuner.budget import Budget
@@ -25,8 +28,6 @@ from autotune.tuner.finals import Finals, shortlist, time_finalists
 from autotune.tuner.request import Job
 from autotune.tuner.settings import Settings
 
-# With this many compiled and waiting, it is the device that sets the pace.
-_READY = 4
 _TRIES_FOR_A_PASS = 4
 
 
@@ -90,8 +91,6 @@ class Tuner:
         self._assignment, self._history = assignment, assignment.history
         self._budget = Budget(settings, assignment.share, assignment.spent_trials)
         self._compiling: dict[Future[bytes], Variant] = {}
-        self._most_promising: Future[bytes] | None = None
-        """The first proposal."""
         self._unreported: list[Trial] = []
         self._trials: dict[str, Trial] = {}
         self._measured = 0
@@ -148,15 +147,16 @@ class Tuner:
         return found and make_variant(found[0], self._job.problem, found[1], self._session.device)
 
     def _explore(self) -> None:
-        goal = self._unproposed = min(self._budget.trials, self._search.remaining)
+        goal = min(self._budget.trials, self._search.remaining)
+        lookahead = self._lookahead = Lookahead(self._search, self._start_compiling, goal)
         stop, first_at = EarlyStop(self._floor_us(), self._leader_is_ahead), None
         try:
             while self._measured < goal and (left := self._seconds_left()) and not stop.is_due():
-                if not any(future.done() for future in self._compiling):
+                if not any(future.done() for future in lookahead.awaited()):
                     self._report_and_propose()
                 self._session.make_ready()
-                done = wait(self._compiling, min(left, 1.0), FIRST_COMPLETED).done
-                if binary := next((future for future in self._compiling if future in done), None):
+                wait(lookahead.awaited(), min(left, 1.0), FIRST_COMPLETED)
+                if binary := lookahead.take():
                     stop.observe(self._measure(binary).time_us)
                     first_at = first_at or time.monotonic()
                 fraction = max(self._measured / goal, self._budget.fraction_spent())
@@ -181,23 +181,17 @@ class Tuner:
 
     def _report_and_propose(self) -> None:
         self._report()
-        # Enough to keep every compiler busy; more would only blind the search to recent results.
-        lookahead = self._session.pool.size * 3 // 2 + 1
-        if self._budget.share == 0:
-            lookahead = 1  # The most promising variant, not the quickest to compile.
+        # With no time at all, it is the most promising variant, not the quickest to compile.
+        compilers = 0 if self._budget.share == 0 else self._session.pool.size
         # A few seconds have room for one round of compiles, which must not wait for cached ones.
-        is_urgent = self._settings.seconds and not self._measured
-        while self._unproposed and len(self._compiling) < lookahead:
-            if not is_urgent and sum(binary.done() for binary in self._compiling) >= _READY:
-                break
-            proposal = self._search.ask()
-            assert proposal is not None, "the goal never exceeds the configs that remain"
-            family, config = proposal
-            variant = make_variant(family, self._job.problem, config, self._session.device)
-            self._unproposed -= 1
-            binary = self._session.compile(variant)
-            self._compiling[binary] = variant
-            self._most_promising = self._most_promising or binary
+        is_urgent = bool(self._settings.seconds) and not self._measured
+        self._lookahead.fill(compilers, is_urgent=is_urgent)
+
+    def _start_compiling(self, family: Family, config: Config) -> Future[bytes]:
+        variant = make_variant(family, self._job.problem, config, self._session.device)
+        binary = self._session.compile(variant)
+        self._compiling[binary] = variant
+        return binary
 
     def _report(self) -> None:
         while self._unreported:
@@ -209,7 +203,7 @@ class Tuner:
         best_us, share = self._search.best_us, self._budget.share
         if share is not None and not best_us and self._measured < _TRIES_FOR_A_PASS:
             return math.inf
-        if share and self._most_promising in self._compiling:
+        if share and self._lookahead.holds_first:
             return math.inf  # Otherwise the quickest to compile might win.
         if self._measured or (share == 0 and best_us):
             return self._budget.seconds_left(best_us)

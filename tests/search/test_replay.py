@@ -169,8 +169,16 @@ def test_the_benchmark_prints_cold_and_warm_curves():
     script, tables = ROOT / "benchmarks/search_curves.py", [bowl("a", 1, 3), bowl("b", 2, 3)]
     command = [sys.executable, script, *tables, "--seeds=2", "--no-cost"]
     rows = [line.split() for line in subprocess.check_output(command, text=True).splitlines()]
-    assert [row[0] for row in rows] == ["cold", "a", "b", "mean", "warm", "a", "b", "mean"]
-    assert rows[-1][-1] == "1.000"
+    names = ["a", "b", "mean", "error", "average"]
+    assert [row[0] for row in rows] == ["cold", *names, "warm", *names]
+    assert rows[-3][-1] == "1.000"
+
+
+def test_the_benchmark_counts_the_compiles_beside_the_trials():
+    script, options = ROOT / "benchmarks/search_curves.py", "--pace 0.1 0.05 --trials 20 --seeds 1"
+    command = [sys.executable, script, bowl("a", 1, 3), *options.split(), "--no-cost"]
+    rows = dict(map(str.split, subprocess.check_output(command, text=True).splitlines()))
+    assert 20 == float(rows["trials"]) < float(rows["compiles"])
 
 
 @pytest.mark.parametrize("end", ["", ",", ',\n"3": {"x": 3, "ti'])

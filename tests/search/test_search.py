@@ -149,8 +149,18 @@ def test_outstanding_asks_spread_out():
     search = Search([Space(family, [{"x": x} for x in line["x"]])], "surrogate", 0)
     for x in range(0, 100, 9):
         search.tell("naive", {"x": x}, 2 + math.cos(x / 8))
-    asked = sorted(search.ask()[1]["x"] for _ in range(9))[1:]
-    assert asked[-1] - asked[0] > 30
+    asked = [search.ask()[1]["x"] for _ in range(17)]
+    assert all(any(abs(x - valley) < 3 for x in asked) for valley in (25, 75))
+
+
+def test_a_guess_that_can_no_longer_win_is_measured_last():
+    space = grid()
+    search = Search([replace(space, least_us=[c["a"] for c in space.configs])], "surrogate", 0)
+    first, *guesses = [("grid", search.ask()[1]) for _ in range(20)]
+    guesses.sort(key=lambda guess: -guess[1]["a"])
+    assert search.most_promising(guesses) == 0
+    search.tell(*first, 1.5)
+    assert guesses[search.most_promising(guesses)][1]["a"] == 1
 
 
 def test_a_search_goes_on_from_thousands_of_stored_trials():
@@ -217,9 +227,12 @@ def test_a_posterior_is_the_same_whether_configs_come_together_or_one_by_one():
             posterior.add(batch)
         return posterior.log_improvement([3, 20, 9], np.array([1.0, -1.0, 0.0]), np.zeros(30))
 
-    together = gains([3, 9, 14, 20, 27])
-    assert gains([27], [9, 3], [20], [14]) == pytest.approx(together, rel=1e-3)
+    together, pending = gains([3, 9, 14, 20, 27])
+    apart, pending_apart = gains([27], [9, 3], [20], [14])
+    assert apart == pytest.approx(together, rel=1e-3)
+    assert pending_apart == pytest.approx(pending, rel=1e-3)
     assert 14 < together.argmax() < 27
+    assert pending[27] == pytest.approx(gains([3, 9, 20])[0][27], abs=0.05)
 
 
 def test_blas_has_one_thread_during_the_search_and_its_own_count_afterwards(monkeypatch):

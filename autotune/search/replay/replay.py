@@ -60,7 +60,7 @@ def replay_search(
     priors: Sequence[Prior] = (),
     outstanding: int = 1,
 ) -> list[Evaluation]:
-    """Distinct evaluations, in order. With compilers at work, several asks are `outstanding`."""
+    """Distinct evaluations, in order. Each time comes only once so many asks are `outstanding`."""
     search = Search(table.spaces, sampler, seed, priors)
     goal = min(trials, search.remaining)
     pending: deque[Evaluation] = deque()

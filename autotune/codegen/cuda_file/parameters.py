@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from itertools import pairwise
 
 from tree_sitter import Node
@@ -84,8 +85,12 @@ def _may_be_pasted(file: CudaFile, name: str) -> bool:
 
 
 def _declaring(file: CudaFile, name: str) -> list[Item]:
-    naming = (item for item in file.declarations if name in item.words)
-    return [item for item in naming if name in declared_within(syntax_tree(item.code))]
+    return [it for it in file.declarations if name in it.words and name in _declared_in(it.code)]
+
+
+@lru_cache(maxsize=1024)  # Every variant asks again, for each parameter.
+def _declared_in(code: str) -> frozenset[str]:
+    return frozenset(declared_within(syntax_tree(code)))
 
 
 def _needs_macro(file: CudaFile, name: str) -> bool:

@@ -26,6 +26,7 @@ _CUDA_BACK_ENDS = ("cuda", "pycuda", "cupy", "nvcuda")
 _OTHERS = ("iterations", "objective")
 _ADVICE = {
     "cache": "; every result is kept in the database, and a run on the same data resumes",
+    "texmem_args": "; pass the array as an argument, and read it with __ldg",
     "defines": "; give -D in compiler_options",
     "simulation_mode": "; `autotune replay` searches a cache file",
 }

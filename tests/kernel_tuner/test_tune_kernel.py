@@ -361,7 +361,7 @@ def test_what_is_not_supported_is_refused_by_name(axpy, change, message):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (AXPY.replace("x[i]", "z[i]"), r"fails in all 2 configs tried; .*axpy.cu:4.*z"),
+        (AXPY.replace("x[i]", "z[i]"), r"fails in all 2 configs tried; .*axpy.cu[:(]4.*z"),
         (AXPY.replace("x[i]", "x[i + 9999]"), "outside its buffers"),
         (AXPY.replace("+=", "-="), r"no valid kernel for axpy: failures: 2 wrong_result"),
     ],

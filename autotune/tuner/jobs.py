@@ -9,7 +9,6 @@ from autotune.codegen.catalog import Tunable, built_in_operations, load_tunable
 from autotune.core.dtypes import parse_dtype
 from autotune.core.errors import AutotuneError, errors_at, notify, unknown
 from autotune.core.problem import Problem, check_batch
-from autotune.tuner.kernel_call.t1 import read_t1
 from autotune.tuner.request import Job, Request, check_sizes
 from autotune.tuner.workloads.table import Defaults
 from autotune.tuner.workloads.workload import Workload, read_workload
@@ -43,6 +42,8 @@ def describe_job(job: Job) -> dict[str, object]:
 
 
 def _t1_job(request: Request, device: str | None) -> Job:
+    from autotune.tuner.kernel_call.t1 import read_t1
+
     manner = (request.dtype, request.layout, request.batch, request.epilogue)
     if request.shapes or any(vars(request.kernel).values()) or manner != ("float32", "nn", 1, ""):
         raise AutotuneError("a T1 file gives the kernel, its shape and its types; leave those out")

@@ -7,7 +7,7 @@ operators listed here are applied.
 import ast
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -115,6 +115,10 @@ class Expression:
         """Those of a struct, which is written `{a, n}`. Anything else has none."""
         listed = self.tree.elts if isinstance(self.tree, ast.Set) else []
         return [Expression(self.option, member) for member in listed]
+
+    def check_names(self, known: Collection[str]) -> None:
+        if others := self.names.difference(known):
+            raise AutotuneError(f"{self.option}: {unknown('name', min(others), known)}")
 
     def evaluate(self, scope: Scope) -> Any:
         try:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from autotune.codegen.constants import Constants
 from autotune.codegen.expressions import parse
-from autotune.core.errors import AutotuneError, unknown
+from autotune.core.errors import AutotuneError
 from autotune.core.family import Family, Restriction
 from autotune.core.operation import Operation
 from autotune.core.plan import Config, Scalar
@@ -51,9 +51,8 @@ def restrictions_of(
 
 
 def _check_names(texts: Sequence[str], operation: Operation, parameters: Sequence[str]) -> None:
-    for name in sorted(parameters_in(texts, operation).difference(parameters)):
-        known = [*parameters, *sorted(_dimensions(operation))]
-        raise AutotuneError(f"{_OPTION}: {unknown('name', name, known)}")
+    for text in texts:
+        parse(_OPTION, text).check_names([*parameters, *sorted(_dimensions(operation))])
 
 
 def _dimensions(operation: Operation) -> set[str]:

@@ -4,7 +4,8 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, TypeAlias
@@ -270,6 +271,15 @@ def _decode(parts: dict[str, Any]) -> Any:
 
 class IllegalConfigError(Exception):
     """A config cannot serve a problem on a device; the message says why."""
+
+
+@contextmanager
+def illegal_as_error() -> Iterator[None]:
+    """While a user's input is read, there is no other config to go on with."""
+    try:
+        yield
+    except IllegalConfigError as reason:
+        raise AutotuneError(str(reason)) from None
 
 
 _guards: ContextVar[list[Guard]] = ContextVar("guards")

@@ -59,7 +59,7 @@ def read_call(
     return KernelCall(
         entry=name,
         source=(lambda _: text) if isinstance(source, str) else source,
-        shape=shape or [max((array.size for array in arrays.values()), default=1)],
+        problem_size=shape,
         arrays=arrays,
         args=args,
         space=space,

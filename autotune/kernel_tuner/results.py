@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from autotune.codegen.expressions import parse
-from autotune.core.errors import AutotuneError, NoResultError, notify, unknown
+from autotune.core.errors import AutotuneError, NoResultError, notify
 from autotune.core.trial import Trial, format_config
 from autotune.tuner.kernel_call.call import Formula, KernelCall
 from autotune.tuner.recorder import Outcome
@@ -26,9 +26,7 @@ def read_metrics(metrics: Mapping[str, Any] | None, call: KernelCall) -> dict[st
     for name, given in (metrics or {}).items():
         if isinstance(given, str):
             expression = parse(f"the metric {name}", given, true_division=True)
-            known = [*call.space, "time", *_COSTS, *formulas]
-            for other in sorted(expression.names.difference(known)):
-                raise AutotuneError(f"{expression.option}: {unknown('name', other, known)}")
+            expression.check_names([*call.space, "time", *_COSTS, *formulas])
             given = expression.evaluate
         elif not callable(given):
             raise AutotuneError(f"the metric {name} must be a string or a function")

@@ -15,7 +15,7 @@ from autotune.codegen.space_sample import check_legal
 from autotune.core.device import Device
 from autotune.core.errors import AutotuneError, errors_at
 from autotune.core.operation import Operation
-from autotune.core.plan import IllegalConfigError, Scalar
+from autotune.core.plan import Scalar, illegal_as_error
 from autotune.core.problem import Problem
 from autotune.device.backends import resolve_device, upper_bound
 from autotune.device.limits import check_size
@@ -131,13 +131,11 @@ class Request:
         for name, listed in self.listed_values.items():
             if not (name.isascii() and name.isidentifier() and listed):
                 raise AutotuneError(f"a parameter needs a C++ name and a value, unlike {name!r}")
-        try:
+        with illegal_as_error():
             kernel = KernelFile(
                 self.kernel, tunable.operation, self.listed_values, problem, self.restrictions
             )
             description = kernel.describe()
-        except IllegalConfigError as reason:
-            raise AutotuneError(str(reason)) from None
         families = narrow([kernel.family()], (), {})
         return replace(tunable, families=tuple(families), description=description)
 

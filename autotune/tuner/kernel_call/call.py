@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from autotune.codegen.expressions import Expression
 from autotune.codegen.space import MAX_COMBINATIONS
-from autotune.core.errors import AutotuneError, unknown
+from autotune.core.errors import AutotuneError
 from autotune.core.family import Restriction
 from autotune.core.plan import Argument, Config, Scalar, require
 from autotune.core.symbolic import cdiv
@@ -52,8 +52,8 @@ class KernelCall:
     entry: str
     source: Path | Callable[[Config], str]
     """A file, or what gives each config's text."""
-    shape: Sequence[int]
-    """What results are stored under."""
+    problem_size: Sequence[int]
+    """Empty if it depends on the config."""
     arrays: Arrays
     """Each is C-contiguous."""
     args: Sequence[Argument]
@@ -93,6 +93,11 @@ class KernelCall:
                 raise AutotuneError(f"a parameter needs a C++ name, unlike {name!r}")
 
     @property
+    def shape(self) -> Sequence[int]:
+        """What results are stored under."""
+        return self.problem_size or [max(array.size for array in self.arrays.values())]
+
+    @property
     def has_reference(self) -> bool:
         return bool(self.answers or self.verify)
 
@@ -122,8 +127,7 @@ def listed_values(name: str, values: Any) -> list[Scalar]:
 
 
 def restriction_of(condition: Expression, space: Collection[str]) -> Restriction:
-    for name in sorted(condition.names.difference(space)):
-        raise AutotuneError(f"{condition.option}: {unknown('name', name, space)}")
+    condition.check_names(space)
     return Restriction(str(condition), condition.names, lambda _, c: bool(condition.evaluate(c)))
 
 

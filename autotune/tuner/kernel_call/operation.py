@@ -113,7 +113,7 @@ def _verdict_of(verify: Callable[[Arrays], bool], arrays: Arrays, outputs: Array
 def _tolerance_for(output: NDArray[Any]) -> Tolerance:
     """Configs may add in other orders, so the better half of the digits must agree."""
     if not (precision := _dtype(output).precision):
-        return Tolerance(relative=2**-53)  # Integers are compared exactly, whatever it says.
+        return Tolerance()
     sizes = np.abs(output[np.isfinite(output) & (output != 0)])
     sample = sizes[:: 1 + sizes.size // _MOST_SAMPLED].astype(np.float64)
     bound = 2.0 ** -(precision // 2 + 1)

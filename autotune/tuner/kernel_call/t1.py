@@ -1,14 +1,12 @@
 """Reads T1, the Open Autotuning Input Schema, as benchmark_hub writes it."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from autotune.codegen.expressions import Expression
 from autotune.core.errors import AutotuneError, errors_at
-from autotune.core.plan import IllegalConfigError, Scalar
+from autotune.core.plan import Scalar, illegal_as_error
 from autotune.tuner.kernel_call.call import Axis, Formula, KernelCall, listed_values, restriction_of
 from autotune.tuner.kernel_call.job import job_of_call
 from autotune.tuner.kernel_call.t1_arrays import T1Arguments
@@ -21,7 +19,7 @@ MAX_FILE_BYTES = 2**20
 
 
 def read_t1(path: Path) -> Job:
-    with errors_at(str(path)), _refusing_zero_divisors():
+    with errors_at(str(path)), illegal_as_error():
         root = _load(path)
         budgets = {
             budget.keyword("Type", ("TuningDuration", "ConfigurationCount")): budget
@@ -34,14 +32,6 @@ def read_t1(path: Path) -> Job:
     trials = limits.get("ConfigurationCount")
     seconds = limits.get("TuningDuration")
     return replace(job, place=str(path), trials=trials and int(trials), seconds=seconds)
-
-
-@contextmanager
-def _refusing_zero_divisors() -> Iterator[None]:
-    try:
-        yield
-    except IllegalConfigError as reason:
-        raise AutotuneError(str(reason)) from None
 
 
 def _load(path: Path) -> T1Object:
@@ -74,11 +64,10 @@ def _call(root: T1Object, folder: Path) -> KernelCall:
     axes = [_axis(kernel, letter, sizes[at : at + 1]) for at, letter in enumerate("XYZ")]
     # In a size, a parameter stands for the list of its values.
     arguments = T1Arguments(kernel, {**space, "ProblemSize": shape}, folder)
-    largest = max((array.size for array in arguments.arrays.values()), default=1)
     return KernelCall(
         entry=kernel.get("KernelName", str).strip(),
         source=folder / kernel.get("KernelFile", str),
-        shape=shape if 0 < len(shape) == len(sizes) <= 3 else [largest],
+        problem_size=shape if len(shape) == len(sizes) <= 3 else [],
         arrays=arguments.arrays,
         args=arguments.args,
         space=space,

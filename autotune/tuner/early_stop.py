@@ -3,10 +3,22 @@
 from collections.abc import Callable
 from functools import cache
 
+from autotune.core.device import Device
+from autotune.core.operation import Operation
+from autotune.core.problem import Problem
+
 # A floor is an estimate, and the best kernels beat it by a little; so reaching it is not enough.
 _AT_FLOOR, _GAIN, _PATIENCE = 1.02, 0.005, 20
 _SERIOUS = 1.5
 """Only trials this close to the best show that it is hard to beat."""
+
+
+def floor_to_stop_at(operation: Operation, problem: Problem, device: Device) -> float | None:
+    """A user's kernel may touch only part of its arrays, and then runs well below their floor.
+    Without a baseline to beat as well, nothing else shows that it is fast."""
+    if not operation.peers:
+        return None
+    return device.floor_us(problem.dtype.name, *operation.work(problem))
 
 
 class EarlyStop:

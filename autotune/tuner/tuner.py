@@ -23,7 +23,7 @@ from autotune.search.lookahead import Lookahead
 from autotune.search.search import Search
 from autotune.tuner.assignment import Assignment
 from autotune.tuner.budget import Budget
-from autotune.tuner.early_stop import EarlyStop
+from autotune.tuner.early_stop import EarlyStop, floor_to_stop_at
 from autotune.tuner.finals import Finals, shortlist, time_finalists
 from autotune.tuner.request import Job
 from autotune.tuner.settings import Settings
@@ -213,9 +213,9 @@ class Tuner:
         """None where the user has said how many configs to measure: then no time ends it early."""
         if self._settings.trials or self._settings.sampler == "exhaustive":
             return None
-        problem = self._job.problem
-        work = self._job.tunable.operation.work(problem)
-        return self._session.device.floor_us(problem.dtype.name, *work)
+        return floor_to_stop_at(
+            self._job.tunable.operation, self._job.problem, self._session.device
+        )
 
     def _leader_is_ahead(self) -> bool:
         self._report()  # A failure must come after the pass that it replaces.

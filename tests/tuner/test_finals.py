@@ -1,12 +1,15 @@
 """When a search stops, and which of its trials are timed again."""
 
-import pytest
-from helpers import built_in_variant
+from dataclasses import replace
 
+import pytest
+from helpers import built_in_variant, tunable_and_problem
+
+from autotune.core.device import H100
 from autotune.core.trial import Status, Trial
 from autotune.device.measurement.timer import MedianTime
 from autotune.device.measurement.worker import InterleavedTimes
-from autotune.tuner.early_stop import EarlyStop
+from autotune.tuner.early_stop import EarlyStop, floor_to_stop_at
 from autotune.tuner.finals import shortlist, time_finalists
 
 
@@ -52,3 +55,9 @@ def test_a_search_stops_early_only_at_the_floor_and_ahead(floor_us, is_ahead, ti
     for time_us in times:
         stop.observe(time_us)
     assert stop.is_due() is stops
+
+
+def test_an_operation_without_a_baseline_has_no_floor_to_stop_at():
+    tunable, problem = tunable_and_problem("transpose", "4096x4096", "float32")
+    assert floor_to_stop_at(tunable.operation, problem, H100) == pytest.approx(46.2, abs=0.1)
+    assert floor_to_stop_at(replace(tunable.operation, peers=()), problem, H100) is None

@@ -34,6 +34,10 @@ Addresses: TypeAlias = Mapping[str, int]
 """Buffer names to device addresses."""
 Enqueue: TypeAlias = Callable[[Addresses, int], None]
 """Enqueues a library's routine, given the buffers and a stream handle."""
+Resample: TypeAlias = (
+    "Callable[[Problem, Mapping[str, NDArray[Any]], Callable[[str], NDArray[Any]]],"
+    " Mapping[str, NDArray[Any]]]"
+)
 
 
 @dataclass(frozen=True)
@@ -207,6 +211,9 @@ class Operation:
     multiples: Callable[[Problem], Mapping[str, int]] = lambda problem: {}
     """For the built-in operations: the dimensions that tensors take fractions of, each with the
     number of equal units that it must divide into."""
+    resample: Resample = lambda problem, indices, read: {}
+    """For the built-in operations: a sample's own version of the inputs that follow a dimension by
+    blocks or by offsets. It is given each dimension's sampled indices, and reads inputs by name."""
     chained_steps: Sequence[str] = ()
     """For the built-in operations: the steps whose gain shows only when calls run back to back."""
     with_steps: Callable[[Sequence[Step]], Operation] | None = None

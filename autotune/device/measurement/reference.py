@@ -84,12 +84,7 @@ class Reference:
     is_edge_case: bool
 
     def compute_with_numpy(self, perturbed: Collection[str]) -> None:
-        arrays = {
-            tensor.name: self.inspector.read(
-                self.dataset.inputs[tensor.name].address, tensor.dtype, tensor.count
-            ).reshape(tensor.extents)
-            for tensor in self.inputs
-        }
+        arrays = {tensor.name: self._read(tensor.name) for tensor in self.inputs}
         if self.dataset.case.perturbation:
             results = self._well_conditioned(arrays, perturbed)
         else:
@@ -115,7 +110,10 @@ class Reference:
         """Recomputes the outputs where a few indices of each dimension cross; all, if few."""
         picks = self._pick_indices(random)
         sample = self._sample({dim: len(indices) for dim, indices in picks.items()})
-        arrays = {t.name: self._gather(self.dataset.inputs, t, picks) for t in self.inputs}
+        indices = {dim: self._along(dim, size, picks) for dim, size in self._sizes.items()}
+        arrays = dict(self.operation.resample(self.problem, indices, self._read))
+        for tensor in (tensor for tensor in self.inputs if tensor.name not in arrays):
+            arrays[tensor.name] = self._gather(self.dataset.inputs, tensor, picks)
         results = self._numpy(sample, arrays)
         for tensor in self.outputs:
             got, want = self._gather(self.dataset.expected, tensor, picks), results[tensor.name]
@@ -128,6 +126,11 @@ class Reference:
                     f"the device's reference for {self.problem} disagrees with NumPy, "
                     "so nothing can be verified"
                 )
+
+    def _read(self, name: str) -> NDArray[Any]:
+        [tensor], region = (t for t in self.inputs if t.name == name), self.dataset.inputs[name]
+        array = self.inspector.read(region.address, tensor.dtype, tensor.count)
+        return array.reshape(tensor.extents)
 
     def _margin(self, want: NDArray[Any]) -> NDArray[Any] | float:
         """A sliver of the tolerance, unless kernels are held to the reference's own precision."""
@@ -202,8 +205,12 @@ class Reference:
         return defaultdict(lambda: 1, self.operation.multiples(self.problem))
 
     @cached_property
+    def _sizes(self) -> dict[str, int]:
+        return self.operation.sizes(self.problem)
+
+    @cached_property
     def _unit_sizes(self) -> dict[str, int]:
-        return {d: size // self._units[d] for d, size in self.operation.sizes(self.problem).items()}
+        return {dim: size // self._units[dim] for dim, size in self._sizes.items()}
 
     def _sample(self, counts: Mapping[str, int]) -> Problem:
         sizes = {dim: count * self._units[dim] for dim, count in counts.items()}
@@ -237,14 +244,17 @@ class Reference:
             picks[dim][[0, -1]] = 0, size - 1  # Edges are where indexing goes wrong.
         return picks
 
+    def _along(
+        self, dim: str | None, extent: int, picks: Mapping[str, NDArray[np.int64]]
+    ) -> NDArray[np.int64]:
+        if dim is None or len(picks[dim]) == self._unit_sizes[dim]:
+            return np.arange(extent)
+        return np.add.outer(np.arange(0, extent, self._unit_sizes[dim]), picks[dim]).ravel()
+
     def _gather(
         self, regions: Mapping[str, Region], tensor: Tensor, picks: Mapping[str, NDArray[np.int64]]
     ) -> NDArray[Any]:
-        def along(dim: str | None, extent: int) -> NDArray[np.int64]:
-            if dim is None:
-                return np.arange(extent)
-            return np.add.outer(np.arange(0, extent, self._unit_sizes[dim]), picks[dim]).ravel()
-
-        grid = np.ix_(*map(along, self._axes(tensor), tensor.extents))
+        axes = zip(self._axes(tensor), tensor.extents, strict=True)
+        grid = np.ix_(*(self._along(dim, extent, picks) for dim, extent in axes))
         indices = np.asarray(np.ravel_multi_index(grid, tensor.extents), np.int64)
         return self.inspector.gather(regions[tensor.name].address, tensor.dtype, indices)

@@ -9,7 +9,7 @@ from autotune.core.plan import Argument
 from autotune.core.symbolic import Size
 
 from ..definition.input_steps import widths_of
-from ..definition.operands import is_gated, matrices, output, weights
+from ..definition.operands import is_gated, matrices, output, require_plain_operands, weights
 
 
 def pairs_gates(problem: Problem, config: Config) -> bool:
@@ -31,6 +31,7 @@ def require_whole_runs(problem: Problem, run: int) -> None:
 
 def tiled_columns(problem: Problem, tile_width: int, paired: bool) -> Size:
     """The `n` that a kernel is given. Each weight begins a new tile."""
+    require_plain_operands(problem)
     first, *others = widths_of(problem)
     if paired:
         return problem.shape[1] // 2

@@ -7,4 +7,5 @@ register_tiled  A tile of C in each thread's registers.
 warp_tiled      Several stages of asynchronous copies in flight.
 few_rows        For a few rows of A: B is read once, straight into registers. A gate, a norm or
                 a constant weight takes the kernel in `few_rows_streaming.j2`.
+dequantizing    Tiles again, for block scales, int4 weights and mixtures of experts.
 """

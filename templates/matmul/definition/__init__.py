@@ -2,7 +2,10 @@
 
 operation              The `Operation`, which names all the rest.
 operands               The matrices' types and layouts. Every kernel includes `operands.j2`.
-input_steps            What may come before the product: a norm, and several or constant weights.
+grouped                The same for a mixture of experts.
+input_steps            What may come before the product: a norm, several or constant weights, and
+                       quantised operands.
+scales                 Block scales, and int4's scales and zero points.
 steps                  What may be fused after it: one record for each step.
 combinations           Which of those go together.
 epilogue               Applies a problem's steps, and stores C.

@@ -8,15 +8,16 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from autotune import Problem, Tensor
+from autotune import Problem, Tensor, cdiv
 from autotune.core.operation import Addresses, Enqueue, LibraryPeer, PeerUnavailableError
 from autotune.core.symbolic import evaluate
 
 from ..common.norm_pass import NORMED
 from .epilogue import coefficients
-from .input_steps import has_norm, part_names, widths_of
-from .operands import SCALES, is_scaled, matrices, weights
-from .steps import BETA, BIAS, GELU, PRE_ACTIVATION, RELU, RESIDUAL
+from .input_steps import SCALE_BLOCK, has_norm, int4_group, is_blockwise, part_names, widths_of
+from .operands import is_scaled, matrices, weights
+from .scales import A_SCALE, B_SCALE
+from .steps import BETA, BIAS, GELU, PRE_ACTIVATION, RELU, RESIDUAL, ROWWISE
 from .unfused import REST, divide_steps, library_output
 
 WORKSPACE_BYTES = 32 * 2**20
@@ -37,7 +38,9 @@ _FLOAT32_ARITHMETIC = (68, "float32", c_float)
 _LAYOUT_BATCH_COUNT, _LAYOUT_BATCH_STRIDE = 5, 6
 _DESC_TRANSA, _DESC_TRANSB, _DESC_EPILOGUE = 3, 4, 7
 _DESC_BIAS, _DESC_AUX, _DESC_AUX_PITCH = 8, 11, 12
-_DESC_SCALES = {"b_scale": 17, "a_scale": 18}
+# Of our A and B, which are the library's B and A.
+_DESC_SCALES, _DESC_SCALE_MODES = (18, 17), (32, 31)
+_ROWWISE_MODES, _BLOCKWISE_MODES = (3, 3), (4, 5)
 _EPILOGUE_DEFAULT, _EPILOGUE_AUX = 1, 128
 # It always takes an alpha and a beta, so those need no flag.
 _EPILOGUE_FLAGS = {RELU.name: 2, BIAS.name: 4, GELU.name: 32}
@@ -104,8 +107,12 @@ def _column_major(tensor: Tensor, cols: int = 0) -> c_void_p:
 
 def _prepare(problem: Problem) -> list[Enqueue]:
     """One call for each weight. Each takes its first choice, or its second, and so on."""
-    if problem.dtype.name == "int32":
+    if problem.dtype.name == "int32" or int4_group(problem):
         return []
+    if is_blockwise(problem) and cdiv(evaluate(problem.shape[2], {}), SCALE_BLOCK) % 4:
+        raise PeerUnavailableError("it wants B's scales padded to a multiple of 4 along K")
+    if ROWWISE.name in problem.steps and problem.is_batched:
+        raise PeerUnavailableError("it has no row scales for a batch")
     if BETA.name in (rest := divide_steps(problem)[1]):  # The product would have overwritten C.
         raise PeerUnavailableError(f"it cannot fuse {rest[0]} before {BETA.name}")
     calls = [_prepare_call(problem, index) for index in range(len(weights(problem)))]
@@ -132,7 +139,14 @@ def _prepare_call(problem: Problem, index: int) -> list[Enqueue]:
     describe(_DESC_TRANSA, c_int(problem.layout[1] == "t"))
     describe(_DESC_TRANSB, c_int(problem.layout[0] == "t"))
     fused = sum(_EPILOGUE_FLAGS.get(step, 0) for step in steps)
-    pointers = {name: _DESC_SCALES[name] for name in SCALES if is_scaled(problem)}
+    pointers = {}
+    if problem.dtype.name == "float8_e4m3":
+        of_b = B_SCALE if is_scaled(problem) else part_names(B_SCALE, index + 1)[index]
+        pointers = dict(zip((A_SCALE, of_b), _DESC_SCALES, strict=True))
+    if is_blockwise(problem) or ROWWISE.name in steps:
+        modes = _BLOCKWISE_MODES if is_blockwise(problem) else _ROWWISE_MODES
+        for attribute, mode in zip(_DESC_SCALE_MODES, modes, strict=True):
+            describe(attribute, c_int(mode))
     if BIAS.name in steps:
         pointers[part_names(BIAS.name, index + 1)[index]] = _DESC_BIAS
     if PRE_ACTIVATION.name in steps[:-1]:

@@ -2,6 +2,10 @@
 
 import math
 from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from autotune import Problem
 from autotune.core.input_cases import (
@@ -13,8 +17,9 @@ from autotune.core.input_cases import (
 )
 
 from .epilogue import epilogue_of
-from .input_steps import has_norm
+from .input_steps import has_norm, int4_group, scales_along_k
 from .operands import is_gated, is_k_major, result_type, weights
+from .scales import random_scales
 from .sweep import sweep_cases
 from .tolerance import tolerance
 
@@ -31,6 +36,10 @@ def edge_cases(problem: Problem) -> list[InputCase]:
     cases += sweep_cases(problem)
     if not problem.dtype.is_float:
         return cases
+    if scales_along_k(problem):
+        supply = partial(_long_scales, problem, allowed.exponents.get("b", 0))
+        usual = InputCase("scales that use every bit", Pattern.NORMAL, allowed, supply=supply)
+        cases.append(replace(usual, exponents=allowed.exponents))
     if has_norm(problem):
         return [*cases, *_of_a_norm(problem)]
     if is_gated(problem):
@@ -40,7 +49,7 @@ def edge_cases(problem: Problem) -> list[InputCase]:
     exponent = min(usable_exponent(problem.dtype), max(0, room // 2))
     return [
         *cases,
-        _mixed(problem),
+        *([] if int4_group(problem) else [_mixed(problem)]),
         _scaled(problem, "very large inputs", exponent),
         _scaled(problem, "very small inputs", -exponent),
     ]
@@ -48,6 +57,10 @@ def edge_cases(problem: Problem) -> list[InputCase]:
 
 def _weight_names(problem: Problem) -> list[str]:
     return [weight.name for weight in weights(problem)]
+
+
+def _long_scales(problem: Problem, exponent: int) -> dict[str, Any]:
+    return random_scales(problem, np.random.default_rng(0), exponent, are_short=False)
 
 
 def _mixed(problem: Problem) -> InputCase:
@@ -73,6 +86,7 @@ def _scaled(problem: Problem, description: str, exponent: int) -> InputCase:
         Pattern.NORMAL,
         replace(allowed, absolute=math.ldexp(allowed.absolute, 2 * exponent) + subnormal),
         exponents={**dict.fromkeys(operands, exponent), **dict.fromkeys(addends, 2 * exponent)},
+        supply=partial(_long_scales, problem, exponent),
     )
 
 

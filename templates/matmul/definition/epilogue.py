@@ -8,9 +8,8 @@ from textwrap import dedent
 
 from autotune import AutotuneError, Coefficient, Problem, Step, StepTensor
 from autotune.core.plan import Scalar
-from autotune.core.problem import name_and_numbers
 
-from .input_steps import EPS, INPUT_STEPS, TESTED_EPS, has_norm, part_names, shares_of
+from .input_steps import EPS, TESTED_EPS, has_norm, is_input_step, part_names, shares_of
 from .steps import step_groups
 
 
@@ -87,7 +86,7 @@ def epilogue_of(problem: Problem) -> Epilogue:
 def _epilogue(weights: int, user_steps: tuple[Step, ...], *names: str) -> Epilogue:
     known = {step.name: step for group in step_groups(user_steps) for step in group}
     for name in names:
-        if name not in known and name_and_numbers(name)[0] not in INPUT_STEPS:
+        if name not in known and not is_input_step(name):
             raise AutotuneError(f"{name} is not built in: give its file as OPERATION")
     return Epilogue((known[name] for name in known if name in names), weights, user_steps)
 

@@ -11,7 +11,7 @@ from autotune.core.problem import name_and_numbers
 from autotune.core.symbolic import Size
 
 CONSTANT_WEIGHT = "constant_weight"
-"""No kernel that may still be running writes B or the norm's weight, so they can be read early."""
+"""They can be read early: no running kernel writes B, its int4 scales or the norm's weight."""
 
 WEIGHTS, MOST_WEIGHTS = "weights", 4
 """`weights_4_1_1`: B is three matrices, which have its columns in these proportions."""
@@ -21,7 +21,51 @@ RMS_NORM, NORM_WEIGHT, EPS = "rms_norm", "norm_weight", "eps"
 TESTED_EPS = 3.0
 """A row of signs is then divided by exactly 2."""
 
-INPUT_STEPS = (CONSTANT_WEIGHT, WEIGHTS, RMS_NORM)
+BLOCKWISE, SCALE_BLOCK = "blockwise", 128
+"""float8 has a scale for each 1 x 128 of A, and for each 128 x 128 of B."""
+
+INT4_GROUPS = {f"int4_{group}": group for group in (32, 64, 128)}
+"""B is packed int4, with a scale for each group of so many of K."""
+ZERO_POINTS = "zero_points"
+"""Each group has a zero point too. Otherwise that is 8."""
+
+INPUT_STEPS = (
+    (CONSTANT_WEIGHT,),
+    (WEIGHTS,),
+    (RMS_NORM,),
+    (BLOCKWISE, *INT4_GROUPS),
+    (ZERO_POINTS,),
+)
+"""A problem has at most one from each group."""
+
+GROUPED_MATMUL, OFFSETS = "grouped_matmul", "offsets"
+"""The operation in `grouped.py`, and its tensor of the rows that the experts end at."""
+
+
+def is_input_step(step: str) -> bool:
+    return name_and_numbers(step)[0] == WEIGHTS or any(step in group for group in INPUT_STEPS)
+
+
+def is_grouped(problem: Problem) -> bool:
+    return problem.op == GROUPED_MATMUL
+
+
+def is_blockwise(problem: Problem) -> bool:
+    return BLOCKWISE in problem.steps
+
+
+def int4_group(problem: Problem) -> int:
+    """0 unless B is int4."""
+    return next((INT4_GROUPS[step] for step in problem.steps if step in INT4_GROUPS), 0)
+
+
+def has_zero_points(problem: Problem) -> bool:
+    return ZERO_POINTS in problem.steps
+
+
+def scales_along_k(problem: Problem) -> bool:
+    """Such scales cannot wait for the epilogue."""
+    return is_blockwise(problem) or int4_group(problem) > 0
 
 
 def is_constant(problem: Problem) -> bool:

@@ -8,10 +8,24 @@ from autotune import DTYPES, Problem, Tensor, address, require
 from autotune.core.dtypes import DType
 from autotune.core.operation import strides_of
 from autotune.core.plan import Argument, Scalar
+from autotune.core.strides import Strides
 
 from .epilogue import epilogue_of
-from .input_steps import NORM_WEIGHT, has_norm, part_names, shares_of, starts_of, widths_of
-from .steps import FLOAT32_OUTPUT
+from .input_steps import (
+    NORM_WEIGHT,
+    OFFSETS,
+    has_norm,
+    int4_group,
+    is_blockwise,
+    is_grouped,
+    part_names,
+    scales_along_k,
+    shares_of,
+    starts_of,
+    widths_of,
+)
+from .scales import A_SCALE, B_SCALE, NIBBLES, scale_constants, scale_tensors
+from .steps import FLOAT32_OUTPUT, ROWWISE
 
 PTX_TYPES = {
     "bfloat16": "bf16",
@@ -21,7 +35,7 @@ PTX_TYPES = {
     "int8": "s8",
 }
 """The types that tensor cores multiply as they are."""
-SCALES = ("a_scale", "b_scale")
+SCALES = (A_SCALE, B_SCALE)
 
 _RESULT_TYPES = {"float8_e4m3": DTYPES["bfloat16"], "int8": DTYPES["int32"]}
 _ANY = ("column", "row", "element")
@@ -44,8 +58,13 @@ def accumulator_type(problem: Problem) -> str:
 
 
 def is_scaled(problem: Problem) -> bool:
-    """Whether each operand comes with a factor, because its type has so little range."""
-    return problem.dtype.name == "float8_e4m3"
+    """Whether each operand comes with one factor. float8 has so little range that it needs some."""
+    has_finer = ROWWISE.name in problem.steps or is_blockwise(problem)
+    return problem.dtype.name == "float8_e4m3" and not has_finer
+
+
+def require_plain_operands(problem: Problem) -> None:
+    require(not scales_along_k(problem), "it takes neither int4 weights nor block scales")
 
 
 def is_k_major(problem: Problem) -> tuple[bool, bool]:
@@ -65,6 +84,14 @@ def units_of_n(problem: Problem) -> int:
 def require_whole_units(problem: Problem) -> None:
     if (units := units_of_n(problem)) > 1:
         require(problem.shape[1] % units == 0, f"n must be a multiple of {units}")
+    if group := int4_group(problem):
+        require(problem.shape[2] % group == 0, f"k must be a multiple of {group}")
+
+
+def _strides(problem: Problem, name: str) -> Strides | None:
+    """Of a matrix with M rows. All experts share such a one."""
+    strides = problem.strides.get(name)
+    return strides._replace(batch=0) if strides and is_grouped(problem) else strides
 
 
 def matrices(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
@@ -72,28 +99,33 @@ def matrices(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
 
     B has all N columns here, even if it is several `weights`.
     """
-    (m, n, k), batch = problem.shape, problem.batch_axis
+    (m, n, k), batch = problem.shape, () if is_grouped(problem) else problem.batch_axis
     a_k_major, b_k_major = is_k_major(problem)
-    dtype, strides, epilogue = problem.dtype, problem.strides.get, epilogue_of(problem)
+    dtype, epilogue = problem.dtype, epilogue_of(problem)
+    b_shape, b_type = (*problem.batch_axis, *((n, k) if b_k_major else (k, n))), dtype
+    if int4_group(problem):
+        b_shape, b_type = (n, k // NIBBLES), DTYPES["int32"]
+    a_shape = (*batch, m, k) if a_k_major else (*batch, k, m)
     return (
-        Tensor("a", (*batch, m, k) if a_k_major else (*batch, k, m), dtype, "in", strides("a")),
-        Tensor("b", (*batch, n, k) if b_k_major else (*batch, k, n), dtype, "in", strides("b")),
+        Tensor("a", a_shape, dtype, "in", _strides(problem, "a")),
+        Tensor("b", b_shape, b_type, "in", problem.strides.get("b")),
         Tensor(
             "c",
             (*batch, m, n // 2 if epilogue.gate else n),
             result_type(problem),
             "inout" if epilogue.reads_c_if else "out",
-            strides("c"),
+            _strides(problem, "c"),
         ),
     )
 
 
 def weights(problem: Problem) -> list[Tensor]:
     """The matrices that B is stored as: `b`, and perhaps `b2` and more."""
-    b, widths, k = matrices(problem)[1], widths_of(problem), problem.shape[2]
+    b, widths = matrices(problem)[1], widths_of(problem)
     if len(widths) == 1:
         return [b]
-    shapes = ((width, k) if is_k_major(problem)[1] else (k, width) for width in widths)
+    rows, cols = b.shape[-2:]
+    shapes = ((width, cols) if is_k_major(problem)[1] else (rows, width) for width in widths)
     return [
         replace(b, name=name, shape=(*b.shape[:-2], *shape), strides=problem.strides.get(name))
         for name, shape in zip(part_names("b", len(widths)), shapes, strict=True)
@@ -109,14 +141,16 @@ def step_tensors(problem: Problem, per: Container[str] = _ANY) -> list[Tensor]:
         return []
     c, factor_type = matrices(problem)[2], DTYPES[f"float{8 * accumulator_bytes(problem)}"]
     epilogue, found = epilogue_of(problem), []
+    experts = problem.batch_axis if is_grouped(problem) else ()
     for t in (t for t in epilogue.tensors if t.per in per):
         names, whole = epilogue.parts(t), t in epilogue.product_tensors
         widths = widths_of(problem) if names[1:] else [problem.shape[1] if whole else c.shape[-1]]
         is_like_c = t.per == "element" and not (whole and epilogue.gate)
         may_be = "c" if is_like_c and not (t.is_factor or t.is_output or c.is_read) else ""
         for name, width in zip(names, widths, strict=True):
-            shape = {"column": (width,), "row": c.shape[:-1], "element": (*c.shape[:-1], width)}
-            dtype, strides = factor_type if t.is_factor else c.dtype, problem.strides.get(name)
+            rows = c.shape[:-1]
+            shape = {"column": (*experts, width), "row": rows, "element": (*rows, width)}
+            dtype, strides = factor_type if t.is_factor else c.dtype, _strides(problem, name)
             found.append(
                 Tensor(name, shape[t.per], dtype, "out" if t.is_output else "in", strides, may_be)
             )
@@ -138,7 +172,9 @@ def may_read_c(problem: Problem) -> bool:
 def tensors(problem: Problem) -> list[Tensor]:
     scales = [Tensor(name, (1,), DTYPES["float32"]) for name in SCALES if is_scaled(problem)]
     (a, _, c), norm = matrices(problem), [norm_weight(problem)] if has_norm(problem) else []
-    return [a, *weights(problem), c, *norm, *step_tensors(problem), *scales]
+    offsets = [Tensor(OFFSETS, (problem.batch,), DTYPES["int32"])] if is_grouped(problem) else []
+    further = [*norm, *step_tensors(problem), *scales, *scale_tensors(problem), *offsets]
+    return [a, *weights(problem), c, *further]
 
 
 def require_aligned(*tensors: Tensor, run: int = 0) -> None:
@@ -157,7 +193,7 @@ def require_aligned(*tensors: Tensor, run: int = 0) -> None:
 
 def output(problem: Problem) -> Argument:
     """The members of `Output` in `epilogue.j2`."""
-    epilogue = epilogue_of(problem)
+    (m, n, _), epilogue = problem.shape, epilogue_of(problem)
     require_whole_units(problem)
     return (
         "c",
@@ -165,9 +201,10 @@ def output(problem: Problem) -> Argument:
         *(coefficient.name for coefficient in epilogue.coefficients),
         *(name for tensor in epilogue.tensors for name in epilogue.parts(tensor)),
         *(stride for t in step_tensors(problem, ["element"]) for stride in strides_of(t)),
-        *(problem.shape[:1] if step_tensors(problem, ["row"]) else ()),
+        *([0 if is_grouped(problem) else m] if step_tensors(problem, ["row"]) else ()),
         *(starts_of(problem) if epilogue.constants["divided_tensors"] else ()),
-        *([problem.shape[1] // 2] if epilogue.gate else ()),
+        *([n // 2] if epilogue.gate else ()),
+        *([n] if is_grouped(problem) else ()),
     )
 
 
@@ -187,4 +224,6 @@ def operand_constants(problem: Problem) -> dict[str, Scalar]:
         "coefficient": "double" if element.is_float else "long long",
         "epilogue": "+".join(step.name for step in epilogue_of(problem).steps),
         **epilogue_of(problem).constants,
+        **scale_constants(problem),
+        **({"grouped": True} if is_grouped(problem) else {}),
     }

@@ -1,6 +1,6 @@
 """What a matmul kernel must compute."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from autotune import AutotuneError, Operation, Problem, Step
-from autotune.core.symbolic import Size
+from autotune.core.symbolic import Size, evaluate
 
 from .cublaslt import CUBLASLT
 from .cupy_peer import CUPY
@@ -21,17 +21,23 @@ from .input_steps import (
     INPUT_STEPS,
     MOST_WEIGHTS,
     NORM_WEIGHT,
+    SCALE_BLOCK,
     WEIGHTS,
     has_norm,
     in_lowest_terms,
+    int4_group,
+    is_blockwise,
+    is_grouped,
     part_names,
+    widths_of,
 )
 from .operands import SCALES, is_k_major, is_scaled, result_type, tensors, units_of_n, weights
 from .reference import REFERENCE
+from .scales import B_ZERO, b_scales, dequantized_a, dequantized_b, random_scales
 from .steps import STEPS, step_groups
 from .tolerance import tolerance
 
-_ARGUMENTS = ("a", "b", "c", "m", "n", "k", "batch", "stream", NORM_WEIGHT, EPS, *SCALES)
+_ARGUMENTS = ("a", "b", "c", "m", "n", "k", "batch", "stream", NORM_WEIGHT, EPS, *SCALES, B_ZERO)
 _GIVEN_TO_STEPS = ("x", "up", "old")
 
 
@@ -51,7 +57,8 @@ def reference(problem: Problem, **given: NDArray[Any]) -> dict[str, NDArray[Any]
 
 def _product(problem: Problem, given: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
     a_k_major, b_k_major = is_k_major(problem)
-    a, parts = given["a"] if a_k_major else given["a"].mT, (given[t.name] for t in weights(problem))
+    a = dequantized_a(problem, given) if a_k_major else given["a"].mT
+    parts = (dequantized_b(problem, given, weight.name) for weight in weights(problem))
     b = np.concatenate([part.mT if b_k_major else part for part in parts], axis=-1)
     if has_norm(problem):
         mean_square = np.mean(a * a, axis=-1, keepdims=True)
@@ -70,12 +77,33 @@ def scales(problem: Problem, random: Generator) -> dict[str, NDArray[Any]]:
         for tensor in tensors(problem)
         if tensor.name in (NORM_WEIGHT, *epilogue_of(problem).factors)
     }
-    return {"a_scale": np.array([0.625]), "b_scale": np.array([1.5]), **factors}
+    if int4_group(problem):
+        return factors | random_scales(problem, random, tolerance(problem).exponents.get("b", 0))
+    whole = {"a_scale": np.array([0.625]), "b_scale": np.array([1.5])}
+    return whole | factors | random_scales(problem, random)
+
+
+def resample_scales(
+    problem: Problem, indices: Mapping[str, NDArray[Any]], read: Callable[[str], NDArray[Any]]
+) -> dict[str, NDArray[Any]]:
+    """A row of block scales for each sampled row of B."""
+    found, columns = {}, indices["n"]
+    for scale, width in zip(b_scales(problem), widths_of(problem), strict=False):
+        if is_blockwise(problem):
+            own = columns[(columns >= 0) & (columns < width)]
+            found[scale.name] = read(scale.name)[..., own // SCALE_BLOCK, :]
+        columns = columns - evaluate(width, {})
+    return found
+
+
+def multiples(problem: Problem) -> dict[str, int]:
+    group = int4_group(problem)
+    return {"n": units_of_n(problem), **({"k": group} if group else {})}
 
 
 def count_flops(problem: Problem) -> Size:
     m, n, k = problem.shape
-    return 2 * m * n * k * problem.batch
+    return 2 * m * n * k * (1 if is_grouped(problem) else problem.batch)
 
 
 def strided(user_steps: Sequence[Step] = ()) -> tuple[str, ...]:
@@ -120,7 +148,8 @@ MATMUL = Operation(
     own_edge_cases=edge_cases,
     strided=strided(),
     numbered_steps={WEIGHTS: in_lowest_terms},
-    multiples=lambda problem: {"n": units_of_n(problem)},
+    multiples=multiples,
+    resample=resample_scales,
     chained_steps=(CONSTANT_WEIGHT,),
     with_steps=with_steps,
 )

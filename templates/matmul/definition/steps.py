@@ -11,6 +11,18 @@ import numpy as np
 
 from autotune.core.step import Coefficient, Step, StepTensor
 
+ROWWISE = Step(
+    name="rowwise",
+    cuda="x *= $a_scale * $b_scale;",
+    numpy=lambda x, a_scale, b_scale: x * (a_scale * b_scale),
+    tensors=[
+        StepTensor("a_scale", per="row", is_factor=True),
+        StepTensor("b_scale", is_factor=True),
+    ],
+    floats_only=True,
+)
+"""float8's two scales are vectors: see `is_scaled`."""
+
 ALPHA = Step(
     name="alpha",
     cuda="x *= $alpha;",
@@ -156,6 +168,7 @@ FLOAT32_OUTPUT = Step(name="float32_output", cuda="", numpy=lambda x: x, floats_
 """It only leaves out the rounding to 16 bits: see `result_type`."""
 
 STEPS = (
+    (ROWWISE,),
     (ALPHA,),
     (ROW_SCALE,),
     (COLUMN_SCALE,),

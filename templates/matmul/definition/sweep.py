@@ -17,8 +17,9 @@ from autotune.core.input_cases import InputCase, Pattern
 from autotune.core.symbolic import evaluate
 
 from .epilogue import coefficients, epilogue_of
-from .input_steps import has_norm, starts_of
+from .input_steps import has_norm, int4_group, starts_of
 from .operands import is_gated, is_k_major, matrices, result_type, weights
+from .scales import SYMMETRIC_ZERO, b_scales, zero_points
 from .tolerance import accumulator_ulp, tolerance
 
 # Below this, the absolute slack of a step hides any error.
@@ -96,6 +97,8 @@ def _passes(problem: Problem) -> list[tuple[NDArray[Any], NDArray[Any]]]:
 
 
 def _operands(problem: Problem, rows: NDArray[Any], columns: NDArray[Any]) -> dict[str, Any]:
+    if int4_group(problem):
+        return _int4_operands(problem, rows, columns)
     (a_k_major, b_k_major), n, k = is_k_major(problem), len(columns), evaluate(problem.shape[2], {})
     b = np.zeros((k, n))
     b[np.arange(n) % k, np.arange(n)] = columns
@@ -103,3 +106,15 @@ def _operands(problem: Problem, rows: NDArray[Any], columns: NDArray[Any]) -> di
     stored = [rows[:, None] if a_k_major else rows, *(p.T if b_k_major else p for p in parts)]
     tensors = [matrices(problem)[0], *weights(problem)]
     return {t.name: np.broadcast_to(it, t.extents) for t, it in zip(tensors, stored, strict=True)}
+
+
+def _int4_operands(problem: Problem, rows: NDArray[Any], columns: NDArray[Any]) -> dict[str, Any]:
+    """One weight of each column is 1 above the zero point, so the column's value is its scale."""
+    a, b, _ = matrices(problem)
+    (n, words), starts = b.extents, [evaluate(start, {}) for start in starts_of(problem)]
+    packed = np.full((n, words), SYMMETRIC_ZERO * 0x11111111, np.uint32)
+    packed[np.arange(n), np.arange(n) % words] += 1
+    tensors = [a, *weights(problem), *b_scales(problem)]
+    stored = [rows[:, None], *np.split(packed.view(np.int32), starts), *np.split(columns, starts)]
+    found = {t.name: np.broadcast_to(it, t.extents) for t, it in zip(tensors, stored, strict=True)}
+    return found | {t.name: np.full(t.extents, SYMMETRIC_ZERO) for t in zero_points(problem)}

@@ -10,11 +10,11 @@ from autotune.core.symbolic import evaluate
 from ...launch_rules import count_tiles, template_beside
 from ..common.norm_pass import plan_norm
 from .epilogue import epilogue_of
-from .input_steps import RMS_NORM, has_norm, widths_of, without
-from .operands import is_gated, is_scaled, matrices, operand_constants, output, result_type
-from .steps import ALPHA, BETA, BIAS, FLOAT32_OUTPUT, GELU, PRE_ACTIVATION, RELU, RESIDUAL
+from .input_steps import BLOCKWISE, RMS_NORM, has_norm, int4_group, widths_of, without
+from .operands import is_gated, matrices, operand_constants, output, result_type
+from .steps import ALPHA, BETA, BIAS, FLOAT32_OUTPUT, GELU, PRE_ACTIVATION, RELU, RESIDUAL, ROWWISE
 
-_LIBRARY_STEPS = {step.name for step in (ALPHA, BETA, BIAS, RELU, GELU)}
+_LIBRARY_STEPS = {step.name for step in (ROWWISE, ALPHA, BETA, BIAS, RELU, GELU)}
 _BLOCK = (32, 8)
 _GATES_AND_UPS = "gates_and_ups"
 
@@ -23,7 +23,7 @@ def divide_steps(problem: Problem) -> tuple[list[str], list[str]]:
     """Of those that follow the product: the library's, and those that come after it."""
     steps = [step.name for step in epilogue_of(problem).steps if step is not FLOAT32_OUTPUT]
     # With float8 inputs, the library's bias has 16 bits whatever C has.
-    lacks_bias = is_scaled(problem) and result_type(problem).size > 2
+    lacks_bias = problem.dtype.name == "float8_e4m3" and result_type(problem).size > 2
     offered = _LIBRARY_STEPS - {BIAS.name} if lacks_bias else _LIBRARY_STEPS
     count = len(list(takewhile(offered.__contains__, steps)))
     if steps[count : count + 1] == [PRE_ACTIVATION.name]:  # That is then the library's output.
@@ -51,7 +51,8 @@ def library_output(problem: Problem) -> str:
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     fused, steps = divide_steps(problem)
     require(bool(steps) or has_norm(problem), "the library takes every step")
-    done = (RMS_NORM, FLOAT32_OUTPUT.name, *fused)
+    require(not int4_group(problem), "the library has no int4")
+    done = (RMS_NORM, BLOCKWISE, FLOAT32_OUTPUT.name, *fused)
     rest = replace(without(problem, *done), dtype=result_type(problem))
     norm = plan_norm(problem, device) if has_norm(problem) else Plan([])
     after = _plan_rest(rest, library_output(problem)) if steps else Plan([])

@@ -7,7 +7,13 @@ from autotune import Config, Device, Problem, cdiv, require
 from autotune.core.plan import Scalar
 from autotune.core.symbolic import Size
 
-from ...definition.operands import PTX_TYPES, is_gated, is_k_major, operand_constants
+from ...definition.operands import (
+    PTX_TYPES,
+    is_gated,
+    is_k_major,
+    operand_constants,
+    require_plain_operands,
+)
 
 # As in wgmma.cuh.
 WARPGROUP, SLICE_ROWS, ROW_BYTES, SWIZZLE_PERIOD = 128, 64, 128, 1024
@@ -102,6 +108,7 @@ def plan_tile(problem: Problem, config: Config, device: Device, *, stores_c: boo
     """
     require(device.arch == "sm_90", "wgmma needs a Hopper GPU")
     require(problem.dtype.name in PTX_TYPES, f"wgmma does not take {problem.dtype.name}")
+    require_plain_operands(problem)
     size, block_m, block_n = problem.dtype.size, config["block_m"], config["block_n"]
     require(max(block_m, block_n) <= 256, "a tile has up to 256 rows a side")
     require(block_m % SLICE_ROWS == 0 or block_n % SLICE_ROWS == 0, _WHOLE_SLICES)

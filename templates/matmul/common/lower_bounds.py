@@ -5,7 +5,7 @@ from dataclasses import replace
 from autotune import Config, Device, Problem, cdiv
 from autotune.core.symbolic import evaluate
 
-from ..definition.input_steps import is_constant
+from ..definition.input_steps import int4_group, is_constant
 from ..definition.operation import count_flops
 
 # What one SM of an H100 can do in a microsecond, at its highest clock.
@@ -31,7 +31,8 @@ def least_us(
     height, width = tile
     tiles = cdiv(m, height) * cdiv(n, width) * batch
     waves = tiles / device.sm_count if split else cdiv(tiles, device.sm_count)
-    loading = (min(m, height) + min(n, width)) * problem.dtype.size / _LOAD_BYTES
+    of_b = min(n, width) / (4 if int4_group(problem) else 1)
+    loading = (min(m, height) + of_b) * problem.dtype.size / _LOAD_BYTES
     starting = 0 if is_constant(problem) else 2 if split else 1
     return waves * k * max(2 * height * width / flops, loading) / _clock(device) + starting
 

@@ -8,6 +8,7 @@ wgmma_stream_k  Equal shares of the work, where tiles would leave a wave partly 
 wgmma_split_k   More slices of K than a cluster has blocks, added by a second kernel.
 wgmma_repacked  A first pass that pads rows which TMA cannot address.
 wgmma_planes    A first pass and another main loop, for types that wgmma lacks.
+wgmma_grouped   Persistent blocks again, for a mixture of experts.
 norm            Whether RMSNorm is part of the main loop, or a first pass.
 estimate        What a launch must do, and `costs` how long that takes.
 candidates      The configs that compete by estimate for an untuned shape.

@@ -16,6 +16,7 @@ COLUMNS = {
     "wgmma": ("block_m", "block_n", "consumers", "ping_pong"),
     "wgmma_one_tile": ("block_m", "block_n", "consumers", "cluster_k", "compact"),
     "wgmma_split_k": ("block_m", "block_n", "consumers", "team"),
+    "wgmma_grouped": ("block_m", "block_n", "consumers", "ping_pong", "trim", "cluster"),
 }
 # fmt: off
 _TABLE: dict[tuple[str, str], list[tuple[int, ...]]] = {

@@ -5,7 +5,7 @@ from autotune.core.device import H100
 from autotune.core.symbolic import Size
 
 from ..definition.epilogue import epilogue_of
-from ..definition.input_steps import is_constant
+from ..definition.input_steps import int4_group, is_constant
 from ..definition.operands import accumulator_bytes, matrices, result_type
 from ..definition.steps import GELU_ERF
 from .costs import UNIT, Work, picoseconds
@@ -49,11 +49,13 @@ def _count_work(
     stored = 2 if isinstance(epilogue, StoreC) and epilogue.late_activation else 1
     activations, loads = (0, 0) if is_split else _weigh_steps(pipeline, is_staged or stored > 1)
     result_size *= stored
+    # The costs are for k-tiles of 128 bytes of A.
+    depth = tile.block_k * problem.dtype.size // ROW_BYTES
     return Work(
         blocks=blocks,
-        k_tiles=scheduler.k_tiles,
+        k_tiles=scheduler.k_tiles * depth if depth > 1 else scheduler.k_tiles,
         on_one_sm=select(blocks > device.sm_count, 2, 1) if pipeline.resident > 1 else 1,
-        stages=pipeline.stages,
+        stages=pipeline.stages * depth,
         products=products,
         row_slices=tile.left_rows // SLICE_ROWS,
         is_promoted=int(pipeline.mainloop.name == "promoted"),
@@ -80,6 +82,7 @@ def _count_work(
         gb_per_s=round(device.peak_gb_per_s or H100.peak_gb_per_s or 1),
         multiplying_consumers=1 if tile.ping_pong else tile.consumers,
         normed_slices=has_norm * tile.row_slices,
+        dequantized_slices=tile.row_slices if int4_group(problem) else 0,
         squared_rows=has_norm * tile.swapped * tile.right_rows,
         activations=activations * outputs,
         activations_in_turns=activations * outputs * scheduler.waves
@@ -125,6 +128,8 @@ def _loaded_rows(tile: Tile, is_repacked: bool) -> tuple[Size, Size]:
 
     rows, cols = tile.left_and_right(*tile.problem.shape[:2])
     left, right = tile.left_and_right(*(t.shape[-1] for t in matrices(tile.problem)[:2]))
+    if int4_group(tile.problem):
+        return minimum(rows, tile.left_rows) // 4, loaded(cols, right, tile.right_rows)
     return loaded(rows, left, tile.left_rows), loaded(cols, right, tile.right_rows)
 
 
@@ -143,6 +148,8 @@ def _operand_bytes(pipeline: Pipeline, scheduler: Scheduler, device: Device) -> 
     """From memory. Stream-K's blocks read a row at different times, and L2 may have lost it."""
     tile, problem = pipeline.tile, pipeline.tile.problem
     m, n, k = problem.shape
+    if int4_group(problem):
+        return (m + n // 4) * k * problem.dtype.size
     once = problem.batch * (m + n) * k * problem.dtype.size
     if scheduler.name != "stream_k":
         return once

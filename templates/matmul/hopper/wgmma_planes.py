@@ -10,7 +10,14 @@ from autotune.core.problem import MAX_DIMENSION
 from ...launch_rules import config_factory, count_tiles, template_beside
 from ..common.lower_bounds import wgmma_bound
 from ..definition.input_steps import CONSTANT_WEIGHT, widths_of, without
-from ..definition.operands import is_k_major, like_c, matrices, require_aligned, weights
+from ..definition.operands import (
+    is_k_major,
+    like_c,
+    matrices,
+    require_aligned,
+    require_plain_operands,
+    weights,
+)
 from .norm import IN_FIRST_PASS
 from .pipeline.cluster import plan_cluster
 from .pipeline.epilogue import store_c
@@ -45,6 +52,7 @@ _CUTS = {
 @IN_FIRST_PASS.plan
 def plan(problem: Problem, config: Config, device: Device) -> Plan:
     m, _, k = problem.shape
+    require_plain_operands(problem)
     require(problem.dtype.name in _CUTS, f"{problem.dtype.name} needs no planes")
     cut = _CUTS[problem.dtype.name]
     readable = ("nn", "nt", "tt") if problem.dtype.size == 4 else ("nt",)

@@ -12,7 +12,14 @@ from autotune.core.symbolic import Size
 from ...launch_rules import WORDS, config_factory, count_tiles, template_beside
 from ..common.lower_bounds import wgmma_bound
 from ..definition.input_steps import CONSTANT_WEIGHT, without
-from ..definition.operands import is_k_major, like_c, matrices, require_aligned, weights
+from ..definition.operands import (
+    is_k_major,
+    like_c,
+    matrices,
+    require_aligned,
+    require_plain_operands,
+    weights,
+)
 from .estimate import estimate
 from .norm import IN_FIRST_PASS
 from .pipeline.cluster import plan_cluster
@@ -28,6 +35,7 @@ UNALIGNED = ("a", "b", "c", "ab", "ac", "bc", "abc")
 
 
 def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler]:
+    require_plain_operands(problem)
     # The product's kernel may read a copy that the first pass has only just written.
     tile = plan_tile(without(problem, CONSTANT_WEIGHT), config, device)
     mainloop, cluster = default_mainloop(tile), plan_cluster(config)

@@ -8,7 +8,7 @@ from autotune.core.symbolic import Size
 from ...launch_rules import config_factory, template_beside
 from ..common.lower_bounds import wgmma_bound
 from ..common.split_k import KSlices
-from ..definition.operands import like_c, matrices, require_aligned, weights
+from ..definition.operands import like_c, matrices, require_aligned, require_plain_operands, weights
 from .candidates import candidates_of
 from .estimate import estimate
 from .norm import IN_FIRST_PASS
@@ -21,6 +21,7 @@ from .pipeline.tile import plan_tile
 
 
 def _parts(problem: Problem, config: Config, device: Device) -> tuple[Pipeline, Scheduler, KSlices]:
+    require_plain_operands(problem)
     tile = plan_tile(problem, config, device, stores_c=False)
     mainloop, epilogue = default_mainloop(tile), StorePartials(tile)
     cluster, stages, resident = plan_cluster(config), config["stages"], config["resident"]

@@ -11,9 +11,10 @@ Every kernel has these:
 
 It also has one of each of these:
 
-    scheduler  Which tiles, and which part of K, a block works on: persistent, one tile, stream-K
-               or split-K.
-    mainloop   How a tile is loaded and multiplied: plain, register, norm, promoted, planes.
+    scheduler  Which tiles, and which part of K, a block works on: persistent, one tile, stream-K,
+               split-K or grouped.
+    mainloop   How a tile is loaded and multiplied: plain, register, norm, promoted, planes, int4,
+               trimmed.
     epilogue   Where the accumulators go: to C by way of `slabs`, or to split-K's partial sums. A
                cluster's slices, and stream-K's, are added up on the way to C.
 
@@ -24,4 +25,5 @@ Fused steps may add these:
     weights    B in parts: several weights, or gates beside their ups.
     streaming  A producer that asks for a constant B before the previous kernel has ended.
     residual   A residual that arrives through the stages.
+    scales     Block scales or int4's, which a second producer adds to each stage.
 """

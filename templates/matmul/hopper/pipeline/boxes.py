@@ -2,23 +2,24 @@
 
 from collections.abc import Sequence
 
-from autotune import Problem, Tensor, TensorMap, minimum, require
+from autotune import Problem, Tensor, TensorMap, cdiv, minimum, require
 from autotune.core.operation import strides_of
 from autotune.core.plan import Argument
 from autotune.core.problem import MAX_DIMENSION
 from autotune.core.symbolic import Size
 
-from ...definition.input_steps import starts_of, widths_of
+from ...definition.input_steps import is_blockwise, is_grouped, starts_of, widths_of
 from ...definition.operands import is_k_major, norm_weight
+from .scales import scale_unit
 from .tile import ROW_BYTES, Tile
 from .weights import part_rows
 
 
 def box_map(tensor: Tensor, rows: Size, row_bytes: int = ROW_BYTES) -> TensorMap:
-    """Boxes whose rows are swizzled if they are 128 bytes long. A lone matrix is a batch of one."""
+    """A lone matrix is a batch of one. An output's rows are swizzled only if they are whole."""
     size, shape = tensor.dtype.size, (1, *tensor.shape)[-3:]
     rounds = tensor.dtype.name == "tf32" and not tensor.is_written
-    swizzle = ROW_BYTES if row_bytes == ROW_BYTES else 0
+    swizzle = row_bytes if row_bytes == ROW_BYTES or not tensor.is_written else 0
     box = (1, rows, row_bytes // size)
     return TensorMap(tensor.name, size, shape, box, swizzle, rounds, strides_of(tensor))
 
@@ -28,12 +29,15 @@ def operand_arguments(
 ) -> tuple[Argument, ...]:
     """`Edges`, the maps of the left and the right operand, and then those of further weights."""
     a_k_major, b_k_major = is_k_major(tile.problem)
+    moves_a = moves_back and not is_grouped(tile.problem)
     a_span, b_span = tile.left_and_right(tile.left_span, tile.right_span)
-    last_a, a_box = _edge(a, _length(a, a_k_major), a_k_major, a_span, a_span, moves_back)
+    last_a, a_box = _edge(a, _length(a, a_k_major), a_k_major, a_span, a_span, moves_a)
     length = _length_of_b(tile, weights, b_k_major)
     last_b, b_box = _edge(weights[0], length, b_k_major, b_span, part_rows(tile), moves_back)
+    if moves_back and is_blockwise(tile.problem):
+        last_b = cdiv(last_b, scale_unit(tile)) * scale_unit(tile)
     edges = (*tile.left_and_right(last_a, last_b), *tile.left_and_right(a_box, b_box))
-    first, *others = (box_map(weight, b_box) for weight in weights)
+    first, *others = (box_map(weight, b_box, tile.b_row_bytes) for weight in weights)
     further: list[Argument] = []
     for other, start in zip(others, starts_of(tile.problem), strict=True):
         further += [other] if tile.paired else [other, start]

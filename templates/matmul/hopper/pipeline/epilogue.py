@@ -8,7 +8,7 @@ from autotune.core.operation import strides_of
 from autotune.core.plan import Argument, Scalar
 
 from ...definition.epilogue import epilogue_of, statements
-from ...definition.input_steps import has_norm, without
+from ...definition.input_steps import has_norm, is_grouped, scales_along_k, without
 from ...definition.operands import (
     PTX_TYPES,
     matrices,
@@ -24,6 +24,7 @@ from .tile import ROW_BYTES, SLICE_ROWS, Tile
 
 # Up to this many rows of the right operand leave sooner straight from the registers.
 _FEW_ROWS = 16
+_LARGE_STAGE = 48 * 1024
 
 
 class TileEpilogue(Protocol):
@@ -61,6 +62,8 @@ class StoreC:
     own_bytes: int
     reused_bytes: int
     stages_residual: bool = False
+    has_one_buffer: bool = False
+    """For each consumer's slabs, in place of two."""
 
     def __post_init__(self) -> None:
         fits = not (self.stages_residual and self.tile.ping_pong)
@@ -93,7 +96,10 @@ class StoreC:
 
     def constants(self) -> dict[str, Scalar]:
         result, late = result_type(self.tile.problem), self.late_activation
+        of_rows = epilogue_of(self.tile.problem).constants["row_tensors"]
         return {
+            **({"one_buffer": True} if self.has_one_buffer else {}),
+            **({"held_rows": of_rows} if of_rows else {}),
             "run": self.tile.run if self.is_aligned else 1,
             "held_columns": epilogue_of(self.tile.problem).constants["column_tensors"],
             "stored_rows": self.stored_rows,
@@ -116,13 +122,14 @@ class StoreC:
 
     @property
     def _uses_tma(self) -> bool:
-        return self.is_aligned and self.slabs > 0
+        return self.is_aligned and self.slabs > 0 and not is_grouped(self.tile.problem)
 
 
 def can_stage_residual(problem: Problem) -> bool:
     """`residual.j2` adds it before any other step, so those may only add too."""
     only_adds = epilogue_of(problem).steps in ((RESIDUAL,), (BIAS, RESIDUAL))
-    return only_adds and not has_norm(problem) and problem.dtype.size == 2
+    is_plain = not (has_norm(problem) or scales_along_k(problem))
+    return only_adds and is_plain and problem.dtype.size == 2
 
 
 def plan_residual(problem: Problem, config: Config) -> bool:
@@ -135,10 +142,14 @@ def plan_residual(problem: Problem, config: Config) -> bool:
 
 
 def store_c(tile: Tile, *, is_aligned: bool, stages_residual: bool = False) -> StoreC:
-    """With two slab buffers for each consumer, since the stages are filling for the next tile."""
+    """With slab buffers for each consumer, since the stages are filling for the next tile."""
     slabs, width, slab_bytes = _slabs(tile, tile.right_span, is_aligned)
-    own_bytes = 2 * tile.consumers * slab_bytes if slabs else 0
-    return StoreC(tile, is_aligned, tile.right_span, slabs, width, own_bytes, 0, stages_residual)
+    # Threads copy a grouped slab at once. Beside large stages, scales need the second one's room.
+    is_tight = scales_along_k(tile.problem) and tile.stage_bytes >= _LARGE_STAGE
+    has_one = is_grouped(tile.problem) or is_tight
+    own_bytes = (2 - has_one) * tile.consumers * slab_bytes if slabs else 0
+    rows = tile.right_span
+    return StoreC(tile, is_aligned, rows, slabs, width, own_bytes, 0, stages_residual, has_one)
 
 
 def store_c_once(tile: Tile, k_slices: int, *, stages_residual: bool) -> StoreC:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from autotune import Problem, cdiv, require
 from autotune.core.plan import Scalar
 
-from ...definition.input_steps import has_norm
+from ...definition.input_steps import has_norm, has_zero_points, int4_group, is_blockwise
+from .scales import scale_unit
 from .tile import SLICE_ROWS, Tile
 
 
@@ -32,7 +33,7 @@ def register(tile: Tile) -> Mainloop:
 
 def takes_norm(problem: Problem) -> bool:
     """Only bfloat16 has the range for an operand times the norm's weight, without its factor."""
-    return problem.dtype.name == "bfloat16" and problem.layout == "nt"
+    return problem.dtype.name == "bfloat16" and problem.layout == "nt" and not int4_group(problem)
 
 
 def norm(tile: Tile) -> Mainloop:
@@ -45,7 +46,27 @@ def norm(tile: Tile) -> Mainloop:
 def promoted(tile: Tile) -> Mainloop:
     """The tensor cores have one more slice's worth of accumulators to themselves."""
     require(not tile.ping_pong, "promotion needs both consumers at work at once")
-    return _fitted(tile, "promoted", tile.right_rows // 2, most=208)
+    per_factor = 8 if tile.swapped else scale_unit(tile)
+    factors = 2 * tile.right_rows // per_factor if is_blockwise(tile.problem) else 0
+    return _fitted(tile, "promoted", tile.right_rows // 2 + factors, most=208)
+
+
+def int4(tile: Tile) -> Mainloop:
+    """For each slice: a stage's words and scales, and two batches of fragments."""
+    runs, groups = tile.block_k // 32, cdiv(tile.block_k, int4_group(tile.problem))
+    batch = min(2, runs // 2) if tile.row_slices == 1 else 1
+    held = 2 * runs + 2 * groups * (1 + has_zero_points(tile.problem)) + 16 * batch
+    loop = _fitted(tile, "int4", held * tile.row_slices, most=208)
+    return replace(loop, constants={"batch_runs": batch})
+
+
+def trimmed(tile: Tile) -> Mainloop:
+    """The plain loop at a few narrower widths too."""
+    require(tile.swapped and tile.problem.dtype.size == 2, "only a swapped 16-bit tile is trimmed")
+    require(tile.right_rows >= SLICE_ROWS, "so narrow a tile waits for memory anyway")
+    step = cdiv(tile.right_rows, 80) * 8
+    widths = " ".join(str(tile.right_rows - step * fewer) for fewer in (5, 4, 3, 2, 1))
+    return replace(plain(tile), name="trimmed", constants={"widths": widths})
 
 
 def planes(tile: Tile, cut: str, count: int) -> Mainloop:
@@ -59,9 +80,11 @@ def planes(tile: Tile, cut: str, count: int) -> Mainloop:
 
 
 def default_mainloop(tile: Tile) -> Mainloop:
-    """The one for operands that are multiplied as they are."""
+    """The one for operands that are not cut into planes."""
     if tile.problem.dtype.name == "float8_e4m3":
         return promoted(tile)
+    if int4_group(tile.problem):
+        return int4(tile)
     if has_norm(tile.problem):
         return norm(tile)
     return register(tile) if tile.through_registers else plain(tile)

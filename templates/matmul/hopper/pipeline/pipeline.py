@@ -7,7 +7,7 @@ from autotune import Device, Launch, Plan, Tensor, require
 from autotune.core.plan import Argument, Scalar
 from autotune.core.symbolic import Size
 
-from ...definition.input_steps import EPS, is_constant, shares_of
+from ...definition.input_steps import EPS, OFFSETS, is_constant, is_grouped, shares_of
 from ...definition.operands import (
     like_c,
     matrices,
@@ -17,10 +17,12 @@ from ...definition.operands import (
     require_whole_units,
     weights,
 )
+from ...definition.scales import scale_arguments
 from .boxes import norm_map, operand_arguments
 from .cluster import Cluster
 from .epilogue import StoreC, TileEpilogue
 from .mainloop import Mainloop
+from .scales import require_loadable_scales, scale_bytes, stage_scale_constants
 from .scheduler import Scheduler
 from .tile import ROW_BYTES, WARPGROUP, Tile
 from .weights import NO_ROOM, Streaming, part_rows
@@ -71,6 +73,8 @@ class Pipeline:
             arguments += [norm_map(problem), EPS]
         if is_constant(problem):
             arguments += [self.streaming.prefetch, self.streaming.release]
+        require_loadable_scales(tile)
+        arguments += [*scale_arguments(problem), *([OFFSETS] if is_grouped(problem) else ())]
         arguments += [*self.epilogue.arguments(), *scheduler.workspaces]
         grid = (scheduler.grid[0] * self.cluster.blocks, *scheduler.grid[1:])
         block = (tile.consumers + 1) * WARPGROUP
@@ -87,16 +91,18 @@ class Pipeline:
     def constants(self, scheduler: Scheduler) -> dict[str, Scalar]:
         tile, stages, summed_rows = self.tile, self.stages, self.mainloop.summed_rows
         producer_registers, consumer_registers = _REGISTERS.get(tile.consumers, (0, 0))
-        if self.mainloop.registers > (200 if summed_rows else 192):
+        has_more_to_do = scale_bytes(tile) or is_grouped(tile.problem)
+        if self.mainloop.registers > (200 if summed_rows else 192) and not has_more_to_do:
             producer_registers, consumer_registers = _FOR_THE_LARGEST_TILES
         constant, several = is_constant(tile.problem), len(shares_of(tile.problem)) > 1
-        norm_offset = stages * _stage_bytes(tile) + self.epilogue.own_bytes
+        norm_offset = stages * tile.stage_bytes + self.epilogue.own_bytes
         return {
             **tile.constants(),
             **self.cluster.constants(),
             "scheduler": scheduler.name,
             "mainloop": self.mainloop.name,
             **self.mainloop.constants,
+            **stage_scale_constants(tile),
             **self.epilogue.constants(),
             "norm": summed_rows > 0,
             "summed_rows": summed_rows,
@@ -105,10 +111,11 @@ class Pipeline:
             "part_rows": part_rows(tile),
             "stages": stages,
             "resident": self.resident + self.streaming.room,
-            "stage_bytes": _stage_bytes(tile),
-            "epilogue_offset": stages * _stage_bytes(tile),
+            "stage_bytes": tile.stage_bytes,
+            "epilogue_offset": stages * tile.stage_bytes,
             "norm_offset": norm_offset,
-            "barrier_offset": norm_offset + _norm_bytes(tile, self.cluster, self.mainloop, stages),
+            "barrier_offset": norm_offset
+            + _vector_bytes(tile, self.cluster, self.mainloop, stages),
             "producer_registers": producer_registers,
             "consumer_registers": consumer_registers,
         }
@@ -140,24 +147,21 @@ def plan_pipeline(
     stages = stages or min(max(2, most), _MOST_STAGES)
     require(stages >= 2, "a ring has 2 or more stages")
     require(stages <= most, "the stages exceed shared memory")
-    require(epilogue.reused_bytes <= stages * _stage_bytes(tile), "the sums exceed the stages")
+    require(epilogue.reused_bytes <= stages * tile.stage_bytes, "the sums exceed the stages")
     at_once = cluster.at_once(device, resident)
     require(at_once >= 1, "the GPU has too few SMs for such a cluster")
     return Pipeline(tile, cluster, mainloop, epilogue, streaming, stages, resident, at_once)
 
 
-def _stage_bytes(tile: Tile) -> int:
-    return (tile.left_rows + tile.right_rows) * ROW_BYTES
-
-
-def _norm_bytes(tile: Tile, cluster: Cluster, mainloop: Mainloop, stages: int) -> int:
+def _vector_bytes(tile: Tile, cluster: Cluster, mainloop: Mainloop, stages: int) -> int:
+    """For a norm's weight and sums of squares, or else for scales."""
     squares = tile.consumers * cluster.k * mainloop.summed_rows * 4
-    return squares and stages * ROW_BYTES + squares
+    return stages * ROW_BYTES + squares if squares else stages * scale_bytes(tile)
 
 
 def _shared_bytes(
     tile: Tile, cluster: Cluster, mainloop: Mainloop, epilogue: TileEpilogue, stages: int
 ) -> int:
     barriers = (2 * stages + _OTHER_BARRIERS) * _BARRIER_BYTES
-    norm = _norm_bytes(tile, cluster, mainloop, stages)
-    return stages * _stage_bytes(tile) + epilogue.own_bytes + norm + barriers
+    vectors = _vector_bytes(tile, cluster, mainloop, stages)
+    return stages * tile.stage_bytes + epilogue.own_bytes + vectors + barriers

@@ -9,6 +9,7 @@ from autotune import Device, cdiv, minimum, require, select
 from autotune.core.device import MAX_GRID
 from autotune.core.symbolic import Expr, Size
 
+from ....launch_rules import count_tiles
 from ...common.split_k import ADD_THREADS, KSlices, cut_k
 from .cluster import Cluster
 from .tile import SLICE_ROWS, Tile
@@ -58,6 +59,17 @@ def persistent(tile: Tile, cluster: Cluster, at_once: Size, group: int) -> Sched
     height = _group_height(tile, cluster, patches <= at_once, group)
     order = _in_groups(tile, height)
     return Scheduler("persistent", grid, (height,), waves, waves * tile.k_tiles(), order)
+
+
+def grouped(tile: Tile, cluster: Cluster, at_once: Size) -> Scheduler:
+    """The routing is not known, so the grid is for the most tiles that any could make."""
+    m, columns = tile.left_and_right(*tile.sides())
+    height, width = tile.left_and_right(tile.left_span, tile.right_span)
+    row_tiles = cdiv(m, height) + minimum(m, tile.problem.batch) - 1
+    patches = count_tiles(row_tiles, columns, 1, width * cluster.blocks)
+    waves, order = cdiv(patches, at_once), Order(not tile.swapped, 1)
+    grid = (minimum(patches, at_once),)
+    return Scheduler("grouped", grid, (_TALL_GROUP,), waves, waves * tile.k_tiles(), order)
 
 
 def one_tile(tile: Tile, cluster: Cluster, at_once: Size, is_compact: bool) -> Scheduler:

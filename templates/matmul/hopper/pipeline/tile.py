@@ -7,12 +7,12 @@ from autotune import Config, Device, Problem, cdiv, require
 from autotune.core.plan import Scalar
 from autotune.core.symbolic import Size
 
+from ...definition.input_steps import int4_group
 from ...definition.operands import (
     PTX_TYPES,
     is_gated,
     is_k_major,
     operand_constants,
-    require_plain_operands,
 )
 
 # As in wgmma.cuh.
@@ -23,6 +23,8 @@ TILE_SPACE = {
     "block_n": list(range(32, 257, 16)),
     "consumers": [1, 2, 3],
 }
+_INT4_BLOCK_K = {256: 32, 128: 128, 64: 256}
+"""Each with the most rows of A that take it."""
 _WHOLE_SLICES = "each consumer takes a multiple of 64 rows"
 
 T = TypeVar("T")
@@ -61,7 +63,18 @@ class Tile:
 
     @property
     def block_k(self) -> int:
+        if int4_group(self.problem):  # Few rows of A leave room for stages that are worth a wait.
+            return next(size for size, rows in _INT4_BLOCK_K.items() if self.right_rows <= rows)
         return ROW_BYTES // self.problem.dtype.size
+
+    @property
+    def b_row_bytes(self) -> int:
+        """In a stage."""
+        return self.block_k // 2 if int4_group(self.problem) else ROW_BYTES
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.a_rows * self.block_k * self.problem.dtype.size + self.b_rows * self.b_row_bytes
 
     @property
     def row_slices(self) -> int:
@@ -108,7 +121,6 @@ def plan_tile(problem: Problem, config: Config, device: Device, *, stores_c: boo
     """
     require(device.arch == "sm_90", "wgmma needs a Hopper GPU")
     require(problem.dtype.name in PTX_TYPES, f"wgmma does not take {problem.dtype.name}")
-    require_plain_operands(problem)
     size, block_m, block_n = problem.dtype.size, config["block_m"], config["block_n"]
     require(max(block_m, block_n) <= 256, "a tile has up to 256 rows a side")
     require(block_m % SLICE_ROWS == 0 or block_n % SLICE_ROWS == 0, _WHOLE_SLICES)
@@ -119,7 +131,7 @@ def plan_tile(problem: Problem, config: Config, device: Device, *, stores_c: boo
     # Only the right operand comes in any multiple of 8 rows, and only the left through registers.
     unit = SLICE_ROWS * (1 if ping_pong else consumers)
     a_k_major, b_k_major = is_k_major(problem)
-    swapped = block_m % unit != 0 or (size == 4 and not b_k_major)
+    swapped = block_m % unit != 0 or (size == 4 and not b_k_major) or int4_group(problem) > 0
     a, b = (block_m, a_k_major), (block_n, b_k_major)
     (left, left_k_major), (right, right_k_major) = (b, a) if swapped else (a, b)
     require(size > 1 or (left_k_major and right_k_major), "8-bit operands must be laid out as nt")

@@ -100,8 +100,11 @@ class Draws:
     def _reads_strides(self, draw: Draw) -> bool:
         problem = draw.problem
         symbols = {name: open_strides(name, problem.is_batched) for name in problem.strides}
-        plan = make_plan(draw.family, replace(problem, strides=symbols), draw.config, self._device)
-        return all(map(plan.reads, symbols.values()))
+        opened = replace(problem, strides=symbols)
+        plan = make_plan(draw.family, opened, draw.config, self._device)
+        return all(
+            plan.reads(t.strides) for t in draw.tunable.operation.tensors(opened) if t.strides
+        )
 
     def _count(self, draw: Draw) -> Draw:
         self._by_family[draw.problem.op, draw.family.name] += 1

@@ -9,8 +9,9 @@ from autotune.core.device import Device
 from autotune.core.distance import axes_of
 from autotune.core.errors import AutotuneError
 from autotune.core.operation import Operation, Tensor
-from autotune.core.problem import Problem
+from autotune.core.problem import Kind, Problem
 from autotune.core.strides import Strides
+from autotune.core.symbolic import symbols_in
 
 # Arithmetic operations and bytes. They keep hundreds of launches of a naive kernel short.
 _GPU_WORK, _CPU_WORK = (2**32, 160 * 2**20), (2**19, 2**16)
@@ -21,25 +22,36 @@ _UNITS = (1, 1, 2, 4, 8, 16)
 _STRIDED_PROBLEMS, _STRIDED_MATRICES = 0.5, 0.7
 # A numbered step has a few small numbers, and this size divides into as many units as they make.
 _COUNTS, _LARGEST_NUMBER = (2, 2, 3, 4), 4
-_DIVISIBLE = 2 * math.lcm(*range(1, max(_COUNTS) * _LARGEST_NUMBER + 1))
-_NUMBER_TRIES = 10
+_DIVISIBLE = 8 * math.lcm(*range(1, max(_COUNTS) * _LARGEST_NUMBER + 1))
+# Some steps go with only one type and layout.
+_TRIES_FOR_STEPS = 16
 
 
 def draw_problem(
     operation: Operation, dtypes: Sequence[str], device: Device, random: Random
 ) -> Problem:
     shape = [_DIVISIBLE] * len(operation.dims)
+    # A batch that only some inputs have, as experts have their weights, is the usual case.
+    batched = 0.9 if _shares_outputs(operation) else 0.25
     while True:
-        dtype, layout = random.choice(dtypes), random.choice(operation.layouts)
-        batch = 2 if operation.takes_batches and random.random() < 0.25 else 1
         names = [random.choice(ways) for ways in operation.step_groups if random.random() < 0.25]
-        for _ in range(_NUMBER_TRIES if operation.numbered_steps.keys() & names else 1):
+        for _ in range(_TRIES_FOR_STEPS):
+            dtype, layout = random.choice(dtypes), random.choice(operation.layouts)
+            batch = 2 if operation.takes_batches and random.random() < batched else 1
             steps = [_numbered(n, random) if n in operation.numbered_steps else n for n in names]
             try:
                 problem = operation.problem(shape, dtype, layout, batch, steps)
             except AutotuneError:  # As for GELU on integers, or a gate with three weights.
                 continue
             return draw_shape(operation, problem, device, random)
+
+
+def _shares_outputs(operation: Operation) -> bool:
+    kind = Kind(operation.name, operation.dtypes[0], operation.layouts[0], True, "")
+    problem = operation.symbolic(kind.problem([1] * len(operation.dims), 2))
+    return not any(
+        "batch" in symbols_in(*t.shape) for t in operation.tensors(problem) if t.is_written
+    )
 
 
 def _numbered(step: str, random: Random) -> str:

@@ -34,5 +34,5 @@ def plan_teams(entry: str, problem: Problem, config: Config, device: Device) -> 
     teams = select(team < threads, threads // team, 1)
     arguments, early = ("input", "output", "scale", m, k), can_start_early(device)
     launch = Launch(entry, (cdiv(groups, teams),), (team, teams), arguments, starts_early=early)
-    constants = {"element": dtype.ctype, "header": dtype.header, "blockwise": is_blockwise(problem)}
-    return Plan([launch], constants)
+    types = {"element": dtype.ctype, "header": dtype.header}
+    return Plan([launch], {**types, "blockwise": is_blockwise(problem)})

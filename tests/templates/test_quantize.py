@@ -134,7 +134,7 @@ def test_the_header_compiles_with_every_kind():
     autotune.export("quantize", output="tuned.cuh", db="t.db")
     Path("main.cu").write_text("""#include "tuned.cuh"
         cudaError_t both(const __nv_bfloat16* x, const __half* y, __nv_fp8_e4m3* q, float* scale) {
-          quantize_bf16(x, q, scale, 3, 1000, nullptr);
-          return quantize_f16_blockwise(y, q, scale, 3, 1001, nullptr);
+          quantize_bf16(x, q, scale, 3, 1000, nullptr, nullptr);
+          return quantize_f16_blockwise(y, q, scale, 3, 1001, nullptr, nullptr);
         }""")
     nvcc(HOPPER, "-c", "main.cu")

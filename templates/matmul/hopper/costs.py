@@ -60,10 +60,10 @@ class Work:
     """How many share the tensor cores at once."""
     normed_slices: int
     """That each takes through its registers for a norm."""
-    dequantized_slices: int
-    """Likewise, for int4."""
     squared_rows: int
     """Of the right operand, that each reads again for a norm."""
+    dequantized_slices: int
+    """Of int4, by all consumers together."""
     activations: int
     """Of a tile, weighed by their instructions."""
     activations_in_turns: Size
@@ -120,7 +120,7 @@ class Costs:
     contended_slice: int = 100_000
     """More, while another consumer's products use the register file."""
     squared_row: int = 1400
-    dequantized_slice: int = 110_000
+    dequantized_slice: int = 70_000
     activation: int = 50_000
     activation_in_turns: int = 160_000
     loaded_element: int = 160_000
@@ -134,6 +134,7 @@ class Costs:
     unhidden_loading: int = 90
     unhidden_latency: int = 58
     unhidden_memory: int = 196
+    unhidden_dequantizing: int = 512
 
 
 COSTS = Costs()
@@ -193,12 +194,13 @@ def _k_tile(work: Work, costs: Costs) -> Size:
     narrow = costs.loop + work.is_promoted * costs.promoted_loop + work.row_slices * costs.row_slice
     narrow += work.products * costs.narrow_product // UNIT
     products = each * work.products // UNIT
-    # With a norm or int4, a consumer prepares an operand and multiplies by turns.
+    # With a norm, a consumer prepares an operand and multiplies by turns.
     normed_slice = costs.normed_slice + (work.multiplying_consumers > 1) * costs.contended_slice
     norm = work.normed_slices * normed_slice + work.squared_rows * costs.squared_row
-    norm += work.dequantized_slices * costs.dequantized_slice
     alone = select(norm > 0, products // work.multiplying_consumers + norm, narrow)
-    multiplying = _longer(products, alone)
+    dequantizing = work.dequantized_slices * costs.dequantized_slice * work.on_one_sm
+    with_int4 = _overlapped(products, dequantizing, costs.unhidden_dequantizing)
+    multiplying = _longer(select(work.dequantized_slices > 0, with_int4, products), alone)
 
     into_the_sm = work.rows * (costs.row * work.on_one_sm)
     drifting = select(work.k_tiles < _DRIFTING_K_TILES, work.k_tiles, _DRIFTING_K_TILES)

@@ -82,7 +82,7 @@ def _count_work(
         gb_per_s=round(device.peak_gb_per_s or H100.peak_gb_per_s or 1),
         multiplying_consumers=1 if tile.ping_pong else tile.consumers,
         normed_slices=has_norm * tile.row_slices,
-        dequantized_slices=tile.row_slices if int4_group(problem) else 0,
+        dequantized_slices=tile.left_rows // SLICE_ROWS if int4_group(problem) else 0,
         squared_rows=has_norm * tile.swapped * tile.right_rows,
         activations=activations * outputs,
         activations_in_turns=activations * outputs * scheduler.waves

@@ -16,11 +16,14 @@ from .pipeline.pipeline import Pipeline, plan_pipeline
 from .pipeline.scheduler import grouped, persistent
 from .pipeline.tile import TILE_SPACE, plan_tile
 
+_MOST_REGISTERS = 200
+
 
 def _pipeline(problem: Problem, config: Config, device: Device) -> Pipeline:
     require(problem.dtype.size <= 2, f"it does not take {problem.dtype.name}")
     tile = plan_tile(problem, config, device)
     mainloop = trimmed(tile) if config["trim"] else default_mainloop(tile)
+    require(mainloop.registers <= _MOST_REGISTERS, "the scheduler would spill registers")
     # Only an expert's rows can be shared: nothing says that the next tile of rows has the same B.
     down, across = tile.left_and_right(1, config["cluster"])
     epilogue = store_c(tile, is_aligned=True)

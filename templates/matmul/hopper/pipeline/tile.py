@@ -23,8 +23,8 @@ TILE_SPACE = {
     "block_n": list(range(32, 257, 16)),
     "consumers": [1, 2, 3],
 }
-_INT4_BLOCK_K = {256: 32, 128: 128, 64: 256}
-"""Each with the most rows of A that take it."""
+LARGE_STAGE = 48 * 1024
+"""The most bytes that four stages can each have."""
 _WHOLE_SLICES = "each consumer takes a multiple of 64 rows"
 
 T = TypeVar("T")
@@ -63,8 +63,9 @@ class Tile:
 
     @property
     def block_k(self) -> int:
-        if int4_group(self.problem):  # Few rows of A leave room for stages that are worth a wait.
-            return next(size for size, rows in _INT4_BLOCK_K.items() if self.right_rows <= rows)
+        if int4_group(self.problem):  # A stage must hold enough weights to be worth its barriers.
+            per_k = 2 * self.right_rows + self.left_rows // 2
+            return next((size for size in (256, 128) if size * per_k <= LARGE_STAGE), 64)
         return ROW_BYTES // self.problem.dtype.size
 
     @property

@@ -7,7 +7,7 @@ from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from autotune.core.errors import unknown
+from autotune.core.errors import AutotuneError, unknown
 
 if TYPE_CHECKING:
     import numpy as np
@@ -82,6 +82,11 @@ def parse_dtype(text: str) -> DType:
     text = str(getattr(text, "__name__", text))
     spelling = text.strip().lower().rpartition(".")[2]
     name = _ALIASES.get(spelling, spelling)
+    if name in ("int4", "uint4", "i4", "w4a16"):
+        raise AutotuneError(
+            "only a matmul's weights can be int4: give the activations' type, as in "
+            "--dtype bfloat16 --layout nt --epilogue int4_128"
+        )
     if name not in DTYPES:
         raise unknown("dtype", text, DTYPES)
     return DTYPES[name]

@@ -281,14 +281,22 @@ def some_configs(family, problem, device):
 
 
 FAMILIES = [family.name for family in load_tunable("matmul").families]
-SHAPES = {"few_rows": "3x48x72", "wgmma_split_k": "70x256x4104", "wgmma_repacked": "71x82x517"}
+SHAPES = {
+    "few_rows": "3x48x72",
+    "wgmma_split_k": "70x256x4104",
+    "wgmma_repacked": "71x82x517",
+    "dequantizing": "33x48x96",
+}
 
 
 def family_and_problem(name, epilogue):
     shape = SHAPES.get(name, "72x80x520")
     dtype = "float32x3" if name == "wgmma_planes" else "bfloat16" if "mma" in name else "float32"
     file = write(text=EVERY_KIND)
-    tunable, problem = tunable_and_problem(file, shape, dtype, "nt", 2, epilogue)
+    manner = (dtype, "nt", 2, epilogue)
+    if name == "dequantizing":
+        manner = ("bfloat16", "nt", 1, f"int4_32+zero_points+{epilogue}")
+    tunable, problem = tunable_and_problem(file, shape, *manner)
     return tunable, next(family for family in tunable.families if family.name == name), problem
 
 

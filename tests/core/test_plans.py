@@ -31,7 +31,16 @@ def with_values(plan, values):
     return {**json.loads(plan.to_json(), object_hook=substitute), "guards": None}
 
 
-FUSED = ["constant_weight+rms_norm+swiglu", "constant_weight+residual", "weights_3_1+rms_norm+bias"]
+FUSED = [
+    *("constant_weight+rms_norm+swiglu", "constant_weight+residual", "weights_3_1+rms_norm+bias"),
+    *("blockwise", "blockwise+swiglu", "weights_3_1+int4_64+zero_points", "row_scale+bias"),
+]
+
+
+def problems_of(operation, *manners):
+    for manner in manners:
+        with contextlib.suppress(AutotuneError):  # As for a gate on an odd N.
+            yield operation.problem(*manner)
 
 
 @pytest.mark.parametrize(("op", "name"), BUILT_IN)
@@ -43,10 +52,9 @@ def test_a_traced_plan_equals_the_plan_for_each_shape(op, name):
             break
         shape = [rng.choice([1, 7, 64, 128, 1000, 4096, 4099]) for _ in operation.dims]
         manner = [rng.choice(options) for options in (operation.dtypes, operation.layouts, [1, 3])]
-        problem = operation.problem(shape, *manner)
-        if op == "matmul" and rng.random() < 0.7:
-            with contextlib.suppress(AutotuneError):  # As for a gate on an odd N.
-                problem = operation.problem(shape, *manner, rng.choice(FUSED))
+        fused = (shape, *manner, rng.choice(FUSED) if rng.random() < 0.7 else "")
+        if not (problem := next(problems_of(operation, fused, (shape, *manner)), None)):
+            continue
         config = {parameter: rng.choice(values) for parameter, values in family.space.items()}
         start = family.completed(rng.choice(family.starts))  # Few random configs are legal.
         config |= {name: usual for name, usual in start.items() if rng.random() < 0.6}
@@ -73,8 +81,8 @@ def test_every_start_is_in_the_space_and_legal_somewhere(op, name):
     family = family_of(op, name)
     operation = load_tunable(op).operation
     shapes = itertools.product([4, 16, 512, 4095, 4096], repeat=len(operation.dims))
-    manners = itertools.product(shapes, operation.dtypes, operation.layouts)
-    problems = [operation.problem(*manner) for manner in manners]
+    manners = itertools.product(shapes, operation.dtypes, operation.layouts, [1], ["", "blockwise"])
+    problems = list(problems_of(operation, *manners))
     problems += [replace(p, epilogue=step) for p in problems for step in operation.chained_steps]
 
     def is_legal(config, problem):

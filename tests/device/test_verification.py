@@ -125,10 +125,35 @@ def tools():
     ("op", "shape", "dtype", "manner", "old", "new"),
     [
         ("matmul", "300x70x33", "bfloat16", ["nt"], "first < k", "first < k - 1"),
-        ("matmul", "70x65x20", "int32", ["tn"], "row >= m ||", "row >= m - 1 ||"),
-        ("matmul", "3x5x7", "float64", ["nn", 300, "beta+gelu"], "item * in.width * k +", ""),
+        ("matmul", "70x65x20", "int32", ["tn"], "row >= end_row ||", "row >= m - 1 ||"),
+        ("matmul", "3x5x7", "float64", ["nn", 300, "beta+gelu"], "b_item * in.width * k +", ""),
         ("matmul", "9x8x7", "float8_e4m3", ["nt", 1, "alpha+bias"], "bias[col]", "bias[0]"),
         ("matmul", "9x8x7", "int8", ["nt", 1, "alpha+beta+bias+relu"], "Signed(x)", "x"),
+        # A sample's rows and columns no longer line up with the blocks and the offsets.
+        (
+            "matmul",
+            "2x900x130",
+            "fp8",
+            ["nt", 1, "weights_2_1+blockwise"],
+            "col / 128",
+            "col / 129",
+        ),
+        (
+            "matmul",
+            "2x600x64",
+            "fp16",
+            ["nt", 1, "int4_32+zero_points+swiglu"],
+            "? 4 : 0",
+            "? 0 : 4",
+        ),
+        (
+            "grouped_matmul",
+            "300x3x4",
+            "fp8",
+            ["nt", 3, "blockwise+bias"],
+            "start = end",
+            "start = 0",
+        ),
         ("transpose", "300x70", "float32", ["nn", 2], "index < batch", "index + 1 < batch"),
     ],
 )

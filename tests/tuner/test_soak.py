@@ -31,7 +31,7 @@ def first(count, seed=0):
 
 
 def test_every_family_is_drawn_on_every_kind_of_problem():
-    draws = first(2000)
+    draws = first(3000)
     for draw in draws:
         check_plan(draw.family, draw.problem, draw.config, H100)
     counts = Counter((draw.problem.op, draw.family.name) for draw in draws)
@@ -57,7 +57,10 @@ def is_drawn(family, condition):
 
 def test_every_epilogue_step_is_drawn():
     for step in built_in_operations()["matmul"].step_names:
-        assert is_drawn("naive", lambda draw, step=step: step in names_of(draw.problem)), step
+        family = "wgmma" if step.startswith(("int4", "zero_points", "blockwise")) else "naive"
+        assert is_drawn(
+            family, lambda draw, step=step: step in {*draw.problem.steps, *names_of(draw.problem)}
+        ), step
 
 
 def names_of(problem):

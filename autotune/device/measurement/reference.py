@@ -154,9 +154,10 @@ class Reference:
         """The results, with NaN for those that a right kernel may miss, such as sin(1e9)."""
         case, inputs = self.dataset.case, self._widened(arrays)
         results = self._results(self.problem, inputs)
+        floats = [t.name for t in self.inputs if t.name in perturbed and t.dtype.is_float]
         # They differ in size, so that both do not land a whole period away.
         for factor in (1 - case.perturbation, 1 + case.perturbation * 2**0.5):
-            changed = {name: inputs[name] * factor for name in perturbed}
+            changed = {name: inputs[name] * factor for name in floats}
             for name, moved in self._results(self.problem, inputs | changed).items():
                 want = results[name]
                 bound = case.tolerance.absolute + case.tolerance.relative * np.abs(want)

@@ -37,13 +37,14 @@ def sweep_cases(problem: Problem) -> list[InputCase]:
     if set(problem.user_steps).isdisjoint(epilogue_of(problem).steps):
         return []
     is_float = problem.dtype.is_float
+    ulps = _PERTURBATION_ULPS * (2 if int4_group(problem) else 1)  # Its weights are rounded back.
     return [
         InputCase(
             "exact sums from very small to very large",
             Pattern.ONE_SIGN if is_float else Pattern.BITS,
             _bound(problem),
             supply=partial(_operands, problem, rows, columns),
-            perturbation=_PERTURBATION_ULPS * accumulator_ulp(problem) * is_float,
+            perturbation=ulps * accumulator_ulp(problem) * is_float,
         )
         for rows, columns in _passes(problem)
     ]

@@ -3,11 +3,11 @@
 `benchmarks/pick_candidates.py` prints the table. A config that a layout cannot take drops out.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from autotune import Config, Problem
 
-from ..definition.input_steps import has_norm, is_constant
+from ..definition.input_steps import BLOCKWISE, has_norm, is_blockwise, is_constant, scales_along_k
 from ..definition.operands import is_gated
 from ..definition.steps import RESIDUAL
 from .pipeline.epilogue import can_stage_residual
@@ -16,7 +16,7 @@ COLUMNS = {
     "wgmma": ("block_m", "block_n", "consumers", "ping_pong"),
     "wgmma_one_tile": ("block_m", "block_n", "consumers", "cluster_k", "compact"),
     "wgmma_split_k": ("block_m", "block_n", "consumers", "team"),
-    "wgmma_grouped": ("block_m", "block_n", "consumers", "ping_pong", "trim", "cluster"),
+    "wgmma_grouped": ("block_m", "block_n", "consumers", "ping_pong", "trim"),
 }
 # fmt: off
 _TABLE: dict[tuple[str, str], list[tuple[int, ...]]] = {
@@ -40,6 +40,11 @@ _TABLE: dict[tuple[str, str], list[tuple[int, ...]]] = {
         (8, 64, 1, 32), (64, 64, 1, 16), (64, 128, 1, 1), (80, 64, 1, 2), (96, 64, 1, 1),
         (96, 128, 1, 1), (112, 128, 1, 1), (128, 128, 2, 1), (192, 192, 3, 1), (192, 256, 2, 1),
     ],
+    ("bfloat16", "wgmma_grouped"): [
+        (16, 64, 1, 0, 0), (16, 128, 1, 0, 0), (48, 128, 2, 0, 0), (48, 128, 1, 0, 0),
+        (96, 256, 2, 0, 1), (128, 256, 2, 0, 0), (144, 256, 2, 0, 0), (160, 128, 2, 1, 1),
+        (160, 256, 2, 0, 1),
+    ],
     ("float8_e4m3", "wgmma"): [
         (72, 128, 2, 0), (96, 256, 2, 0), (128, 208, 2, 0), (136, 256, 2, 0), (144, 128, 2, 0),
         (160, 128, 2, 0), (176, 128, 2, 0), (256, 128, 2, 0),
@@ -53,6 +58,34 @@ _TABLE: dict[tuple[str, str], list[tuple[int, ...]]] = {
     ],
     ("float8_e4m3", "wgmma_split_k"): [
         (32, 64, 1, 32), (96, 64, 1, 4), (128, 96, 2, 2),
+    ],
+}
+# Picked from timings of random shapes. The last column of `wgmma_one_tile` is `resident` here.
+_FOR_SCALES: dict[tuple[str, str], list[tuple[int, ...]]] = {
+    ("int4", "wgmma"): [
+        (16, 128, 2, 0), (16, 192, 3, 0), (32, 128, 2, 0), (32, 192, 3, 0), (64, 128, 2, 0),
+        (64, 192, 3, 0), (64, 256, 2, 0), (96, 192, 3, 0), (96, 256, 2, 0), (128, 128, 2, 0),
+        (128, 192, 3, 0), (128, 256, 2, 0), (160, 128, 2, 0), (208, 128, 2, 0), (256, 128, 2, 0),
+        (16, 128, 1, 0), (32, 256, 2, 0), (64, 128, 1, 0),
+    ],
+    ("int4", "wgmma_one_tile"): [
+        (8, 64, 1, 1, 2), (8, 64, 1, 2, 2), (8, 64, 1, 4, 2), (16, 64, 1, 1, 2), (16, 64, 1, 2, 2),
+        (16, 64, 1, 4, 2), (16, 128, 2, 2, 1), (32, 64, 1, 1, 2), (32, 64, 1, 2, 2),
+        (32, 64, 1, 4, 2), (48, 64, 1, 2, 1), (48, 128, 2, 1, 1), (64, 64, 1, 1, 1),
+        (64, 64, 1, 2, 1), (64, 128, 2, 2, 1), (128, 64, 1, 1, 1), (128, 128, 2, 2, 1),
+    ],
+    (BLOCKWISE, "wgmma"): [
+        (16, 128, 2, 0), (32, 128, 2, 0), (64, 128, 1, 0), (128, 64, 2, 0), (128, 96, 2, 0),
+        (128, 128, 2, 0), (128, 160, 2, 0), (128, 192, 2, 0), (256, 128, 2, 0), (16, 128, 1, 0),
+    ],
+    (BLOCKWISE, "wgmma_one_tile"): [
+        (8, 64, 1, 1, 2), (8, 64, 1, 2, 2), (16, 64, 1, 1, 2), (16, 64, 1, 2, 2), (16, 64, 1, 4, 2),
+        (32, 64, 1, 1, 2), (32, 64, 1, 2, 2), (32, 64, 1, 4, 2), (64, 64, 1, 1, 1),
+        (64, 64, 1, 2, 1), (64, 96, 1, 1, 1), (128, 32, 2, 1, 1), (128, 64, 2, 1, 1),
+    ],
+    (BLOCKWISE, "wgmma_grouped"): [
+        (16, 64, 1, 0, 0), (32, 128, 2, 0, 0), (32, 128, 1, 0, 0), (48, 128, 2, 0, 0),
+        (128, 128, 2, 0, 0), (128, 192, 2, 0, 0),
     ],
 }
 # A norm and a residual want wide tiles that are not swapped, and a gate wants pairs of slices.
@@ -71,13 +104,22 @@ _LISTED_AS = {"float16": "bfloat16"}
 def candidates_of(family: str, make: Callable[..., Config]) -> Callable[[Problem], list[Config]]:
     """`make` fills in the parameters that have no column."""
 
+    def configs(
+        problem: Problem, columns: Sequence[str], rows: Sequence[Sequence[int]]
+    ) -> Iterator[Config]:
+        for row in rows:
+            yield from _suited(make(**dict(zip(columns, row, strict=True))), problem)
+
     def candidates(problem: Problem) -> list[Config]:
+        if scales_along_k(problem):
+            form = BLOCKWISE if is_blockwise(problem) else "int4"
+            columns = ["resident" if name == "compact" else name for name in COLUMNS[family]]
+            return list(configs(problem, columns, _FOR_SCALES.get((form, family), [])))
         dtype = _LISTED_AS.get(problem.dtype.name, problem.dtype.name)
         rows = _TABLE.get((dtype, family), [])
         if rows and (has_norm(problem) or is_gated(problem) or RESIDUAL.name in problem.steps):
             rows = list(dict.fromkeys([*rows, *_FOR_FUSED_STEPS.get(family, [])]))
-        configs = (make(**dict(zip(COLUMNS[family], row, strict=True))) for row in rows)
-        return [suited for config in configs for suited in _suited(config, problem)]
+        return list(configs(problem, COLUMNS[family], rows))
 
     return candidates
 
@@ -91,4 +133,4 @@ def _suited(config: Config, problem: Problem) -> Iterator[Config]:
         return
     yield {**config, "early_start": 1}
     if "room" in config and config["consumers"] == 1 and config["block_m"] <= 64:
-        yield {**config, "early_start": 1, "room": 1, "release": 2}
+        yield {**config, "early_start": 1, "resident": 1, "room": 1, "release": 2}

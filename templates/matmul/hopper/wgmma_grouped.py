@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from autotune import Config, Device, Family, Plan, Problem, cdiv, minimum, require
+from autotune import Config, Device, Family, Plan, Problem, cdiv, minimum, require, select
 from autotune.core.symbolic import Size
 
 from ...launch_rules import config_factory, template_beside
@@ -16,7 +16,7 @@ from .pipeline.pipeline import Pipeline, plan_pipeline
 from .pipeline.scheduler import grouped, persistent
 from .pipeline.tile import TILE_SPACE, plan_tile
 
-_MOST_REGISTERS = 200
+_MOST_REGISTERS = 204
 
 
 def _pipeline(problem: Problem, config: Config, device: Device) -> Pipeline:
@@ -46,7 +46,9 @@ def expected(problem: Problem, config: Config, device: Device) -> Size:
     busy = rows + minimum(rows // 16, 32) + minimum(2 * rows, 12)
     tile = replace(pipeline.tile, problem=replace(problem, shape=(busy, n, k), batch=in_use))
     scheduler = persistent(tile, pipeline.cluster, pipeline.at_once, group=0)
-    return estimate(replace(pipeline, tile=tile), scheduler, device, bool(config["early_start"]))
+    time = estimate(replace(pipeline, tile=tile), scheduler, device, bool(config["early_start"]))
+    # Trimmed tiles take unequal times. Blocks drift apart, and no longer share their reads.
+    return select(busy > 3 * tile.a_rows, time + time // 5, time) if config["trim"] else time
 
 
 SPACE = {

@@ -127,8 +127,7 @@ class StoreC:
 def can_stage_residual(problem: Problem) -> bool:
     """`residual.j2` adds it before any other step, so those may only add too."""
     only_adds = epilogue_of(problem).steps in ((RESIDUAL,), (BIAS, RESIDUAL))
-    is_plain = not (has_norm(problem) or scales_along_k(problem))
-    return only_adds and is_plain and problem.dtype.size == 2
+    return only_adds and not has_norm(problem) and problem.dtype.size == 2
 
 
 def plan_residual(problem: Problem, config: Config) -> bool:

@@ -46,9 +46,14 @@ def norm(tile: Tile) -> Mainloop:
 def promoted(tile: Tile) -> Mainloop:
     """The tensor cores have one more slice's worth of accumulators to themselves."""
     require(not tile.ping_pong, "promotion needs both consumers at work at once")
-    per_factor = 8 if tile.swapped else scale_unit(tile)
-    factors = 2 * tile.right_rows // per_factor if is_blockwise(tile.problem) else 0
-    return _fitted(tile, "promoted", tile.right_rows // 2 + factors, most=208)
+    return _fitted(tile, "promoted", tile.right_rows // 2, most=208)
+
+
+def blockwise(tile: Tile) -> Mainloop:
+    """Beside that, one slice's factors. Swapped, the next one's scales are as many again."""
+    factors = tile.right_rows // 2 if tile.swapped else 2 * tile.right_rows // scale_unit(tile)
+    require(not tile.ping_pong, "promotion needs both consumers at work at once")
+    return _fitted(tile, "blockwise", tile.right_rows // 2 + factors, most=208)
 
 
 def int4(tile: Tile) -> Mainloop:
@@ -82,7 +87,7 @@ def planes(tile: Tile, cut: str, count: int) -> Mainloop:
 def default_mainloop(tile: Tile) -> Mainloop:
     """The one for operands that are not cut into planes."""
     if tile.problem.dtype.name == "float8_e4m3":
-        return promoted(tile)
+        return blockwise(tile) if is_blockwise(tile.problem) else promoted(tile)
     if int4_group(tile.problem):
         return int4(tile)
     if has_norm(tile.problem):

@@ -7,9 +7,11 @@ winners, their errors, and the vocabulary of a file of families or steps.
 from autotune.api import (
     explain,
     export,
+    grouped_linear,
     linear,
     load,
     matmul,
+    quantize,
     query,
     replace_linears,
     transpose,
@@ -36,6 +38,7 @@ from autotune.core.problem import Problem
 from autotune.core.step import Coefficient, Step, StepTensor
 from autotune.core.symbolic import cdiv, minimum, select
 from autotune.core.tolerance import Tolerance
+from autotune.runtime.int4 import Int4Weight, pack_int4
 
 __all__ = [
     "DTYPES",
@@ -45,6 +48,7 @@ __all__ = [
     "CopyToSymbol",
     "Device",
     "Family",
+    "Int4Weight",
     "Launch",
     "Memset",
     "NoResultError",
@@ -61,10 +65,13 @@ __all__ = [
     "cdiv",
     "explain",
     "export",
+    "grouped_linear",
     "linear",
     "load",
     "matmul",
     "minimum",
+    "pack_int4",
+    "quantize",
     "query",
     "replace_linears",
     "require",

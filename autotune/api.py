@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, Any
 
 from autotune.core.errors import AutotuneError
 from autotune.pytorch.routes import is_under_autocast, is_watched_by_torch
-from autotune.runtime.linear_arguments import name_arguments
+from autotune.runtime.linear_arguments import Named, name_arguments, with_offsets
+from autotune.runtime.scales import has_block_scales
 from autotune.tuner.cluster.placement import Placement
 from autotune.tuner.settings import SAMPLERS, Settings
 from autotune.tuner.user_kernel.options import KernelOptions
@@ -191,6 +192,8 @@ def linear(
     bias: Any = None,
     activation: str | None = None,
     *,
+    weight_scale: Any = None,
+    x_scale: Any = None,
     norm_weight: Any = None,
     eps: float | None = None,
     row_scale: Any = None,
@@ -212,6 +215,10 @@ def linear(
     `relu`, `gelu` (the tanh form), `gelu_erf` or `silu`; or `swiglu` or `geglu`, which take the
     first half of the columns as gates for the second. The norm needs `norm_weight` and `eps`.
 
+    A weight may be an `Int4Weight`. A float8 one needs `weight_scale`: one number, one for each of
+    its rows, or one for each block of 128x128. A float8 `x` needs `x_scale` of the same form, as
+    `quantize` gives it; a 16-bit one is quantised first. Quantised calls have no gradient.
+
     `out` may be the residual, and `out_dtype` float32 for 16-bit inputs. With `pre_activation` it
     returns the output and the activation's input. `constant_weight` promises that no work which
     may still be running writes `weight` or `norm_weight`, so the kernel may read them early.
@@ -221,7 +228,9 @@ def linear(
 
     Under autocast it multiplies in autocast's type, unless given `out`, `dtype` or a step file.
     """
-    arrays, names, steps, numbers = named = name_arguments(
+    if weight_scale is not None and x_scale is None:
+        x, x_scale = _quantize_for(x, weight, weight_scale, stream, db)
+    named = name_arguments(
         x,
         weight,
         bias,
@@ -233,29 +242,66 @@ def linear(
         out,
         pre_activation,
         constant_weight,
+        weight_scale,
+        x_scale,
     )
     if step_file is not None or step_inputs is not None:
         if step_file is None or not isinstance(inputs := step_inputs or {}, Mapping):
             raise AutotuneError("step_inputs is a dict of the inputs of a step_file")
-        if is_watched_by_torch([*arrays, *inputs.values()]):
+        if is_watched_by_torch([*named[0], *inputs.values()]):
             raise AutotuneError(
                 "a step_file has no gradient and cannot be traced: call it under torch.no_grad(), "
                 "and outside torch.compile"
             )
         manner = (activation, out_dtype, dtype, db, stream)
         return _calls().linear_with_steps(os.fspath(step_file), inputs, weight, named, *manner)
-    if out is None and dtype is None and is_under_autocast(x):
-        from autotune.pytorch.autocast import cast_arguments
+    return _run_linear(named, activation, out, out_dtype, dtype, stream, db)
 
-        arrays, steps, out_dtype = cast_arguments(arrays, names, steps, out_dtype)
-    if is_watched_by_torch(arrays):
-        from autotune.pytorch import operators
 
-        _refuse(out, stream)
-        return operators.run_linear(
-            arrays, names, steps, numbers, activation, out_dtype, dtype, _text(db)
-        )
-    return _calls().linear(arrays, names, steps, numbers, activation, out_dtype, dtype, db, stream)
+def grouped_linear(
+    x: Any,
+    weight: Any,
+    offsets: Any,
+    bias: Any = None,
+    activation: str | None = None,
+    *,
+    weight_scale: Any = None,
+    x_scale: Any = None,
+    row_scale: Any = None,
+    residual: Any = None,
+    out: Any = None,
+    out_dtype: Any = None,
+    stream: Any = None,
+    db: str | os.PathLike[str] | None = None,
+) -> Any:
+    """`linear` for a mixture of experts: each run of rows of `x` meets its own expert's weight.
+
+    `x` is [M, K], `weight` [E, N, K] and `bias` [E, N]. `offsets` is int32 [E], the row where each
+    expert's run ends. Only the kernel reads it, so a CUDA graph can hold the call. Rows past the
+    last offset are not written. A float8 weight takes block scales. There is no gradient.
+    """
+    if weight_scale is not None and x_scale is None:
+        x, x_scale = _quantize_for(x, weight, weight_scale, stream, db)
+    scales = {"weight_scale": weight_scale, "x_scale": x_scale, "row_scale": row_scale}
+    named = with_offsets(
+        name_arguments(x, weight, bias, residual=residual, out=out, **scales), offsets
+    )
+    return _run_linear(named, activation, out, out_dtype, None, stream, db)
+
+
+def quantize(
+    x: Any,
+    blockwise: bool = False,
+    *,
+    stream: Any = None,
+    db: str | os.PathLike[str] | None = None,
+) -> tuple[Any, Any]:
+    """A 16-bit `x` in float8, and the float32 scale that multiplies it back. There is no gradient.
+
+    The scale is [..., 1], or with `blockwise` one for each 128 columns, [..., ceil(K/128)], in
+    column-major order. `linear` and `torch._scaled_mm` take both as they are.
+    """
+    return _quantize(x, bool(blockwise), stream, db, is_temporary=False)
 
 
 def transpose(
@@ -303,7 +349,7 @@ def warmup(
     device: str = "auto",
     db: str | os.PathLike[str] | None = None,
 ) -> int:
-    """Compiles every kernel that `matmul`, `linear` and `transpose` can choose, for any shape.
+    """Compiles every kernel that a call such as `matmul` or `linear` can choose, for any shape.
 
     It covers the kinds of problem that are stored for the device, and any other that the keywords
     spell out. Returns the number of kernels.
@@ -372,6 +418,57 @@ class _Loaded:
 
             return loaded.run(self._kernel, ordered, stream, numbers)
         return self._kernel.launch(ordered, stream, numbers)
+
+
+def _run_linear(
+    named: Named,
+    activation: str | None,
+    out: Any,
+    out_dtype: Any,
+    dtype: str | None,
+    stream: Any,
+    db: str | os.PathLike[str] | None,
+) -> Any:
+    arrays, names, steps, numbers = named
+    if out is None and dtype is None and is_under_autocast(arrays[0]):
+        from autotune.pytorch.autocast import cast_arguments
+
+        arrays, steps, out_dtype = cast_arguments(arrays, names, steps, out_dtype)
+    if is_watched_by_torch(arrays):
+        from autotune.pytorch import operators
+
+        _refuse(out, stream)
+        return operators.run_linear(
+            arrays, names, steps, numbers, activation, out_dtype, dtype, _text(db)
+        )
+    return _calls().linear(arrays, names, steps, numbers, activation, out_dtype, dtype, db, stream)
+
+
+def _quantize_for(
+    x: Any, weight: Any, weight_scale: Any, stream: Any, db: str | os.PathLike[str] | None
+) -> tuple[Any, Any]:
+    """Only a 16-bit `x` is quantised. For any other, the call itself says what is wrong."""
+    if is_under_autocast(x):
+        from autotune.pytorch.autocast import cast_input
+
+        x = cast_input(x)
+    if not str(getattr(x, "dtype", "")).endswith("float16"):
+        return x, None
+    return _quantize(x, has_block_scales(weight, weight_scale), stream, db, is_temporary=True)
+
+
+def _quantize(
+    x: Any, blockwise: bool, stream: Any, db: str | os.PathLike[str] | None, *, is_temporary: bool
+) -> tuple[Any, Any]:
+    if is_watched_by_torch((x,)):
+        from autotune.pytorch import operators
+
+        _refuse(None, stream)
+        return operators.run_quantize(x, blockwise, _text(db))
+    output, scale = _calls().quantize_for_caller(
+        x, blockwise, db, stream, is_temporary=is_temporary
+    )
+    return output, scale
 
 
 @cache

@@ -12,7 +12,13 @@ from torch.nn import functional
 
 from autotune.core.errors import AutotuneError
 from autotune.core.problem import name_and_numbers
-from autotune.runtime.linear_arguments import CONSTANT_WEIGHT, PRE_ACTIVATION, part_names
+from autotune.runtime.linear_arguments import (
+    CONSTANT_WEIGHT,
+    OFFSETS,
+    PRE_ACTIVATION,
+    WEIGHT_SCALE,
+    part_names,
+)
 
 _ATEN = torch.ops.aten
 _BACKWARDS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -44,6 +50,17 @@ def require_gradients(steps: Iterable[str], remedy: str) -> None:
     for step in steps:
         if name_and_numbers(step)[0] not in _DIFFERENTIABLE:
             raise AutotuneError(f"{step} has no gradient: {remedy}")
+
+
+def require_plain_weights(names: Collection[str]) -> None:
+    if OFFSETS in names:
+        raise no_gradient("grouped_linear")
+    if WEIGHT_SCALE in names:
+        raise no_gradient("linear with a quantised weight")
+
+
+def no_gradient(call: str) -> AutotuneError:
+    return AutotuneError(f"{call} has no gradient: call it under torch.no_grad()")
 
 
 def needs_pre_activation(activation: str | None, names: Collection[str]) -> bool:
@@ -80,6 +97,7 @@ class FusedMatmul:
         self, ctx: Any, of_outputs: Sequence[Tensor | None], wants: Sequence[bool]
     ) -> list[Tensor | None]:
         """A gradient or None for each input."""
+        require_plain_weights(self.names)
         require_gradients(self.steps, "apply it outside the kernel")
         (kept, *saved), wanted = ctx.saved_tensors, set(compress(self.names, wants))
         inputs = {name: x for name, x in zip(self.names, saved, strict=True) if x is not None}

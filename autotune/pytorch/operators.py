@@ -9,9 +9,16 @@ from torch import Tensor
 
 from autotune.core.errors import AutotuneError
 from autotune.pytorch.gain import HOST_US, is_worthwhile
-from autotune.pytorch.gradients import Differentiated, FusedMatmul, needs_pre_activation
+from autotune.pytorch.gradients import (
+    Differentiated,
+    FusedMatmul,
+    needs_pre_activation,
+    no_gradient,
+    require_plain_weights,
+)
 from autotune.pytorch.routes import OPERATOR, route_of
 from autotune.runtime import calls
+from autotune.runtime.arrays import dtype_of
 from autotune.runtime.linear_arguments import (
     CONSTANT_TENSORS,
     CONSTANT_WEIGHT,
@@ -65,6 +72,11 @@ def _transpose(x: Tensor, db: str | None) -> Tensor:
     return calls.transpose(x, None, db)
 
 
+def _quantize(x: Tensor, blockwise: bool, db: str | None) -> tuple[Tensor, Tensor]:
+    return calls.quantize(x, blockwise, db)
+
+
+quantize = torch.library.custom_op("autotune::quantize", _quantize, mutates_args=())
 matmul = torch.library.custom_op("autotune::matmul", _matmul, mutates_args=())
 linear = torch.library.custom_op("autotune::linear", launch_linear, mutates_args=())
 fused_linear = torch.library.custom_op("autotune::fused_linear", _fused_linear, mutates_args=())
@@ -89,6 +101,7 @@ def run_linear(
             raise AutotuneError(f"{argument} must be a tensor, not a {type(tensor).__name__}")
         if tensor.requires_grad and torch.is_grad_enabled():
             is_trained = True
+            require_plain_weights(words)
             if name in CONSTANT_TENSORS:  # The kernel before this one may be the optimiser's.
                 steps = steps.replace("+" + CONSTANT_WEIGHT, "")
     is_only_saved = (
@@ -113,6 +126,14 @@ def run_linear(
     if is_only_saved:
         outputs = (outputs[0], *outputs[2:])
     return outputs if len(outputs) > 1 else outputs[0]
+
+
+def run_quantize(x: Tensor, blockwise: bool, db: str | None) -> tuple[Tensor, Tensor]:
+    """`autotune.quantize` where PyTorch watches."""
+    if x.requires_grad and torch.is_grad_enabled():
+        raise no_gradient("quantising")
+    output, scale = quantize(x, blockwise, db)
+    return output, scale.movedim(0, -1) if blockwise else scale
 
 
 def _dtype_name(dtype: Any) -> str | None:
@@ -148,12 +169,19 @@ def fake_fused_linear(
     dtype: str | None,
     db: str | None,
 ) -> list[Tensor]:
-    x, shapes = tensors[0], {n: t.shape for n, t in zip(names.split(), tensors, strict=True)}
+    x, given = tensors[0], dict(zip(names.split(), tensors, strict=True))
+    shapes = {name: tensor.shape for name, tensor in given.items()}
+    dtypes = {name: dtype_of(tensor.dtype) for name, tensor in given.items()}
     problem = linear_problem(
-        shapes, steps, coefficients.split(), activation, out_dtype, dtype or str(x.dtype)
+        shapes, dtypes, steps, coefficients.split(), activation, out_dtype, dtype
     )
     outputs = (tensor for tensor in problem.tensors.values() if tensor.is_written)
     return [x.new_empty(t.shape, dtype=getattr(torch, t.dtype.array_name)) for t in outputs]
+
+
+def _fake_quantize(x: Tensor, blockwise: bool, db: str | None) -> tuple[Tensor, Tensor]:
+    output, scale = calls.quantized_shapes(x.shape, dtype_of(x.dtype), blockwise)
+    return x.new_empty(output, dtype=torch.float8_e4m3fn), x.new_empty(scale, dtype=torch.float32)
 
 
 def _map_fused_linear(
@@ -247,5 +275,6 @@ linear.register_autograd(_linear_backward, setup_context=_keep_linear)
 fused_linear.register_fake(fake_fused_linear)
 fused_linear.register_autograd(_fused_linear_backward, setup_context=_keep_fused_linear)
 fused_linear.register_vmap(_map_fused_linear)
+quantize.register_fake(_fake_quantize)
 transpose.register_fake(lambda x, db: x.new_empty(x.mT.shape))
 transpose.register_autograd(lambda ctx, gradient: (gradient.mT, None))

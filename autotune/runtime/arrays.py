@@ -23,6 +23,7 @@ Maker = Callable[[Any], Any]
 Streams = tuple[int, Collection[int]]
 """The one to run on, and any others that the arrays say their work is on."""
 _LEGACY_STREAM = 1  # The CUDA array interface's name, and the driver's, for the default stream.
+_MAKE_DENSE = "a CuPy array with these strides must be made dense first"
 _NAMES = {dtype.array_name: dtype.name for dtype in DTYPES.values() if not dtype.stored_as}
 
 
@@ -78,6 +79,10 @@ class View:
         shape, strides = ((*part[:-2], part[-1], part[-2]) for part in (self.shape, self.strides))
         return replace(self, shape=tuple(map(int, shape)), strides=strides)
 
+    def last_axis_first(self) -> "View":
+        shape, strides = self.shape, self.strides
+        return replace(self, shape=(shape[-1], *shape[:-1]), strides=(strides[-1], *strides[:-1]))
+
 
 class Arrays:
     """Anything with the CUDA array interface, and the base of the libraries that offer more."""
@@ -121,6 +126,13 @@ class Arrays:
         """As a copy of it would be, but empty."""
         raise _uncopyable(array)
 
+    def move_axis(self, array: Any, source: int, destination: int) -> Any:
+        """A view. It is only ever made for a copy, or of a result."""
+        raise _uncopyable(array)
+
+    def check_temporary(self, remedy: str) -> None:
+        """Raises if an array that a call makes and then drops could be reused too soon."""
+
     def assign(self, target: Any, source: Any) -> None:
         target[...] = source
 
@@ -158,6 +170,11 @@ class _PyCuda(Arrays):
         element = DTYPES[dtype].numpy if dtype else like.dtype
         return lambda like: sys.modules["pycuda.gpuarray"].GPUArray(shape, element, like.allocator)
 
+    def move_axis(self, array: Any, source: int, destination: int) -> Any:
+        axes = list(range(array.ndim))
+        axes.insert(destination % array.ndim, axes.pop(source))
+        return array.transpose(axes)
+
 
 class _NumPy(Arrays):
     can_copy = True
@@ -188,6 +205,9 @@ class _NumPy(Arrays):
 
     def dense_like(self, array: Any) -> Any:
         return self._module.empty(array.shape, array.dtype)
+
+    def move_axis(self, array: Any, source: int, destination: int) -> Any:
+        return self._module.moveaxis(array, source, destination)
 
 
 class _CuPy(_NumPy):
@@ -221,22 +241,22 @@ class _CuPy(_NumPy):
 
     def dense(self, array: Any, shape: tuple[int, ...]) -> Any:
         with array.device:
-            self._refuse_capture()
+            self.check_temporary(_MAKE_DENSE)
             return super().dense(array, shape)
 
     def dense_like(self, array: Any) -> Any:
         with array.device:
-            self._refuse_capture()
+            self.check_temporary(_MAKE_DENSE)
             return super().dense_like(array)
 
     def assign(self, target: Any, source: Any) -> None:
         with target.device:
             super().assign(target, source)
 
-    def _refuse_capture(self) -> None:
+    def check_temporary(self, remedy: str) -> None:
         if self._is_capturing():
             raise AutotuneError(
-                "in a graph capture, a CuPy array with these strides must be made dense first: "
+                f"in a graph capture, {remedy}: "
                 "CuPy's pool would reuse a copy that the graph still writes"
             )
 
@@ -273,9 +293,7 @@ class _Torch(Arrays):
     def view(self, array: Any) -> View:
         if array.device.type not in ("cpu", "cuda") or array.layout != self._torch.strided:
             raise AutotuneError("a tensor must be strided, and on the CPU or a CUDA device")
-        name = str(array.dtype).removeprefix("torch.")
-        place = (array.device.index, 0) if array.is_cuda else HOST
-        dtype = _NAMES.get(name, name)
+        place, dtype = (array.device.index, 0) if array.is_cuda else HOST, dtype_of(array.dtype)
         return View(tuple(array.shape), array.stride(), dtype, place, is_negated=array.is_neg())
 
     def streams(self, arrays: Sequence[Any], given: Any) -> Streams:
@@ -306,6 +324,9 @@ class _Torch(Arrays):
     def dense_like(self, array: Any) -> Any:
         return array.new_empty(array.shape)
 
+    def move_axis(self, array: Any, source: int, destination: int) -> Any:
+        return array.movedim(source, destination)
+
     def allocate_workspace(self, like: Any, nbytes: int, stream: int) -> int:
         """As `caching_allocator_alloc` does it, in a third of the time that a tensor would take."""
         if like.get_device() != self._core._cuda_getDevice():
@@ -335,6 +356,12 @@ def library_of(array: Any) -> Arrays:
         f"a {type(array).__name__} is no array of PyTorch, CuPy, PyCUDA or NumPy, "
         "and has no CUDA array interface"
     )
+
+
+def dtype_of(element: Any) -> str:
+    """Our name for one of PyTorch's types, or else its own."""
+    name = str(element).removeprefix("torch.")
+    return _NAMES.get(name, name)
 
 
 @cache

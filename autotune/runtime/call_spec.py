@@ -27,6 +27,8 @@ class Operand:
     """Where the caller's array lies, if it is not dense but a kernel might use it there."""
     transposes: int | None = None
     """If it lies with the other layout than its copy has, the index of its letter in the layout."""
+    is_last_axis_first: bool = False
+    """Its copy has the caller's last axis in front, as the block scales of A lie."""
     may_be: str = ""
     """An output that may be the very same array."""
     argument: str = ""

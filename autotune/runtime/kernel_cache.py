@@ -20,6 +20,7 @@ from autotune.device.backends import toolchain_like
 from autotune.device.compile_pool import CompilePool
 from autotune.runtime.choices import Choice
 from autotune.runtime.dispatcher import Decision, Dispatcher
+from autotune.runtime.linear_arguments import GROUPED
 from autotune.runtime.targets import Launcher, Target
 from autotune.runtime.winner_index import WinnerIndex
 from autotune.store.database import Database, database_path
@@ -114,6 +115,8 @@ class KernelCache:
         )
         by_name = {tensor.name: tensor for tensor in kernels.tensors(sizes)}
         tensors = [replace(by_name[name], strides=strides.get(name)) for name in addresses]
+        if kind.op == GROUPED:  # A launcher that copies must keep the rows past the last offset.
+            tensors = [replace(t, role="inout") if t.is_written else t for t in tensors]
         coefficients = kernels.dispatcher.signature.coefficients
         try:
             return target.launcher(plan, self._binaries[choice], tensors, coefficients)
@@ -166,7 +169,7 @@ _generation = object()
 
 
 def shared_cache(op: str, db: str | os.PathLike[str] | None) -> KernelCache:
-    """The one that `matmul`, `linear` and `transpose` use."""
+    """The one that every call but `load` uses."""
     key = (op, db and os.fspath(db))
     return _shared.get(key) or _shared.setdefault(key, KernelCache(op, db))
 

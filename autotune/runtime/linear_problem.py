@@ -11,56 +11,73 @@ from autotune.core.errors import AutotuneError, unknown
 from autotune.core.operation import Operation, Signature, Tensor
 from autotune.core.problem import Kind, Problem
 from autotune.core.symbolic import Expr
-from autotune.runtime.linear_arguments import argument_of, part_names
+from autotune.runtime.linear_arguments import (
+    GROUPED,
+    INT4,
+    OFFSETS,
+    X_SCALE,
+    argument_of,
+    part_names,
+)
+from autotune.runtime.scales import BLOCK, check_scaled, scaling_of
 
-_ROWS = Expr("m")
+_ROWS, _EXPERTS = Expr("m"), Expr("batch")
+_INT4_PER_WORD = 8
 
 
 class LinearProblem(NamedTuple):
     kind: Kind
     """For dense arrays."""
     sizes: tuple[int, int, int, int]
-    """M, N, K and the batch."""
+    """M, N, K and the batch, which is the experts of a grouped matmul."""
     tensors: Mapping[str, Tensor]
     """In the operation's order, with the leading axes of `x` in place of M."""
 
 
 def linear_problem(
     shapes: Mapping[str, Sequence[int]],
+    dtypes: Mapping[str, str],
     steps: str,
     coefficients: Collection[str],
     activation: str | None,
     out_dtype: Any,
-    dtype: str,
+    dtype: str | None,
     operation: Operation | None = None,
 ) -> LinearProblem:
     """For the tensors and coefficients given, by name. Sizes may be PyTorch's symbols.
 
     An `operation` is the matmul with a user's steps.
     """
-    operation, names = operation or built_in_operations()["matmul"], [*shapes, *coefficients]
-    activations = operation.activations
+    operation = operation or built_in_operations()[GROUPED if OFFSETS in shapes else "matmul"]
+    activations, names = operation.activations, [*shapes, *coefficients]
     if activation is not None and not (isinstance(activation, str) and activation in activations):
         raise unknown("activation", str(activation), activations)
-    widths, (*rows, k) = _widths(shapes), shapes["a"]
+    is_int4 = any(step.startswith(f"{INT4}_") for step in steps.split("+"))
+    if not is_int4:
+        check_scaled(dtypes)
+    widths = _expert_width(shapes) if OFFSETS in shapes else _widths(shapes, is_int4)
+    (*rows, k), experts = shapes["a"], shapes["b"][:-2]
+    scaling = scaling_of(shapes) if X_SCALE in shapes and not is_int4 else ""
     if activation and activations[activation].is_gated:
         _check_gate(activation, widths)
     # The proportions of several weights are part of the problem's kind, so they cannot be symbols.
     shares = [int(width) for width in widths] if len(widths) > 1 else []
     weights = "_".join(map(str, ["weights", *shares])) if shares else ""
-    epilogue, n = "+".join([weights, steps, activation or ""]), sum(shares or widths)
-    problem = operation.problem((1, sum(shares) or 2, 1), dtype, "nt", 1, epilogue)
+    epilogue, n = "+".join([weights, scaling, steps, activation or ""]), sum(shares or widths)
+    problem = operation.problem(
+        (1, sum(shares) or 2, BLOCK), dtype or dtypes["a"], "nt", 1, epilogue
+    )
     problem = _with_result(operation, problem, out_dtype)
 
-    signature = operation.signature(replace(problem, shape=(_ROWS, n, k)))
+    # With an open batch, even a single expert has its axis.
+    opened = replace(problem, shape=(_ROWS, n, k), batch=_EXPERTS if experts else 1)
+    signature = operation.signature(opened)
     require_inputs(problem, signature, names)
-    tensors = {
-        t.name: replace(t, shape=(*rows, *t.shape[1:]) if t.shape[0] is _ROWS else tuple(t.shape))
-        for t in signature.tensors
-    }
+    tensors = {t.name: replace(t, shape=_filled(t.shape, rows, experts)) for t in signature.tensors}
     if unused := [name for name in names if name not in (*tensors, *signature.coefficients)]:
         raise AutotuneError(f"{problem.kind} takes no {unused[0]}")
-    return LinearProblem(problem.kind, (math.prod(rows), n, k, 1), tensors)
+    kind = problem.kind._replace(batched=bool(math.prod(experts) > 1))
+    return LinearProblem(kind, (math.prod(rows), n, k, math.prod(experts)), tensors)
 
 
 def require_inputs(problem: Problem, signature: Signature, names: Collection[str]) -> None:
@@ -75,11 +92,27 @@ def stored_dtype(tensor: Tensor) -> str:
     return tensor.dtype.stored_as or tensor.dtype.name
 
 
-def _widths(shapes: Mapping[str, Sequence[int]]) -> list[int]:
+def _filled(shape: Sequence[Any], rows: Sequence[int], experts: Sequence[int]) -> tuple[int, ...]:
+    axes = (rows if size is _ROWS else experts if size is _EXPERTS else [size] for size in shape)
+    return tuple(size for sizes in axes for size in sizes)
+
+
+def _expert_width(shapes: Mapping[str, Sequence[int]]) -> list[int]:
+    x, weight = tuple(shapes["a"]), tuple(shapes["b"])
+    if (len(x), len(weight)) != (2, 3) or x[1] != weight[2] or not weight[0]:
+        raise AutotuneError(
+            "grouped_linear takes x as [rows, in] and weight as [experts, out, in], "
+            f"not {x} and {weight}"
+        )
+    return [weight[1]]
+
+
+def _widths(shapes: Mapping[str, Sequence[int]], is_int4: bool) -> list[int]:
     """Each weight's outputs."""
     x, weights = tuple(shapes["a"]), {n: tuple(shapes[n]) for n in part_names("b") if n in shapes}
-    for name, shape in weights.items():
+    for name, stored in weights.items():
         argument = argument_of(name, shapes)
+        shape = (*stored[:-1], stored[-1] * _INT4_PER_WORD) if is_int4 else stored
         if len(shape) != 2 or x[-1:] != shape[1:]:
             raise AutotuneError(
                 f"linear takes x as [..., in] and {argument} as [out, in], not {x} and {shape}"

@@ -13,6 +13,7 @@ from autotune.runtime.arrays import HOST, Arrays, Place, View, library_of
 from autotune.runtime.call_spec import CallSpec, Describe, Operand
 from autotune.runtime.in_place import with_fewest_copies
 from autotune.runtime.kernel_cache import drop_shared_caches
+from autotune.runtime.linear_arguments import GROUPED
 from autotune.runtime.overlap import OverlapCheck
 from autotune.runtime.targets import Launcher, gpu_at, target_at
 
@@ -31,7 +32,7 @@ class _PreparedCall:
         self._operands = operands = spec.operands
         self._further_outputs = [None] * (len(operands) - len(arrays))
         self._copied = [
-            (at, o.shape) for at, o in enumerate(operands) if o.is_copied and not o.is_written
+            (at, o) for at, o in enumerate(operands) if o.is_copied and not o.is_written
         ]
         self._check_apart = OverlapCheck(
             operands, [None if o.is_copied else views[at] for at, o in enumerate(operands)]
@@ -54,8 +55,10 @@ class _PreparedCall:
     def run(self, given: Sequence[Any], stream: Any, numbers: Mapping[str, float]) -> Any:
         library, like = self._library, given[self._first]
         arrays = [*given, *self._further_outputs]
-        for at, shape in self._copied:
-            arrays[at] = library.dense(arrays[at], shape)
+        for at, operand in self._copied:
+            if operand.is_last_axis_first:
+                arrays[at] = library.move_axis(arrays[at], -1, 0)
+            arrays[at] = library.dense(arrays[at], operand.shape)
         for at, make in self._allocated:
             arrays[at] = make(like)
         if not self._is_empty:
@@ -139,7 +142,7 @@ class _StridedCall:
             return call.run(given, stream, numbers)
         arrays = list(given)
         for at, operand in copied_outputs.items():
-            if operand.is_read:
+            if operand.is_read or self._spec.kind.op == GROUPED:  # That may leave rows as they are.
                 arrays[at] = library.dense(given[at], operand.shape)
             else:
                 arrays[at] = library.dense_like(given[at])

@@ -4,7 +4,7 @@ import copy
 
 import torch
 
-from autotune.pytorch.compiler import inductor
+from autotune.pytorch.compiler import backend, inductor, selection
 from autotune.pytorch.compiler.backend import needs_no_gradients
 from autotune.pytorch.compiler.nodes import value_of
 from autotune.pytorch.compiler.products import MATMULS
@@ -42,6 +42,20 @@ class Rewritten:
             left = [node for node in module.graph.nodes if node.target in MATMULS]
             assert len(left) == len(sites) - len(taken), "a product would be computed twice"
         return module.forward
+
+
+def take_every_site(monkeypatch):
+    """In the real backend. Gives the verdicts."""
+    verdicts = []
+
+    def select(found, *_):
+        taken = [selection.Verdict(site, reason=site.refusal) for c in found for site in c[0]]
+        verdicts.extend(taken)
+        return taken
+
+    monkeypatch.setattr(backend, "select_sites", select)
+    monkeypatch.setattr(backend, "_cache_key", lambda *_: None)
+    return verdicts
 
 
 def relative_error(found, exact):

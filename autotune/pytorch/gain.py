@@ -11,11 +11,15 @@ from autotune.codegen.catalog import built_in_operations
 from autotune.core.device import KNOWN_DEVICES, Device
 from autotune.core.dtypes import DTYPES
 from autotune.core.errors import AutotuneError
+from autotune.core.operation import Operation
 from autotune.core.problem import Problem, parse_shape
+from autotune.core.symbolic import evaluate
+from autotune.pytorch.grouped_peer import grouped_mm_us
 from autotune.pytorch.routes import DIRECT, OPERATOR
 from autotune.runtime.dispatcher import Decision, Dispatcher
 from autotune.runtime.kernel_cache import KernelCache, shared_cache
-from autotune.runtime.linear_arguments import RMS_NORM, part_names
+from autotune.runtime.linear_arguments import GROUPED, RMS_NORM, part_names
+from autotune.runtime.scales import BLOCKWISE, FLOAT8, ROWWISE
 from autotune.runtime.targets import gpu_at
 
 HOST_US = {DIRECT: 1.0, OPERATOR: 20.0}
@@ -104,15 +108,16 @@ def compare(cache: KernelCache, device: Device, problem: Problem) -> Comparison 
     sizes = tuple(cache.tunable.operation.sizes(problem).values())
     decision = kernels.decide(sizes, {})
     kernel, launches = decision.choice.family, len(decision.choice.plan.steps)
-    if decision.distance == 1 and (times := _measured(decision, device)):
-        return Comparison(kernel, *times, "measured", launches)
+    if decision.distance == 1 and (times := _measured(cache, decision, device, problem)):
+        basis = "ours measured" if problem.op == GROUPED else "measured"
+        return Comparison(kernel, *times, basis, launches)
     times = _estimated(cache, device, problem, sizes, decision)
     estimated = Comparison(kernel, *times, "estimated", launches) if times else None
     if estimated and estimated.wins:
         return estimated
     # A kernel that is expected to beat a near winner should gain what that one did.
     near = decision if decision.distance <= NEAR else decision.displaced or decision
-    winner, of_near = near.choice.winner, _measured(near, device)
+    winner, of_near = near.choice.winner, _measured(cache, near, device, problem)
     is_alike = winner and winner["epilogue"] == problem.epilogue and near.distance <= NEAR
     if winner and is_alike and of_near and of_near[1] >= NEAR_MARGIN * of_near[0]:
         return Comparison(kernel, *of_near, f"measured at {winner['shape']}", launches)
@@ -124,11 +129,17 @@ def pass_us(device: Device, nbytes: int) -> float:
     return nbytes / (1e3 * device.peak_gb_per_s) if device.peak_gb_per_s else 0.0
 
 
-def _measured(decision: Decision, device: Device) -> tuple[float, float] | None:
+def _measured(
+    cache: KernelCache, decision: Decision, device: Device, asked: Problem
+) -> tuple[float, float] | None:
     winner = decision.choice.winner
-    if winner is None or winner["device"] != device.name or math.isnan(winner["peer_us"]):
+    if winner is None or winner["device"] != device.name:
         return None
-    peer_us = winner["peer_us"]
+    if asked.op == GROUPED:
+        tuned = replace(asked, shape=parse_shape(winner["shape"]), batch=int(winner["batch"]))
+        return _beside_grouped_mm(winner["time_us"], cache.tunable.operation, device, tuned)
+    if math.isnan(peer_us := winner["peer_us"]):
+        return None
     if (
         _FUSED_BY_CUBLAS & set(winner["epilogue"].split("+"))
         and "elementwise" not in winner["peer"]
@@ -144,6 +155,9 @@ def _estimated(
     """PyTorch runs a plain product for each weight, and small kernels for the steps."""
     m, n, k, _ = sizes
     operation, dispatcher = cache.tunable.operation, cache.kernels(device, problem.kind).dispatcher
+    if problem.op == GROUPED:
+        ours = _best_estimate(dispatcher, sizes, decision)
+        return _beside_grouped_mm(ours, operation, device, problem) if ours < math.inf else None
     tensors = {tensor.name: tensor for tensor in operation.tensors(problem)}
     weights = [tensors[name] for name in part_names("b") if name in tensors]
     widths = [math.prod(weight.extents) // k for weight in weights]
@@ -155,25 +169,40 @@ def _estimated(
         is_known = all(x % _ESTIMATED_UNIT == 0 and x >= _ESTIMATED_LEAST for x in (n, k))
     if device.name not in KNOWN_DEVICES or problem.is_batched or not is_known:
         return None
-    plain = cache.kernels(device, replace(problem, epilogue="").kind).dispatcher
+    scaling = "".join({ROWWISE, BLOCKWISE}.intersection(problem.steps))
+    plain = cache.kernels(device, replace(problem, epilogue=scaling).kind).dispatcher
     products = [_best_estimate(plain, (m, width, k, 1)) for width in widths]
     ours = _best_estimate(dispatcher, sizes, decision)
     if math.inf in (ours, *products):
         return None
 
+    ratio = _PEER_WITH_FEW_ROWS if m <= _FEW_ROWS else _PEER_OTHERWISE
+    ratio = _PEER_WITH_A_TRANSPOSED if problem.layout[0] == "t" else ratio
+    ratio = _PEER_UNALIGNED if is_unaligned else ratio
+    if problem.dtype.name == FLOAT8:  # Nothing has been measured that would allow more.
+        ratio = _PEER_OTHERWISE
+    repacking_us = pass_us(device, 2 * sum(tensor.nbytes for tensor in unaligned))
+    return ours + repacking_us, ratio * sum(products) + _steps_us(operation, device, problem)
+
+
+def _beside_grouped_mm(
+    time_us: float, operation: Operation, device: Device, problem: Problem
+) -> tuple[float, float] | None:
+    product_us = grouped_mm_us(device, problem)
+    return (time_us, product_us + _steps_us(operation, device, problem)) if product_us else None
+
+
+def _steps_us(operation: Operation, device: Device, problem: Problem) -> float:
+    """What PyTorch's small kernels add to its product. Routing weights ride in one that stays."""
+    tensors = {tensor.name: tensor for tensor in operation.tensors(problem)}
     a, c = tensors["a"].nbytes, tensors["c"].nbytes
-    product = m * n * problem.dtype.size
+    product = evaluate(problem.shape[0] * problem.shape[1], {}) * max(problem.dtype.size, 2)
     has_own_kernel = (
         "float32_output" in problem.steps or operation.activations.keys() & problem.steps
     )
     moved = [2 * a] * (RMS_NORM in problem.steps) + [product + c] * bool(has_own_kernel)
     added = c if "residual" in problem.steps else 0
-    steps_us = len(moved) * _SMALL_KERNEL_US + pass_us(device, sum(moved) + added)
-    ratio = _PEER_WITH_FEW_ROWS if m <= _FEW_ROWS else _PEER_OTHERWISE
-    ratio = _PEER_WITH_A_TRANSPOSED if problem.layout[0] == "t" else ratio
-    ratio = _PEER_UNALIGNED if is_unaligned else ratio
-    repacking_us = pass_us(device, 2 * sum(tensor.nbytes for tensor in unaligned))
-    return ours + repacking_us, ratio * sum(products) + steps_us
+    return len(moved) * _SMALL_KERNEL_US + pass_us(device, sum(moved) + added)
 
 
 def _best_estimate(

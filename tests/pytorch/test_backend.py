@@ -12,9 +12,8 @@ from autotune.runtime.prepared_call import forget_results
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
-from rewriting import Rewritten, assert_as_accurate, relative_error  # noqa: E402
+from rewriting import Rewritten, assert_as_accurate, relative_error, take_every_site  # noqa: E402
 
-from autotune.pytorch.compiler import backend, selection  # noqa: E402
 from autotune.pytorch.compiler.operators import CompiledCall  # noqa: E402
 
 SIZES = {"hidden_size": 128, "intermediate_size": 192, "num_attention_heads": 2, "vocab_size": 96}
@@ -53,16 +52,7 @@ def inference():
 @pytest.fixture
 def takes_every_site(monkeypatch):
     """Gives the verdicts."""
-    verdicts = []
-
-    def select(found, *_):
-        taken = [selection.Verdict(site, reason=site.refusal) for c in found for site in c[0]]
-        verdicts.extend(taken)
-        return taken
-
-    monkeypatch.setattr(backend, "select_sites", select)
-    monkeypatch.setattr(backend, "_cache_key", lambda *_: None)
-    return verdicts
+    return take_every_site(monkeypatch)
 
 
 @pytest.mark.parametrize(

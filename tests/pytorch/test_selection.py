@@ -126,6 +126,52 @@ def test_a_problem_is_tuned_in_its_longest_chain_unless_it_has_many_rows():
     assert len(chain_of_the_gate(1024)[0].problems) == 1
 
 
+def experts(x, weight):
+    gate, up = torch._grouped_mm(x, weight.mT, x[: len(weight), 0].int()).chunk(2, -1)
+    return F.silu(gate) * up
+
+
+@pytest.mark.parametrize(("n", "is_taken"), [(2048, True), (128, False)])
+def test_a_grouped_winner_is_held_against_an_estimate_of_pytorchs_time(n, is_taken):
+    """Its 10 us are a gain only where the weights take long to read."""
+    config = family_of("grouped_matmul", "wgmma_grouped").starts[0]
+    manner = {"dtype": "bfloat16", "layout": "nt", "batch": 8, "epilogue": "swiglu"}
+    store_winner("grouped_matmul", (32, n, 256), "wgmma_grouped", config, **manner)
+    forget_results()
+    [found] = verdicts_of(experts, (32, 256), (8, n, 256))
+    assert (found.comparison.basis, found.comparison.time_us) == ("ours measured", 10)
+    assert (not found.reason) == is_taken
+
+
+def test_experts_are_tuned_beside_the_kernel_that_serves_them():
+    inputs = [torch.zeros(shape, dtype=torch.bfloat16) for shape in ((16, 64), (4, 128, 64))]
+    recording = record(experts, inputs, {})
+    [problem] = recording.counts
+    assert Chains(recording.chains, H100).of(problem).serving[problem].family == "wgmma_grouped"
+
+
+def test_untuned_experts_are_estimated_only_on_a_known_card():
+    shapes = (96, 1024), (24, 2560, 1024)
+    assert verdicts_of(experts, *shapes)[0].comparison.basis == "estimated"
+    [elsewhere] = verdicts_of(experts, *shapes, device=replace(H100, name="Another card"))
+    assert "no safe estimate" in elsewhere.reason
+
+
+@pytest.mark.parametrize(("peer_us", "is_taken"), [(11, True), (9, False)])
+def test_a_scaled_product_is_judged_by_its_own_winner(peer_us, is_taken):
+    def scaled(x, weight):
+        scales = x[:, :1].float(), weight[:, :1].float().T
+        a, b = (each.to(torch.float8_e4m3fn) for each in (x, weight))
+        return torch._scaled_mm(a, b.T, *scales, out_dtype=torch.bfloat16)
+
+    config = family_of("matmul", "wgmma").starts[0] | {"block_m": 128, "block_n": 128}
+    manner = {"dtype": "float8_e4m3", "layout": "nt", "epilogue": "rowwise"}
+    store_winner("matmul", "500x2560x1280", "wgmma", config, peer_us=peer_us, **manner)
+    forget_results()
+    [found] = verdicts_of(scaled, (500, 1280), (2560, 1280))
+    assert (found.comparison.basis, not found.reason) == ("measured", is_taken)
+
+
 def test_pytorch_runs_an_activation_apart_even_where_the_baseline_fused_it():
     store_wgmma_winner("5000x2560x1280", 0, peer_us=10, epilogue="relu")
     [found] = verdicts_of(lambda x, w: F.linear(x, w).relu(), (5000, 1280), (2560, 1280))

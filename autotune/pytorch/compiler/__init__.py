@@ -3,7 +3,9 @@
 nodes        What a graph's nodes hold, and which of them only reshape or widen a value.
 activations  Recognises an activation by what it computes.
 norms        Recognises RMSNorm.
+scaled       The scales of a float8 matmul.
 products     A matmul with its bias.
+masks        Moves masks of rows from between a grouped matmul and its steps.
 site         Products with the steps around them, as one launch could compute them.
 epilogues    Finds the steps that follow a product.
 merging      Which products that share an input become one site.

@@ -39,7 +39,7 @@ class Chains:
                 self._serving[outcome.problem] = trial.variant
 
     def _chosen_for(self, problem: Problem) -> Variant:
-        cache = shared_cache("matmul", None)
+        cache = shared_cache(problem.op, None)
         sizes = list(cache.tunable.operation.sizes(problem).values())
         choice = cache.kernels(self._device, problem.kind).decide(sizes, {}).choice
         if not choice.is_built_in:

@@ -7,6 +7,7 @@ import torch
 from torch.fx import Node
 
 from autotune.pytorch.compiler.activations import find_activation
+from autotune.pytorch.compiler.inductor import arguments_of
 from autotune.pytorch.compiler.nodes import (
     CAST,
     aliases,
@@ -14,11 +15,18 @@ from autotune.pytorch.compiler.nodes import (
     as_operand,
     aten,
     consumers,
+    is_one_per_row,
     origin,
     other_operand,
     value_of,
 )
-from autotune.pytorch.compiler.products import Product, halves_of, input_of
+from autotune.pytorch.compiler.products import (
+    Product,
+    companions_of,
+    halves_of,
+    input_of,
+    may_join_others,
+)
 from autotune.pytorch.compiler.site import Site, layout_letter
 
 _GATES = {"silu": "swiglu", "gelu": "geglu"}
@@ -39,6 +47,8 @@ def with_epilogues(products: Sequence[Product]) -> list[Site]:
     for product in products:
         if product not in fusable:
             sites.append(_as_it_is(product, refused.get(product, "")))
+        elif site := _row_scaled(product):
+            sites.append(_with_residual(site, claimed))
         elif product.node not in gated:
             site = _with_residual(_activated(product), claimed)
             sites.append(_widened(site if _saves_a_kernel(site) else _unactivated(product)))
@@ -49,12 +59,37 @@ def with_epilogues(products: Sequence[Product]) -> list[Site]:
 
 def _why_refused(product: Product) -> str:
     node = product.node
+    if not product.is_ordinary:
+        return _why_not_grouped(product) if product.is_grouped else _why_not_scaled(product)
     if product.dtype not in _TYPES:
         return f"it takes no {product.dtype}"
     if node.target is aten.baddbmm.default or any(v != 1 for v in node.kwargs.values()):
         return "it adds or scales in a way that has no fused form"
     if product.addend and not are_equal(value_of(product.addend).shape, value_of(node).shape):
         return "its addend is neither a row nor a whole matrix"
+    return ""
+
+
+def _why_not_scaled(product: Product) -> str:
+    inputs = {value_of(operand).dtype for operand in (product.left, product.right)}
+    if inputs != {torch.float8_e4m3fn} or product.dtype not in (torch.bfloat16, torch.float32):
+        return "a scaled product must go from float8_e4m3fn to bfloat16 or float32"
+    if product.scales is None:
+        return (
+            "its scales are not float32 for each tensor, each row, or blocks of 1x128 and 128x128"
+        )
+    if product.bias and value_of(product.bias).dtype != product.dtype:
+        return "its bias has another type than its result"
+    return ""
+
+
+def _why_not_grouped(product: Product) -> str:
+    if [value_of(operand).dim() for operand in (product.left, product.right)] != [2, 3]:
+        return "a grouped product must have a run of rows and a weight for each group"
+    if product.dtype != product.input_dtype or arguments_of(product.node).get("bias"):
+        return "it adds or converts in a way that has no fused form"
+    if not value_of(product.node).is_contiguous():
+        return "the rows of its result are padded"
     return ""
 
 
@@ -74,13 +109,29 @@ def _gated(gate: Product, parts: dict[Node, Product]) -> Site | None:
     up = multiplied and parts.get(origin(multiplied[1], gate.dtype))
     if not (multiplied and up and consumers(up.value, gate.dtype) == [multiplied[0]]):
         return None
-    is_alike = input_of(up) is input_of(gate) and (up.bias is None) == (gate.bias is None)
+    is_alike = input_of(up) is input_of(gate) and companions_of(up) == companions_of(gate)
     is_alike &= up.node is gate.node or not (up.columns or gate.columns)
+    if up.node is not gate.node:
+        is_alike &= may_join_others(gate) and may_join_others(up)
+    elif not gate.is_ordinary:  # Its weight goes to the kernel whole, which takes the gates first.
+        is_alike &= gate.columns is not None and gate.columns[0] == 0
     is_alike &= are_equal(value_of(multiplied[1]).shape, value_of(multiplied[0]).shape)
     result = gate.result_at(multiplied[0])
     if not (is_alike and result and layout_letter(up.right) == layout_letter(gate.right)):
         return None
     return Site((gate, up), (result,), _GATES[activation.name])
+
+
+def _row_scaled(product: Product) -> Site | None:
+    """As each row of an expert is by its routing weight."""
+    found = consumers(product.value, product.dtype) if product.is_grouped else []
+    if len(found) != 1 or found[0].target is not aten.mul.Tensor:
+        return None
+    factors = [each for each in found[0].args if each is not product.value]
+    if len(factors) != 1 or not is_one_per_row(factors[0], product.value):
+        return None
+    result = product.result_at(found[0])
+    return Site((product,), (result,), row_scale=factors[0]) if result else None
 
 
 def _activated(product: Product) -> Site:
@@ -122,7 +173,7 @@ def _with_residual(site: Site, claimed: set[Node]) -> Site:
 def _widened(site: Site) -> Site:
     """As a weight's gradient is under autocast. Any other cast is free in the next kernel."""
     product = site.first
-    if not site.is_plain or product.bias or product.dtype.itemsize != 2:
+    if not (site.is_plain and product.is_ordinary) or product.bias or product.dtype.itemsize != 2:
         return site
     same = list(aliases(product.node, product.dtype))
     casts = [node for node in same if node.target is CAST]

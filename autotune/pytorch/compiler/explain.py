@@ -14,6 +14,7 @@ from autotune.core.problem import format_shape
 from autotune.pytorch.compiler.backend import Backend
 from autotune.pytorch.compiler.recording import compiling_anew, step_of
 from autotune.pytorch.compiler.selection import Verdict
+from autotune.runtime.linear_arguments import GROUPED
 
 WHOLE_MODEL = "whole model"
 _WARM_UP_CALLS, _ROUNDS = 3, 9
@@ -56,6 +57,7 @@ def _describe(verdict: Verdict) -> dict[str, Any]:
     row = _row(verdict.site.name, *((found.time_us, found.peer_us) if found else ()))
     if problem:
         batch = f"{problem.batch} of " if problem.is_batched else ""
+        batch = f"{problem.batch} experts, " if problem.op == GROUPED else batch
         row |= {"shape": batch + format_shape(problem.shape), "steps": problem.epilogue}
     if found:
         row |= {"kernel": found.kernel, "basis": found.basis}

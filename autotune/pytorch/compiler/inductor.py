@@ -17,6 +17,12 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves, tree_map
 
 _HOOK = "post_grad_custom_pre_pass"
+GROUPED_MM = torch.ops.aten._grouped_mm.default
+SCALED_MMS = tuple(
+    getattr(torch.ops.aten, name).default
+    for name in ("_scaled_mm", "_scaled_mm_v2")
+    if hasattr(torch.ops.aten, name)
+)
 UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
 
 
@@ -112,6 +118,12 @@ def example_of(size: Any) -> int | None:
     """What a size is in the call that is being compiled. None if it depends on a tensor's data."""
     hint = size if isinstance(size, int) else size.node.hint
     return None if hint is None else int(hint)
+
+
+def arguments_of(node: Node) -> dict[str, Any]:
+    """Those that it is given, by name."""
+    names = (argument.name for argument in node.target._schema.arguments)
+    return {**dict(zip(names, node.args, strict=False)), **node.kwargs}
 
 
 def writes_an_input(node: Node) -> bool:

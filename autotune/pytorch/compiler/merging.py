@@ -8,7 +8,7 @@ from torch.fx import Node
 
 from autotune.pytorch.compiler.inductor import example_of
 from autotune.pytorch.compiler.nodes import given_as, may_change_strides, static, value_of
-from autotune.pytorch.compiler.products import MATMULS, Product
+from autotune.pytorch.compiler.products import MATMULS, Product, companions_of, may_join_others
 from autotune.pytorch.compiler.site import Site, layout_letter
 from autotune.runtime.linear_arguments import MOST_WEIGHTS
 
@@ -25,7 +25,7 @@ def merge_weights(sites: Sequence[Site], given_bytes: int) -> Iterator[Site]:
         product = site.first
         if _can_merge(site):
             due = _next_matmul(product.node) if are_large else None
-            alike[product.bias is None, layout_letter(product.right), due].append(site)
+            alike[companions_of(product), layout_letter(product.right), due].append(site)
         else:
             yield site
     for group in alike.values():
@@ -39,7 +39,9 @@ def _can_merge(site: Site) -> bool:
     product = site.first
     if site.activation or site.residual or site.is_widened or site.refusal or site.is_batched:
         return False
-    operands = [product.right, *([product.bias] if product.bias else [])]
+    if not may_join_others(product):
+        return False
+    operands = filter(None, [product.right, product.bias, product.scales and product.scales.weight])
     is_given = all(given_as(operand, or_cast=True) for operand in operands)
     is_whole = (static(product.width) or 1) % _MERGED_UNIT == 0
     return (

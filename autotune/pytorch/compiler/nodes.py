@@ -61,6 +61,8 @@ def is_alias(node: Node, dtype: torch.dtype) -> bool:
     if before is None or after is None:
         return False
     if node.target is CAST:
+        if dtype.itemsize == 1:  # Quantising changes a value, and PyTorch cannot promote float8.
+            return False
         wide_enough = (dtype, torch.promote_types(dtype, torch.float32), torch.float64)
         return before.dtype in wide_enough and after.dtype in wide_enough
     if node.target is aten.clone.default:  # As dropout leaves behind. Any other is a real copy.
@@ -122,6 +124,11 @@ def other_operand(node: Node, target: Any, dtype: torch.dtype) -> tuple[Node, No
 def is_row_vector(node: Node, width: Any) -> bool:
     value = value_of(node)
     return are_equal((value.numel(), *value.shape[-1:]), (width, width))
+
+
+def is_one_per_row(node: Any, matrix: Node) -> bool:
+    value = value_of(node)
+    return value is not None and are_equal(value.shape, (*value_of(matrix).shape[:-1], 1))
 
 
 def given_as(node: Node, *, or_cast: bool = False) -> Node | None:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from autotune.pytorch.compiler.inductor import GROUPED_MM, SCALED_MMS, arguments_of
 from autotune.pytorch.compiler.nodes import (
     RESHAPES,
     aliases,
@@ -22,8 +23,10 @@ from autotune.pytorch.compiler.nodes import (
     static,
     value_of,
 )
+from autotune.pytorch.compiler.scaled import Scales, scales_of
 
-MATMULS = (aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default)
+_ORDINARY = (aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default)
+MATMULS = (*_ORDINARY, *SCALED_MMS, GROUPED_MM)
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,28 @@ class Product:
     bias: Node | None = None
     columns: tuple[int, int] | None = None
     """If it stands for only some of the node's columns: the first, and the end."""
+    scales: Scales | None = None
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Neither scaled nor grouped."""
+        return self.node.target in _ORDINARY
+
+    @property
+    def is_grouped(self) -> bool:
+        return self.node.target is GROUPED_MM
+
+    @property
+    def offsets(self) -> Node | None:
+        return arguments_of(self.node).get("offs") if self.is_grouped else None
 
     @property
     def left(self) -> Node:
-        return self.node.args[-2]
+        return self.node.args[-2 if self.is_ordinary else 0]
 
     @property
     def right(self) -> Node:
-        return self.node.args[-1]
+        return self.node.args[-1 if self.is_ordinary else 1]
 
     @property
     def addend(self) -> Node | None:
@@ -52,6 +69,11 @@ class Product:
 
     @property
     def dtype(self) -> torch.dtype:
+        """Of its result."""
+        return value_of(self.node).dtype
+
+    @property
+    def input_dtype(self) -> torch.dtype:
         return value_of(self.left).dtype
 
     @property
@@ -80,8 +102,10 @@ def product_at(node: Node) -> Product:
     if node.target is aten.addmm.default:
         is_bias = is_row_vector(first_input(node), value_of(node).shape[-1])
         return Product(node, node, first_input(node) if is_bias else None)
-    product = Product(node, node)
-    if node.target is aten.mm.default and (
+    product = Product(node, node, scales=scales_of(node))
+    if node.target in SCALED_MMS and (own_bias := arguments_of(node).get("bias")):
+        return replace(product, bias=own_bias)
+    if node.target in (aten.mm.default, *SCALED_MMS) and (
         added := other_operand(node, aten.add.Tensor, product.dtype)
     ):
         total, bias = added[0], as_operand(added[1], product.dtype)
@@ -91,7 +115,7 @@ def product_at(node: Node) -> Product:
             origin(added[1], product.dtype).target not in MATMULS
         )  # Each would take the other.
         if bias and is_vector and is_row_vector(bias, product.width) and product.result_at(total):
-            return Product(node, total, bias)
+            return replace(product, value=total, bias=bias)
     return product
 
 
@@ -100,7 +124,7 @@ def halves_of(product: Product) -> list[Product]:
     width, found = static(product.width), consumers(product.value, product.dtype)
     if width is None or width % 2:
         return []
-    of_each = [_parts_of(node, width) for node in found]
+    of_each = [parts_of(node, width) for node in found]
     parts, half = [part for each in of_each for part in each.items()], width // 2
     if not all(of_each) or sorted(start for start, _ in parts) != [0, half]:
         return []
@@ -109,7 +133,7 @@ def halves_of(product: Product) -> list[Product]:
     return [replace(product, value=part, columns=(at, at + half)) for at, part in parts]
 
 
-def _parts_of(node: Node, width: int) -> dict[int, Node]:
+def parts_of(node: Node, width: int) -> dict[int, Node]:
     """The results of a split or a slice of the last axis, by their first columns."""
     if node.target not in (aten.slice.Tensor, aten.split.Tensor, aten.split_with_sizes.default):
         return {}
@@ -126,4 +150,16 @@ def _parts_of(node: Node, width: int) -> dict[int, Node]:
 
 
 def input_of(product: Product) -> Node:
-    return origin(product.left, product.dtype)
+    return origin(product.left, product.input_dtype)
+
+
+def companions_of(product: Product) -> tuple[Any, ...]:
+    """What products must share beside their input, to be computed in one launch."""
+    scales = product.scales
+    of_scales = scales and (origin(scales.x, torch.float32), scales.step)
+    return product.dtype, product.bias is None, of_scales
+
+
+def may_join_others(product: Product) -> bool:
+    """A launch has one weight for each expert, and one scale for a whole weight."""
+    return product.is_ordinary or bool(product.scales and product.scales.step)

@@ -32,8 +32,8 @@ class _Recorder(Interpreter):  # type: ignore[misc]
     """Runs a graph as it is, so it sees what any dynamic sizes come to."""
 
     def __init__(self, module: GraphModule, is_inference: bool, recording: Recording) -> None:
-        super().__init__(module)
-        most_fused = (choices[0] for choices in find_sites(module.graph, is_inference))
+        most_fused = [choices[0] for choices in find_sites(module.graph, is_inference)]
+        super().__init__(module)  # It notes each value's last use, which finding sites may change.
         self._sites = {s.first.node: s for sites in most_fused for s in sites if not s.refusal}
         self._recording = recording
         self._chain_up_to: dict[Node | None, tuple[Problem, ...]] = {}

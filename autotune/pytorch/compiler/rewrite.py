@@ -2,18 +2,20 @@
 
 import operator
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
 from uuid import uuid4
 
+import torch
 from torch.fx import Graph, Node, map_arg
 
-from autotune.pytorch.compiler.nodes import aten, first_input, is_static, static, value_of
+from autotune.pytorch.compiler.nodes import CAST, aten, first_input, is_static, static, value_of
 from autotune.pytorch.compiler.operators import SITE, SITE_PAIR, CompiledCall
 from autotune.pytorch.compiler.products import Product
 from autotune.pytorch.compiler.site import Site
 from autotune.pytorch.gain import dtype_name
-from autotune.runtime.linear_arguments import name_arguments
+from autotune.runtime.linear_arguments import name_arguments, with_offsets
 
 
 def rewrite(graph: Graph, sites: Iterable[Site]) -> None:
@@ -38,7 +40,7 @@ class _Builder:
     ) -> None:
         self._graph, self._site, self._places = graph, site, places
         site_id = uuid4().hex if has_static_sizes else ""
-        self._call = CompiledCall(dtype_name(site.first.dtype), site_id)
+        self._call = CompiledCall(dtype_name(site.first.input_dtype), site_id)
         self._first_result = min(site.results, key=places.__getitem__)
 
     def outputs(self) -> list[tuple[Node, list[Any] | None]]:
@@ -58,37 +60,49 @@ class _Builder:
         return [(self._add(aten.slice.Tensor, output, 1, *run), None) for run in pairwise(ends)]
 
     def _linear(self) -> Node:
-        site, norm = self._site, self._site.norm
-        weights = [self._part(self._transposed(p.right), p) for p in site.products]
-        biases = [self._part(self._flat(p.bias), p) for p in site.products if p.bias]
-        tensors, names, steps, numbers = name_arguments(
+        site, norm, first = self._site, self._site.norm, self._site.first
+        products = [replace(first, columns=None)] if site.has_whole_weight else site.products
+        weights = [self._part(self._transposed(p.right), p) for p in products]
+        biases = [self._part(self._flat(p.bias), p) for p in products if p.bias]
+        weight_scales = [self._transposed(p.scales.weight) for p in products if p.scales]
+        named = name_arguments(
             self._matrix(site.x),
             weights,
             biases or None,
             norm and self._flat(norm.weight),
             norm and norm.eps,
-            row_scale=None,
-            column_scale=None,
+            row_scale=site.row_scale and self._float32(self._flat(site.row_scale)),
             residual=site.residual and self._matrix(site.residual),
-            out=None,
             pre_activation=site.keeps_input,
             constant_weight=site.is_constant,
+            weight_scale=weight_scales or None,
+            x_scale=first.scales and first.scales.x,
         )
+        offsets = first.offsets
+        tensors, names, steps, numbers = with_offsets(named, offsets) if offsets else named
         is_dynamic = any(static(size) is None for size in value_of(site.first.left).shape)
         call = self._call._replace(
             names=names,
             steps=steps,
             numbers=numbers,
             activation=site.activation,
-            out_dtype="float32" if site.is_widened else None,
-            only_if_faster=is_dynamic and site.is_plain,
+            out_dtype="float32" if site.has_float32_output else None,
+            only_if_faster=is_dynamic and site.has_way_back,
         )
         return self._add(SITE_PAIR if site.keeps_input else SITE, tensors, call.to_text())
 
     def _transposed(self, matrix: Node) -> Node:
-        if matrix.target is aten.permute.default and list(matrix.args[1]) == [1, 0]:
+        """Or each of a stack. A single number may have no axes to exchange."""
+        if (axes := value_of(matrix).dim()) < 2:
+            return matrix
+        order = [*range(axes - 2), axes - 1, axes - 2]
+        if matrix.target is aten.permute.default and list(matrix.args[1]) == order:
             return first_input(matrix)
-        return self._add(aten.permute.default, matrix, [1, 0])
+        return self._add(aten.permute.default, matrix, order)
+
+    def _float32(self, node: Node) -> Node:
+        is_so = value_of(node).dtype == torch.float32
+        return node if is_so else self._add(CAST, node, torch.float32)
 
     def _part(self, along_columns: Node, product: Product) -> Node:
         if product.columns is None:

@@ -74,7 +74,7 @@ def _judge(site: Site, device_of: Callable[[Site], Device]) -> Verdict:
         return Verdict(site, problem, reason=f"not tuned on {device.name}, and no safe estimate")
     if not comparison.wins:
         return Verdict(site, problem, comparison, "PyTorch's kernel is about as fast, or faster")
-    if static(shapes[0][-2]) is None and not site.is_plain:
+    if static(shapes[0][-2]) is None and not site.has_way_back:
         for rows in _OTHER_ROWS:
             other = _compare(site, replace(problem, shape=(rows, *problem.shape[1:])), device)
             if other is None or other.time_us > _MOST_LOSS * other.peer_us:
@@ -84,11 +84,11 @@ def _judge(site: Site, device_of: Callable[[Site], Device]) -> Verdict:
 
 
 def _compare(site: Site, problem: Problem, device: Device) -> gain.Comparison | None:
-    found = gain.compare(shared_cache("matmul", None), device, problem)
+    found = gain.compare(shared_cache(problem.op, None), device, problem)
     if found and site.residual and site.feeds_norm:
         # Inductor adds inside the norm's kernel, which then has the sum to write too.
         m, n, _ = problem.shape
-        written = gain.pass_us(device, evaluate(m * n, {}) * problem.dtype.size)
+        written = gain.pass_us(device, evaluate(m * n, {}) * site.first.dtype.itemsize)
         return found._replace(peer_us=found.peer_us + written)
     return found
 
@@ -115,7 +115,8 @@ def _more_host_us(verdict: Verdict, has_static_sizes: bool) -> float:
     site, launches = verdict.site, verdict.comparison.launches if verdict.comparison else 1
     kernels = sum(map(bool, (site.norm, site.activation, site.is_widened)))
     theirs = len({p.node for p in site.products}) * _MATMUL_CALL_US + kernels * _KERNEL_CALL_US
-    others = site.x, site.norm, site.residual, *(product.bias for product in site.products)
+    others = [site.x, site.norm, site.residual, site.row_scale, site.first.offsets]
+    others += [site.first.scales, *(each for p in site.products for each in (p.bias, p.scales))]
     tensors = len(site.products) + sum(map(bool, others))
     ours = _OUR_CALL_US if has_static_sizes else _DYNAMIC_CALL_US + tensors * _DYNAMIC_TENSOR_US
     return ours + (launches - 1) * gain.FURTHER_LAUNCH_US - theirs

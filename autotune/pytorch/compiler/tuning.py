@@ -45,12 +45,14 @@ def tune_model(
         raise AutotuneError("seconds must be a number, and workload a path")
     settings = Settings(seconds=seconds) if seconds != 0 else None
     recording = record(model, inputs, named)
-    counts, matmul = in_buckets(recording.counts), load_tunable("matmul")
+    counts = in_buckets(recording.counts)
     if not counts:
         raise AutotuneError("the model ran no matmul that torch.compile could trace")
     if workload is not None:
         write_output(Path(workload), [format_workload(counts)])
-    jobs = [Job(matmul, problem, count=count) for problem, count in counts.items()]
+    jobs = [
+        Job(load_tunable(problem.op), problem, count=count) for problem, count in counts.items()
+    ]
     if settings is None:
         return pd.DataFrame(map(describe_job, jobs))
     if recording.device is None:

@@ -255,6 +255,7 @@ def test_a_recording_is_read_as_row_major_problems():
         "GemmAndBiasTunableOp_BFloat16_TN,tn_8_9_10_ld_10_10_8\n"
         "GemmStridedBatchedTunableOp_double_NN,nn_6_5_7_B_3_ld_6_7_6\n"
         f"{GEMM}{SCALED}_rw_0_bias_None\n{SCALED}_rw_0_bias_BFloat16\n"
+        f"{SCALED}_rw_1_bias_None\n{SCALED}_rw_1_bias_BFloat16\n"
     )
     assert read(text, dtype="int8", epilogue="relu", batch=9) == [
         "matmul 16x48x32 float16 nt",
@@ -264,6 +265,8 @@ def test_a_recording_is_read_as_row_major_problems():
         "matmul 5x6x7 float32",
         "matmul 16x32x64 float8_e4m3 nt",
         "matmul 16x32x64 float8_e4m3 nt bias",
+        "matmul 16x32x64 float8_e4m3 nt rowwise",
+        "matmul 16x32x64 float8_e4m3 nt rowwise+bias",
     ]
 
 
@@ -275,7 +278,6 @@ def test_a_recording_is_read_as_row_major_problems():
         (HEADER + "matmul,5,6,7\n" + "matmul,1,2,3,complex64\n" * 2, "lines 3, 4: skipped"),
         (HEADER + "matmul,5,6,7\nmatmul,1,2,3,int16", "line 3: skipped: matmul has no int16"),
         (GEMM + GEMM.replace("float", "c10::complex<float>"), "line 2: skipped: .*complex"),
-        (GEMM + SCALED + "_rw_1_bias_None", "line 2: skipped: .* each row"),
         (GEMM + SCALED.replace("e4m3fn", "e5m2", 1), "line 2: skipped: .*e5m2"),
         (GEMM.replace("6_7_6", "6_21_6"), "line 1: rows are padded or strided"),
     ],
@@ -297,6 +299,7 @@ def test_what_is_left_out_or_changed_is_said(text, notice):
         (CLEAN + "matmul,1,024,2,3", "line 4: unknown dtype '3'"),
         (CLEAN + "matmul,1.02E+03,2,3", "line 4: .* may be rounded"),
         (CLEAN + "matmul,1,2", "line 4: k is missing"),
+        ("m,n,k,dtype\n8,,128,bf16", "line 2: no operation is named"),
         (CLEAN + "transpose,1,2,3", "line 4: k is '3', but transpose takes rows x cols"),
         (CLEAN + "matmul,1,2,3,flaot32", "line 4: .* did you mean 'float32'"),
         (CLEAN + '"matmul,1,2,3\nmatmul,4,5,6', "line 4: check its quotes"),

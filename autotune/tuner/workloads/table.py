@@ -20,6 +20,8 @@ from autotune.tuner.workloads.size_lists import (
 
 # These stand for the dimensions of any operation, in order.
 _POSITIONS = ("m", "n", "k")
+_ONLY_BY_NAME = ("grouped_matmul", "quantize")
+"""Their columns are those of a matmul, or of one that lacks a cell."""
 _COLUMNS = ("op", "shape", "dtype", "layout", "batch", "epilogue", "bias")
 _SYNONYMS = {
     "operation": "op",
@@ -177,7 +179,8 @@ def _operation(cells: Cells, operations: Mapping[str, Operation], default: str) 
             )
         return operations[name.lower()]
     filled = cells.keys() & _dimensions(operations)
-    fitting = [op for op in operations.values() if set(_column_names(op.dims)) == filled]
+    implied = (op for op in operations.values() if op.name not in _ONLY_BY_NAME)
+    fitting = [op for op in implied if set(_column_names(op.dims)) == filled]
     if len(fitting) != 1:
         raise AutotuneError("no operation is named; give it in an op column, or as OPERATION")
     return fitting[0]

@@ -46,14 +46,15 @@ def read_call(cells: Sequence[str]) -> Row | None:
     if operator["letters"] != call["letters"] or is_batched != bool(call["batch"]):
         raise AutotuneError(f"{cells[1]!r} does not go with {cells[0]!r}")
     has_bias = kind == "gemmandbias" or call["bias"] not in (None, "none")
+    steps = ["rowwise"] * (call["rowwise"] == "1") + ["bias"] * has_bias
     layout = call["letters"][::-1].replace("c", "t")  # Conjugating a real number changes nothing.
     read = {
         "op": "matmul",
         **{dim: call[dim] for dim in "mnk"},
-        "dtype": _dtype(operator, call),
+        "dtype": _dtype(operator),
         "layout": layout,
         "batch": call["batch"] or "1",
-        "epilogue": "bias" if has_bias else "none",
+        "epilogue": "+".join(steps) or "none",
     }
     dense = _is_dense(call, layout)
     return Row(read, [] if dense else ["rows are padded or strided there, and dense here"])
@@ -64,7 +65,7 @@ def _fields(cells: Sequence[str]) -> tuple[str, str]:
     return operator.lower(), call.lower()
 
 
-def _dtype(operator: re.Match[str], call: re.Match[str]) -> str:
+def _dtype(operator: re.Match[str]) -> str:
     types = operator["types"]
     if operator["kind"] != "scaledgemm":
         if types not in _DTYPES:
@@ -72,8 +73,6 @@ def _dtype(operator: re.Match[str], call: re.Match[str]) -> str:
         return types
     if types != _SCALED_TYPES:
         raise UnsupportedError(f"a scaled product is from e4m3fn to bfloat16, unlike {types!r}")
-    if call["rowwise"] == "1":
-        raise UnsupportedError("a scaled product has one scale for each operand, not for each row")
     return "float8_e4m3"
 
 

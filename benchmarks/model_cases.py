@@ -22,6 +22,8 @@ def decoder(hidden, inner, heads, shared_heads, vocabulary, **more):
 
 
 DECODING = ["decode 1", "decode 16"]
+EXPERTS = {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768}
+EXPERTS |= {"norm_topk_prob": True, "experts_implementation": "grouped_mm"}
 MODELS = {
     "llama-3.2-1b": Model(
         "LlamaForCausalLM",
@@ -31,6 +33,12 @@ MODELS = {
     ),
     "llama-3-8b": Model("LlamaForCausalLM", 32, decoder(4096, 14336, 32, 8, 128256), DECODING),
     "qwen2.5-7b": Model("Qwen2ForCausalLM", 28, decoder(3584, 18944, 28, 4, 152064), DECODING),
+    "qwen3-30b-a3b": Model(
+        "Qwen3MoeForCausalLM",
+        4,  # Of 48.
+        decoder(2048, 6144, 32, 4, 151936, head_dim=128, **EXPERTS),
+        ["decode 16", "prefill 2048"],
+    ),
     "bert-base": Model("BertModel", 12, {}, ["encode 1", "encode 32"]),
     "vit-b": Model("ViTModel", 12, {}, ["images 32"]),
     "gpt2": Model("GPT2LMHeadModel", 12, {}, ["train 8"]),
@@ -64,6 +72,10 @@ def build(name, layers=None):
     with torch.device("cuda"):
         model = model_type(config).train(is_trained)
     torch.set_default_dtype(torch.float32)
+    if (
+        "num_experts" in sizes
+    ):  # Or attention's average would drown the tokens, and all route alike.
+        torch.nn.init.normal_(model.get_input_embeddings().weight, std=4)
     return model
 
 

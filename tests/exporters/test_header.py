@@ -29,6 +29,7 @@ from autotune.store.results import Results, Selection
 
 WGMMA = {"block_m": 64, "block_n": 64, "consumers": 1, "stages": 4, "cluster": 2, "resident": 1}
 SPLIT_K = {**WGMMA, "cluster": 1, "team": 4}
+EXPERTS = 3
 TILED = {"tile": 16, "pad": 0, "bounds_check": 0}
 
 
@@ -405,6 +406,9 @@ def test_users_words_become_distinct_harmless_names():
             for shape in ("32x3072x2048", "333x204x520")
         ),
         ("64x64x65536", "float8_e4m3", "nt", 1, "", HOPPER),
+        ("333x200x528", "float8_e4m3", "nt", 1, "blockwise", HOPPER),
+        ("33x512x512", "bfloat16", "nt", 1, "int4_64+zero_points+swiglu", HOPPER),
+        ("333x200x520", "bfloat16", "nt", EXPERTS, "row_scale+bias", HOPPER),
         ("630x840x1001", "tf32", "nn", 1, "", HOPPER),
         ("512x512x512", "int32", "nn", 1, "", HOPPER),
         ("256x256x32768", "float64", "nn", 1, "", HOPPER),
@@ -416,9 +420,10 @@ def test_users_words_become_distinct_harmless_names():
 def test_the_header_computes_what_python_does(shape, dtype, layout, batch, epilogue, flags):
     torch = pytest.importorskip("torch")
     op = "matmul" if shape.count("x") == 2 else "transpose"
+    op = "grouped_matmul" if batch == EXPERTS else op
     manner = {"dtype": dtype, "layout": layout, "batch": batch, "epilogue": epilogue}
-    if epilogue in LAYER_STEPS:  # No such winner ships.
-        autotune.tune(op, shape, **manner, trials=1)
+    if epilogue in LAYER_STEPS or batch == EXPERTS or epilogue.startswith(("block", "int4")):
+        autotune.tune(op, shape, **manner, trials=1)  # No such winner ships.
     elif "residual" in epilogue:
         autotune.tune(op, shape, **manner, family="wgmma", trials=1)
     header = autotune.export(op, shape, **manner, format="cuda")
@@ -441,6 +446,10 @@ def test_the_header_computes_what_python_does(shape, dtype, layout, batch, epilo
     }
     for scale in arrays.keys() & {"a_scale", "b_scale"}:
         arrays[scale].fill_(0.5)
+    if "offsets" in arrays:
+        arrays["offsets"].copy_(torch.tensor([40, 40, 333]))
+    if "b_zero" in arrays:
+        arrays["b_zero"].abs_()
     numbers = dict.fromkeys(tunable.operation.coefficients(problem), -2.0)
     numbers |= {"eps": 0.5} if "eps" in numbers else {}
     copies = {name: array.clone() for name, array in arrays.items()}

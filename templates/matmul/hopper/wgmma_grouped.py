@@ -47,6 +47,7 @@ def expected(problem: Problem, config: Config, device: Device) -> Size:
     tile = replace(pipeline.tile, problem=replace(problem, shape=(busy, n, k), batch=in_use))
     scheduler = persistent(tile, pipeline.cluster, pipeline.at_once, group=0)
     time = estimate(replace(pipeline, tile=tile), scheduler, device, bool(config["early_start"]))
+    time -= time // 11  # Most experts are less busy.
     # Trimmed tiles take unequal times. Blocks drift apart, and no longer share their reads.
     return select(busy > 3 * tile.a_rows, time + time // 5, time) if config["trim"] else time
 

@@ -215,9 +215,9 @@ def linear(
     `relu`, `gelu` (the tanh form), `gelu_erf` or `silu`; or `swiglu` or `geglu`, which take the
     first half of the columns as gates for the second. The norm needs `norm_weight` and `eps`.
 
-    A weight may be an `Int4Weight`. A float8 one needs `weight_scale`: one number, one for each of
-    its rows, or one for each block of 128x128. A float8 `x` needs `x_scale` of the same form, as
-    `quantize` gives it; a 16-bit one is quantised first. Quantised calls have no gradient.
+    A weight may be an `Int4Weight`. A float8 one needs `weight_scale`, a float32 array with one
+    element, one for each row, or one for each block of 128x128. A float8 `x` needs `x_scale` of the
+    same form, as `quantize` gives it; a 16-bit one is quantised first. These have no gradient.
 
     `out` may be the residual, and `out_dtype` float32 for 16-bit inputs. With `pre_activation` it
     returns the output and the activation's input. `constant_weight` promises that no work which

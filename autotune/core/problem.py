@@ -87,7 +87,7 @@ def split_epilogue(steps: str | Sequence[str], known: Collection[str]) -> list[s
     """
     text = (steps if isinstance(steps, str) else "+".join(steps)).lower().replace("-", "_")
     longest_first = map(re.escape, sorted(known, key=len, reverse=True))
-    step = "|".join([*(rf"{name}(?:_[0-9]+)*(?![^\s+,_])" for name in longest_first), r"[^\s+,_]+"])
+    step = "|".join(rf"{name}(?:_[0-9]+)*(?![^\s+,_])" for name in [*longest_first, r"[^\s+,_]+"])
     return [name for name in re.findall(step, text) if name != "none"]
 
 

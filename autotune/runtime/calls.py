@@ -228,6 +228,8 @@ def _describe_quantize(x: View | None, blockwise: bool, db: Db) -> CallSpec:
         raise AutotuneError("x must be an array, not None")
     shapes, cache = quantized_shapes(x.shape, x.dtype, blockwise), shared_cache("quantize", db)
     (*rows, k), operation = x.shape, cache.tunable.operation
+    if not k and all(shapes[1]):
+        raise AutotuneError(f"cannot quantise the shape {x.shape}: an empty row has no scale")
     problem = operation.problem((1, 1), x.dtype, epilogue=BLOCKWISE if blockwise else "")
     operands = [
         step_operand(Tensor("input", x.shape, problem.dtype), x, "input" in operation.strided),

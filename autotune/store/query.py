@@ -1,8 +1,10 @@
 """Which stored results a user has asked for."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from autotune.codegen.catalog import built_in_operations, is_family_file, load_tunable
 from autotune.core.dtypes import parse_dtype
@@ -83,14 +85,19 @@ class Query:
     def _refusal(self) -> AutotuneError | None:
         """Why `run` would not take this epilogue on this shape, whatever was left open."""
         operation, refusal = built_in_operations().get((self.op or "").lower()), None
-        if operation and self.shape and self.epilogue:
-            for dtype in [self.dtype] if self.dtype else reversed(operation.dtypes):
-                try:
-                    operation.problem(self.shape, dtype, epilogue=self.epilogue)
-                except AutotuneError as error:
-                    refusal = error
-                else:
-                    return None
+        if not (operation and self.shape and self.epilogue):
+            return None
+        dtypes = [self.dtype] if self.dtype else operation.dtypes
+        layouts = [self.layout] if self.layout else operation.layouts
+        for dtype, layout in product(dtypes, layouts):
+            try:
+                operation.problem(self.shape, dtype, layout, self.batch or 1, self.epilogue)
+            except AutotuneError as error:
+                guessed = {dtype, layout} - {self.dtype, self.layout}
+                if guessed.isdisjoint(re.findall(r"\w+", str(error))):  # Or it blames our guess.
+                    refusal = refusal or error
+            else:
+                return None
         return refusal
 
 

@@ -37,6 +37,7 @@ def test_a_workload_may_spell_the_weights_by_their_sizes(cell):
         ("weights_1_1+weights_2_1", "only one of weights_1_1 and weights_2_1"),
         ("weights_2_1+swiglu", "swiglu takes one merged weight, or two of the same size"),
         ("rmsnorm", "did you mean 'rms_norm'"),
+        ("int4_16", "unknown epilogue step 'int4_16'"),
     ],
 )
 def test_a_bad_step_is_named_with_its_line(cell, message):
@@ -48,6 +49,21 @@ def test_a_bad_step_is_named_with_its_line(cell, message):
 def test_a_query_says_why_nothing_could_match(cli):
     refused = cli("query", "matmul", "8x13x8", "--epilogue=swiglu", expect=1)
     assert "n must be a multiple of 2, not 13" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("shape", "given", "message"),
+    [
+        ("8x8x128", {"dtype": "bf16", "layout": "nt"}, "`autotune run` tunes a problem"),
+        ("8x8x128", {}, "`autotune run` tunes a problem"),
+        ("8x8x100", {}, "k must be a multiple of 64, not 100"),
+        ("8x8x128", {"layout": "tn"}, "takes the layout nt, not tn"),
+        ("8x8x128", {"batch": 2}, "int4_64 takes no batch"),
+    ],
+)
+def test_a_query_blames_only_what_it_was_given(cli, shape, given, message):
+    options = [f"--{name}={value}" for name, value in given.items()]
+    assert message in cli("query", "matmul", shape, "--epilogue=int4_64", *options, expect=1).stderr
 
 
 def test_an_import_and_a_query_agree_on_the_weights_however_they_are_spelled():

@@ -69,6 +69,12 @@ def test_quantize_gives_what_scaled_mm_takes(random, blockwise):
     torch.testing.assert_close(dequantized(quantized, scale), x.double(), rtol=2**-4, atol=1e-4)
 
 
+def test_quantize_refuses_empty_rows_rather_than_leave_their_scales_unwritten(random):
+    with pytest.raises(AutotuneError, match="an empty row has no scale"):
+        autotune.quantize(random(3, 0, dtype=BF16))
+    assert autotune.quantize(random(0, 8, dtype=BF16))[1].shape == (0, 1)
+
+
 def test_block_scales_are_copied_only_if_they_are_row_major(random, monkeypatch):
     x, weight = random(M, K, dtype=FLOAT8), random(N, K, dtype=FLOAT8)
     by_rows, weight_scale, copies = scale_like(x, M, 3), scale_like(x, 2, 3), []

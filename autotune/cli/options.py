@@ -27,6 +27,7 @@ Epilogue = Annotated[
     str,
     Option(
         help="Steps to fuse, as bias+relu. The order is constant_weight, weights_4_1_1, rms_norm, "
+        "one form (int4_32, int4_64 or int4_128 with any zero_points, blockwise, or rowwise), "
         "alpha, row_scale, column_scale, beta, bias, pre_activation, one activation or gate, "
         "residual, then float32_output."
     ),

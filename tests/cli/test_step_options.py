@@ -46,6 +46,11 @@ def test_a_bad_step_is_named_with_its_line(cell, message):
         autotune.tune(workload="w.csv", dry_run=True)
 
 
+def test_the_help_names_the_quantised_forms(cli):
+    text = cli("run", "--help").stdout
+    assert all(step in text for step in ("int4_128", "zero_points", "blockwise", "rowwise"))
+
+
 def test_a_query_says_why_nothing_could_match(cli):
     refused = cli("query", "matmul", "8x13x8", "--epilogue=swiglu", expect=1)
     assert "n must be a multiple of 2, not 13" in refused.stderr

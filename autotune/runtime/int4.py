@@ -32,7 +32,7 @@ class Int4Weight:
     scale: Any
     """[K / group_size, N], in the activations' type."""
     zero_point: Any = None
-    """int8, with the shape of `scale`. Without it every zero point is 8."""
+    """int8 from 0 to 16, with the shape of `scale`. Without it every zero point is 8."""
     version: int = VERSION
 
     def __post_init__(self) -> None:

@@ -55,6 +55,8 @@ def linear_problem(
     is_int4 = any(step.startswith(f"{INT4}_") for step in steps.split("+"))
     if not is_int4:
         check_scaled(dtypes)
+    elif X_SCALE in shapes:
+        raise AutotuneError("an Int4Weight takes a 16-bit x: leave out x_scale")
     widths = _expert_width(shapes) if OFFSETS in shapes else _widths(shapes, is_int4)
     (*rows, k), experts = shapes["a"], shapes["b"][:-2]
     scaling = scaling_of(shapes) if X_SCALE in shapes and not is_int4 else ""

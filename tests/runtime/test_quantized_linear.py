@@ -192,6 +192,8 @@ def test_weights_that_do_not_go_together_are_refused():
     ]:
         with pytest.raises(AutotuneError, match=message):
             autotune.linear(x, weight, weight_scale=scale)
+    with pytest.raises(AutotuneError, match="leave out x_scale"):
+        autotune.linear(x, coarse, x_scale=one)
     with pytest.raises(AutotuneError, match=r"weight\.scale must be float16"):
         autotune.linear(x.half(), coarse)
     with pytest.raises(AutotuneError, match=r"not \(4, 128\) and \(4, 256\)"):

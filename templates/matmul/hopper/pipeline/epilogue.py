@@ -143,7 +143,7 @@ def store_c(tile: Tile, *, is_aligned: bool, stages_residual: bool = False) -> S
     """With slab buffers for each consumer, since the stages are filling for the next tile."""
     slabs, width, slab_bytes = _slabs(tile, tile.right_span, is_aligned)
     # Threads copy a grouped slab at once. Beside large stages, scales need the second one's room.
-    is_tight = scales_along_k(tile.problem) and tile.stage_bytes >= LARGE_STAGE
+    is_tight = scales_along_k(tile.problem) and tile.stage_bytes >= LARGE_STAGE and is_aligned
     has_one = is_grouped(tile.problem) or is_tight
     own_bytes = (2 - has_one) * tile.consumers * slab_bytes if slabs else 0
     rows = tile.right_span

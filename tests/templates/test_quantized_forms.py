@@ -129,8 +129,6 @@ HOPPER = [
     ("37x1024x1168 fp8 nt 1 rowwise", "wgmma_one_tile", (40, 64, 1), {"cluster_k": 2}),
     ("301x1000x1168 fp8 nt 1 blockwise", "wgmma", (128, 192, 2), {"cluster": 2}),
     ("301x768x1168 fp8 nt 1 blockwise+swiglu", "wgmma", (256, 128, 2), {}),
-    ("301x1000x1168 fp8 nt 1 blockwise+bias", "wgmma", (128, 256, 2), {"cluster": 2}),
-    ("301x1000x80 fp8 nt 1 rowwise", "wgmma", (224, 128, 2), {}),
     ("3x768x1168 fp8 nt 1 constant_weight+weights_4_1_1+blockwise", "wgmma_one_tile", (8, 64, 1),
      {"cluster_k": 2}),
     ("13x1000x1184 bf16 nt 1 int4_32+zero_points", "wgmma_one_tile", (16, 64, 1), {"cluster_k": 4}),

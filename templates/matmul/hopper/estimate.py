@@ -58,7 +58,7 @@ def _count_work(
         stages=pipeline.stages * depth,
         products=products,
         row_slices=tile.left_rows // SLICE_ROWS,
-        is_promoted=int(pipeline.mainloop.name in ("promoted", "blockwise", "wide")),
+        is_promoted=int(pipeline.mainloop.name in ("promoted", "blockwise")),
         has_one_consumer=int(tile.consumers == 1),
         rows=left + right,
         own_rows=_own_rows(pipeline, scheduler, left, right),

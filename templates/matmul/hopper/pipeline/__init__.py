@@ -14,7 +14,7 @@ It also has one of each of these:
     scheduler  Which tiles, and which part of K, a block works on: persistent, one tile, stream-K,
                split-K or grouped.
     mainloop   How a tile is loaded and multiplied: plain, register, norm, promoted, planes, int4,
-               blockwise, wide, trimmed.
+               blockwise, trimmed.
     epilogue   Where the accumulators go: to C by way of `slabs`, or to split-K's partial sums. A
                cluster's slices, and stream-K's, are added up on the way to C.
 

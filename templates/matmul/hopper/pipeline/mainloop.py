@@ -10,9 +10,6 @@ from ...definition.input_steps import has_norm, has_zero_points, int4_group, is_
 from .scales import scale_unit
 from .tile import SLICE_ROWS, Tile
 
-_WIDEST_PROMOTED = 208
-_NEEDS_BOTH = "promotion needs both consumers at work at once"
-
 
 @dataclass(frozen=True)
 class Mainloop:
@@ -48,20 +45,15 @@ def norm(tile: Tile) -> Mainloop:
 
 def promoted(tile: Tile) -> Mainloop:
     """The tensor cores have one more slice's worth of accumulators to themselves."""
-    require(not tile.ping_pong, _NEEDS_BOTH)
+    require(not tile.ping_pong, "promotion needs both consumers at work at once")
     return _fitted(tile, "promoted", tile.right_rows // 2, most=208)
 
 
-def float8(tile: Tile) -> Mainloop:
-    """The promoted loop, or a form of it. Swapped, block scales take the most registers."""
-    require(not tile.ping_pong, _NEEDS_BOTH)
-    rows, factors = tile.right_rows, 0
-    if is_blockwise(tile.problem):
-        factors = rows // 2 if tile.swapped else 2 * rows // scale_unit(tile)
-    if rows > _WIDEST_PROMOTED and tile.row_slices == 1:
-        require(rows % 16 == 0, "each half of so wide a tile is a multiple of 8")
-        return _fitted(tile, "wide", rows // 4 + 16 + factors, most=212)
-    return _fitted(tile, "blockwise", rows // 2 + factors, most=208) if factors else promoted(tile)
+def blockwise(tile: Tile) -> Mainloop:
+    """Beside that, one slice's factors. Swapped, the next one's scales are as many again."""
+    factors = tile.right_rows // 2 if tile.swapped else 2 * tile.right_rows // scale_unit(tile)
+    require(not tile.ping_pong, "promotion needs both consumers at work at once")
+    return _fitted(tile, "blockwise", tile.right_rows // 2 + factors, most=208)
 
 
 def int4(tile: Tile) -> Mainloop:
@@ -95,7 +87,7 @@ def planes(tile: Tile, cut: str, count: int) -> Mainloop:
 def default_mainloop(tile: Tile) -> Mainloop:
     """The one for operands that are not cut into planes."""
     if tile.problem.dtype.name == "float8_e4m3":
-        return float8(tile)
+        return blockwise(tile) if is_blockwise(tile.problem) else promoted(tile)
     if int4_group(tile.problem):
         return int4(tile)
     if has_norm(tile.problem):

@@ -48,9 +48,17 @@ def axes_of(signature: Signature) -> list[Axis]:
 
 
 def kind_distance(
-    asked: Kind, tuned: Kind, *, only_moves_bits: bool, other_card: bool
+    asked: Kind,
+    tuned: Kind,
+    *,
+    only_moves_bits: bool,
+    other_card: bool,
+    quantizing_steps: Sequence[str],
 ) -> int | None:
     """What the distance starts from, or None if one kind says nothing about the other."""
+    is_plain = [set(k.epilogue.split("+")).isdisjoint(quantizing_steps) for k in (asked, tuned)]
+    if is_plain[0] != is_plain[1]:
+        return None
     same_size = DTYPES[asked.dtype].size == DTYPES[tuned.dtype].size
     are_twins = {asked.dtype, tuned.dtype} == {"float16", "bfloat16"}
     if not (asked.dtype == tuned.dtype or are_twins or (only_moves_bits and same_size)):

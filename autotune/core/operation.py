@@ -223,6 +223,9 @@ class Operation:
     anything. It runs on the host, in place of the comparison with `reference`."""
     caveat: str = ""
     """For a kernel that comes with its arguments: what a pass does not prove."""
+    quantizing_steps: Sequence[str] = ()
+    """For the built-in operations: the steps with scales along K. They have main loops of their
+    own, so a winner with one says nothing about a problem with none, nor the reverse."""
 
     def __post_init__(self) -> None:
         groups = [[it] if isinstance(it, str | Step) else it for it in self.epilogue_steps]

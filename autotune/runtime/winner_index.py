@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from autotune.codegen.catalog import (
     built_in_operations,
@@ -116,11 +116,10 @@ class WinnerIndex:
         operation, problems = self.operation, []
         flops = operation and operation.flops(kind.problem([1] * len(operation.dims), 1))
         timing = operation and operation.default_timing(kind.epilogue)
+        quantizing = operation.quantizing_steps if operation else ()
+        to_kind = partial(kind_distance, only_moves_bits=not flops, quantizing_steps=quantizing)
         for key in self.keys:
-            other_card = key.device != self.device.name
-            if start := kind_distance(
-                kind, key.kind, only_moves_bits=not flops, other_card=other_card
-            ):
+            if start := to_kind(kind, key.kind, other_card=key.device != self.device.name):
                 if operation and operation.default_timing(key.epilogue) != timing:
                     start *= OTHER_TRAIT  # One of them was not tuned to overlap its neighbours.
                 problems.append(TunedProblem(key, (*parse_shape(key.shape), key.batch), start))

@@ -58,7 +58,11 @@ def _distance_from(
     @cache
     def start(kind: Kind, other_card: bool) -> int:
         related = kind_distance(
-            problem.kind, kind, only_moves_bits=only_moves_bits, other_card=other_card
+            problem.kind,
+            kind,
+            only_moves_bits=only_moves_bits,
+            other_card=other_card,
+            quantizing_steps=operation.quantizing_steps,
         )
         return related or _OTHER_DTYPE * (1 + other_card)
 

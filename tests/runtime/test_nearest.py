@@ -228,3 +228,16 @@ def test_a_constant_weight_has_candidates_that_start_early(rows, family):
     assert choice.family.startswith(family)
     assert choice.is_candidate
     assert [launch.starts_early for launch in choice.plan.steps] == [True]
+
+
+@pytest.mark.parametrize(
+    ("tuned", "asked", "serves"),
+    [("", "int4_128", False), ("int4_128", "bias", False), ("int4_128", "int4_64+bias", True)],
+)
+def test_winners_do_not_cross_between_plain_and_int4_weights(tuned, asked, serves):
+    shape, manner = "512x4096x4096", {"dtype": "bfloat16", "layout": "nt"}
+    config = family_of("matmul", "wgmma").starts[0]
+    store_winner("matmul", shape, "wgmma", config, db=DB, epilogue=tuned, **manner)
+    _, problem = tunable_and_problem("matmul", shape, **manner, epilogue=asked)
+    kernels = KernelCache("matmul", DB).kernels(H100, problem.kind)
+    assert kernels.decide((*problem.shape, 1), {}).choice.is_candidate != serves

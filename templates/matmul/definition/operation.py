@@ -16,9 +16,11 @@ from .cupy_peer import CUPY
 from .edge_cases import edge_cases
 from .epilogue import coefficients, epilogue_of
 from .input_steps import (
+    BLOCKWISE,
     CONSTANT_WEIGHT,
     EPS,
     INPUT_STEPS,
+    INT4_GROUPS,
     MOST_WEIGHTS,
     NORM_WEIGHT,
     SCALE_BLOCK,
@@ -152,4 +154,5 @@ MATMUL = Operation(
     resample=resample_scales,
     chained_steps=(CONSTANT_WEIGHT,),
     with_steps=with_steps,
+    quantizing_steps=(BLOCKWISE, *INT4_GROUPS),
 )

@@ -239,5 +239,6 @@ def test_winners_do_not_cross_between_plain_and_int4_weights(tuned, asked, serve
     config = family_of("matmul", "wgmma").starts[0]
     store_winner("matmul", shape, "wgmma", config, db=DB, epilogue=tuned, **manner)
     _, problem = tunable_and_problem("matmul", shape, **manner, epilogue=asked)
-    kernels = KernelCache("matmul", DB).kernels(H100, problem.kind)
-    assert kernels.decide((*problem.shape, 1), {}).choice.is_candidate != serves
+    with Database(database_path(DB), create=False) as database:
+        index = WinnerIndex(Results(database, with_shipped=False), "matmul", H100, Selection())
+        assert len(Dispatcher(index, problem.kind).winners()) == serves

@@ -154,6 +154,10 @@ def test_a_wrong_number_of_dimensions_is_bad_input():
         answer("64x64")
 
 
+def required_step(op, dtype):
+    return "blockwise" if (op, dtype) == ("grouped_matmul", "float8_e4m3") else ""
+
+
 @pytest.mark.parametrize("op", built_in_operations())
 @pytest.mark.parametrize("arch", ["sm_90", "sm_80", "sm_75", "cpu"])
 def test_some_kernel_is_legal_for_every_kind_shape_and_address(op, arch):
@@ -162,7 +166,9 @@ def test_some_kernel_is_legal_for_every_kind_shape_and_address(op, arch):
         index = WinnerIndex(Results(database, with_shipped=True), op, device, Selection())
         for dtype, layout in itertools.product(operation.dtypes, operation.layouts[::3]):
             shape = rng.choices([1, 7, 64, 1000, 4099, 50_000], k=len(operation.dims))
-            problem = operation.problem(shape, dtype, layout, rng.choice([1, 3]))
+            batch = rng.choice([1, 3]) if operation.takes_batches else 1
+            step = required_step(op, dtype)
+            problem = operation.problem(shape, dtype, "nt" if step else layout, batch, step)
             tensors = operation.tensors(problem)
             addresses = {t.name: rng.choice([0, t.dtype.size]) for t in tensors}
             dispatcher = Dispatcher(index, problem.kind)
@@ -182,7 +188,10 @@ def test_what_is_lent_passes_verification(session, op, dtype):
         index = WinnerIndex(Results(database, with_shipped=True), op, session.device, Selection())
         for layout in rng.choices(operation.layouts, k=3):
             shape = rng.choices([3, 40, 257, 528, 1001, 2560], k=len(operation.dims))
-            tunable, problem = tunable_and_problem(op, shape, dtype, layout)
+            step = required_step(op, dtype)
+            tunable, problem = tunable_and_problem(
+                op, shape, dtype, "nt" if step else layout, 1, step
+            )
             choice = Dispatcher(index, problem.kind).choose((*shape, 1), {}).choice
             assert_all_pass(
                 session, tunable, problem, family_of(op, choice.family), [choice.config]

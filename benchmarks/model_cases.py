@@ -72,9 +72,8 @@ def build(name, layers=None):
     with torch.device("cuda"):
         model = model_type(config).train(is_trained)
     torch.set_default_dtype(torch.float32)
-    if (
-        "num_experts" in sizes
-    ):  # Or attention's average would drown the tokens, and all route alike.
+    if "num_experts" in sizes:
+        # Or attention's average would drown the tokens, and all route alike.
         torch.nn.init.normal_(model.get_input_embeddings().weight, std=4)
     return model
 

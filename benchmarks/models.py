@@ -6,13 +6,12 @@ python benchmarks/models.py --held-out --seconds 0 > results/models-held-out-h10
 python benchmarks/models.py bert-base gpt2 --layers 4 --seconds 0    # while you work
 
 Each side is one CUDA graph. `untuned_us` is ours before `tune_model`. Each case starts with an
-empty database or a copy of `--db`, and has an equal share of its model's `--seconds`.
+empty database, and has an equal share of its model's `--seconds`.
 """
 
 import argparse
 import csv
 import os
-import shutil
 import sys
 import tempfile
 from functools import partial
@@ -83,7 +82,6 @@ def main():
     parser.add_argument("--held-out", action="store_true")
     parser.add_argument("--layers", type=int)
     parser.add_argument("--seconds", type=float, default=120)
-    parser.add_argument("--db", help="results that were tuned ahead")
     parser.add_argument("--without-graphs", type=argparse.FileType("w"), metavar="FILE")
     given = parser.parse_args()
     write_row(sys.stdout, *COLUMNS)
@@ -94,8 +92,6 @@ def main():
         for case in cases:
             with tempfile.TemporaryDirectory() as folder, torch.set_grad_enabled(model.training):
                 os.environ["AUTOTUNE_DB"] = f"{folder}/autotune.db"
-                if given.db:
-                    shutil.copy(given.db, os.environ["AUTOTUNE_DB"])
                 forget_results()
                 times, more = measure(model, case, given.seconds / len(cases), given.without_graphs)
             write_row(sys.stdout, name, case, *times)

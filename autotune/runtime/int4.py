@@ -10,11 +10,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from autotune.core.errors import AutotuneError, unknown
+from autotune.core.symbolic import cdiv
 
 VERSION = 1
 GROUP_SIZES = (128, 64, 32)
-_PER_WORD, _RUN, _SYMMETRIC_ZERO = 8, 32, 8
-_IN_ORDER, _AWQ_ORDER = range(_PER_WORD), (0, 4, 1, 5, 2, 6, 3, 7)
+PER_WORD, _RUN, _SYMMETRIC_ZERO = 8, 32, 8
+_IN_ORDER, _AWQ_ORDER = range(PER_WORD), (0, 4, 1, 5, 2, 6, 3, 7)
 """Which nibble holds each of a word's numbers."""
 _WORDS, _SCALES = ("int32",), ("float16", "bfloat16")
 
@@ -42,7 +43,7 @@ class Int4Weight:
                 "pack the checkpoint again with pack_int4"
             )
         packed = _shape_of(self.packed)
-        if len(packed) != 2 or min(packed) < 1 or packed[1] * _PER_WORD % _RUN:
+        if len(packed) != 2 or min(packed) < 1 or packed[1] * PER_WORD % _RUN:
             raise AutotuneError(
                 f"an Int4Weight's packed must be [N, K/8], with K a multiple of 32, not {packed}"
             )
@@ -61,7 +62,7 @@ class Int4Weight:
     @property
     def shape(self) -> tuple[int, int]:
         """N and K, as in `nn.Linear`."""
-        return self.packed.shape[0], self.packed.shape[1] * _PER_WORD
+        return self.packed.shape[0], self.packed.shape[1] * PER_WORD
 
     @property
     def group_size(self) -> int:
@@ -167,7 +168,7 @@ def _read_gptq(checkpoint: _Checkpoint, added_to_zeros: int) -> _Layer:
     checkpoint.require("qweight", "qzeros", "scales")
     words, zeros = (checkpoint.matrix(name, _WORDS) for name in ("qweight", "qzeros"))
     scales = checkpoint.matrix("scales", _SCALES)
-    (groups, n), k = scales.shape, words.shape[0] * _PER_WORD
+    (groups, n), k = scales.shape, words.shape[0] * PER_WORD
     _require_four_bits(zeros.shape[1], n)
     checkpoint.require_shape("qweight", (words.shape[0], n))
     checkpoint.require_shape("qzeros", (groups, _words_for(n)))
@@ -218,7 +219,7 @@ _READERS: dict[str, Callable[[_Checkpoint], _Layer]] = {
 
 
 def _words_for(count: int) -> int:
-    return -(-count // _PER_WORD)
+    return cdiv(count, PER_WORD)
 
 
 def _require_four_bits(words: int, numbers: int) -> None:
@@ -238,9 +239,9 @@ def _pack(levels: Any) -> Any:
     n, k = levels.shape
     runs = levels.reshape(n, k // _RUN, 4, 4, 2)  # By i % 4, t and i // 4.
     words = _dense(runs[:, :, 0, :, 0], "int32")
-    for i in range(1, _PER_WORD):
+    for i in range(1, PER_WORD):
         words |= _dense(runs[:, :, i % 4, :, i // 4], "int32") << 4 * i
-    return words.reshape(n, k // _PER_WORD)
+    return words.reshape(n, k // PER_WORD)
 
 
 def _dense(array: Any, dtype: str = "") -> Any:

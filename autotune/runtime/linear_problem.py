@@ -11,6 +11,7 @@ from autotune.core.errors import AutotuneError, unknown
 from autotune.core.operation import Operation, Signature, Tensor
 from autotune.core.problem import Kind, Problem
 from autotune.core.symbolic import Expr
+from autotune.runtime.int4 import PER_WORD
 from autotune.runtime.linear_arguments import (
     GROUPED,
     INT4,
@@ -22,7 +23,6 @@ from autotune.runtime.linear_arguments import (
 from autotune.runtime.scales import BLOCK, check_scaled, scaling_of
 
 _ROWS, _EXPERTS = Expr("m"), Expr("batch")
-_INT4_PER_WORD = 8
 
 
 class LinearProblem(NamedTuple):
@@ -59,7 +59,7 @@ def linear_problem(
         raise AutotuneError("an Int4Weight takes a 16-bit x: leave out x_scale")
     widths = _expert_width(shapes) if OFFSETS in shapes else _widths(shapes, is_int4)
     (*rows, k), experts = shapes["a"], shapes["b"][:-2]
-    scaling = scaling_of(shapes) if X_SCALE in shapes and not is_int4 else ""
+    scaling = scaling_of(shapes) if X_SCALE in shapes else ""
     if activation and activations[activation].is_gated:
         _check_gate(activation, widths)
     # The proportions of several weights are part of the problem's kind, so they cannot be symbols.
@@ -114,7 +114,7 @@ def _widths(shapes: Mapping[str, Sequence[int]], is_int4: bool) -> list[int]:
     x, weights = tuple(shapes["a"]), {n: tuple(shapes[n]) for n in part_names("b") if n in shapes}
     for name, stored in weights.items():
         argument = argument_of(name, shapes)
-        shape = (*stored[:-1], stored[-1] * _INT4_PER_WORD) if is_int4 else stored
+        shape = (*stored[:-1], stored[-1] * PER_WORD) if is_int4 else stored
         if len(shape) != 2 or x[-1:] != shape[1:]:
             raise AutotuneError(
                 f"linear takes x as [..., in] and {argument} as [out, in], not {x} and {shape}"

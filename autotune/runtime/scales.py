@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from autotune.core.errors import AutotuneError
+from autotune.core.symbolic import cdiv
 from autotune.runtime.linear_arguments import (
     OFFSETS,
     SEQUENCES,
@@ -97,4 +98,4 @@ def _forms(scale: tuple[int, ...], rows: tuple[int, ...], blocks: tuple[int, ...
 
 
 def count_blocks(size: int) -> int:
-    return (size + BLOCK - 1) // BLOCK
+    return cdiv(size, BLOCK)

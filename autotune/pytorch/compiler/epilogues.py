@@ -15,9 +15,9 @@ from autotune.pytorch.compiler.nodes import (
     as_operand,
     aten,
     consumers,
-    is_one_per_row,
     origin,
     other_operand,
+    row_factor,
     value_of,
 )
 from autotune.pytorch.compiler.products import (
@@ -125,13 +125,10 @@ def _gated(gate: Product, parts: dict[Node, Product]) -> Site | None:
 def _row_scaled(product: Product) -> Site | None:
     """As each row of an expert is by its routing weight."""
     found = consumers(product.value, product.dtype) if product.is_grouped else []
-    if len(found) != 1 or found[0].target is not aten.mul.Tensor:
-        return None
-    factors = [each for each in found[0].args if each is not product.value]
-    if len(factors) != 1 or not is_one_per_row(factors[0], product.value):
+    if len(found) != 1 or not (factor := row_factor(found[0], product.value)):
         return None
     result = product.result_at(found[0])
-    return Site((product,), (result,), row_scale=factors[0]) if result else None
+    return Site((product,), (result,), row_scale=factor) if result else None
 
 
 def _activated(product: Product) -> Site:

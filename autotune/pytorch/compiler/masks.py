@@ -15,6 +15,7 @@ from autotune.pytorch.compiler.nodes import (
     aten,
     first_input,
     is_one_per_row,
+    row_factor,
     value_of,
 )
 from autotune.pytorch.compiler.products import parts_of
@@ -75,12 +76,10 @@ def _keeps_rows_apart(node: Node, value: Node) -> bool:
 
 def _scale_first(masked: Node, product: Node) -> None:
     """`mask(y) * w` becomes `mask(y * w)`. A masked row is then 0 even if its `w` is infinite."""
-    if [user.target for user in masked.users] != [aten.mul.Tensor]:
+    if len(masked.users) != 1:
         return
     [scaled] = masked.users
-    factors = [operand for operand in scaled.args if operand is not masked]
-    is_same_type = value_of(scaled).dtype == value_of(product).dtype
-    if not (is_same_type and factors and is_one_per_row(factors[0], product)):
+    if not row_factor(scaled, masked) or value_of(scaled).dtype != value_of(product).dtype:
         return
     scaled.replace_all_uses_with(masked)
     scaled.replace_input_with(masked, product)

@@ -131,6 +131,13 @@ def is_one_per_row(node: Any, matrix: Node) -> bool:
     return value is not None and are_equal(value.shape, (*value_of(matrix).shape[:-1], 1))
 
 
+def row_factor(node: Node, matrix: Node) -> Node | None:
+    """If the node multiplies the matrix by a number for each row: those numbers."""
+    others = [operand for operand in node.args if operand is not matrix]
+    is_product = node.target is aten.mul.Tensor and len(others) == 1
+    return others[0] if is_product and is_one_per_row(others[0], matrix) else None
+
+
 def given_as(node: Node, *, or_cast: bool = False) -> Node | None:
     """The graph's input that this is a view of."""
     while _is_view(node) or (or_cast and node.target in (CAST, aten.clone.default)):

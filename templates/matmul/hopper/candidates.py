@@ -104,24 +104,25 @@ _LISTED_AS = {"float16": "bfloat16"}
 def candidates_of(family: str, make: Callable[..., Config]) -> Callable[[Problem], list[Config]]:
     """`make` fills in the parameters that have no column."""
 
-    def configs(
-        problem: Problem, columns: Sequence[str], rows: Sequence[Sequence[int]]
-    ) -> Iterator[Config]:
-        for row in rows:
-            yield from _suited(make(**dict(zip(columns, row, strict=True))), problem)
-
     def candidates(problem: Problem) -> list[Config]:
-        if scales_along_k(problem):
-            form = BLOCKWISE if is_blockwise(problem) else "int4"
-            columns = ["resident" if name == "compact" else name for name in COLUMNS[family]]
-            return list(configs(problem, columns, _FOR_SCALES.get((form, family), [])))
-        dtype = _LISTED_AS.get(problem.dtype.name, problem.dtype.name)
-        rows = _TABLE.get((dtype, family), [])
-        if rows and (has_norm(problem) or is_gated(problem) or RESIDUAL.name in problem.steps):
-            rows = list(dict.fromkeys([*rows, *_FOR_FUSED_STEPS.get(family, [])]))
-        return list(configs(problem, COLUMNS[family], rows))
+        columns, rows = _listed_for(family, problem)
+        configs = (make(**dict(zip(columns, row, strict=True))) for row in rows)
+        return [suited for config in configs for suited in _suited(config, problem)]
 
     return candidates
+
+
+def _listed_for(family: str, problem: Problem) -> tuple[Sequence[str], list[tuple[int, ...]]]:
+    """The table's columns, and its rows."""
+    if scales_along_k(problem):
+        form = BLOCKWISE if is_blockwise(problem) else "int4"
+        columns = ["resident" if name == "compact" else name for name in COLUMNS[family]]
+        return columns, _FOR_SCALES.get((form, family), [])
+    dtype = _LISTED_AS.get(problem.dtype.name, problem.dtype.name)
+    rows = _TABLE.get((dtype, family), [])
+    if rows and (has_norm(problem) or is_gated(problem) or RESIDUAL.name in problem.steps):
+        rows = list(dict.fromkeys([*rows, *_FOR_FUSED_STEPS.get(family, [])]))
+    return COLUMNS[family], rows
 
 
 def _suited(config: Config, problem: Problem) -> Iterator[Config]:
